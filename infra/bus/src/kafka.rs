@@ -1,0 +1,278 @@
+//! The bus on Apache Kafka.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use flamelake_schemas::checkpoint::{Offset, Partition};
+use flamelake_schemas::limits::MAX_RECORD_BYTES;
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
+use rdkafka::client::DefaultClientContext;
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::producer::{FutureProducer, FutureRecord};
+use rdkafka::{ClientConfig, Message as _, TopicPartitionList};
+use tokio::sync::OnceCell;
+
+use crate::{Bus, BusError, Event, Message, Parcel, Publisher, Reader, blocking};
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+const POLL: Duration = Duration::from_millis(100);
+const LOOK_FOR_PARTITIONS: Duration = Duration::from_secs(30);
+const NEW_TOPIC_PARTITIONS: i32 = 8;
+/// A record, its key and Kafka's framing.
+const MAX_MESSAGE_BYTES: usize = MAX_RECORD_BYTES + (1 << 20);
+
+#[derive(Debug, Clone, clap::Args)]
+#[command(next_help_heading = "Kafka")]
+pub struct KafkaArgs {
+    /// Kafka's brokers, as HOST:PORT[,HOST:PORT]
+    #[arg(long = "kafka", value_name = "BROKERS")]
+    pub brokers: Option<String>,
+    /// The topic, which is created if it is missing
+    #[arg(long = "kafka-topic", value_name = "NAME", default_value = "flamelake-profiles")]
+    pub topic: String,
+    /// Spread this service over partitions by instance, when one is too few (repeatable)
+    #[arg(long = "kafka-spread", value_name = "SERVICE")]
+    pub spread: Vec<String>,
+}
+
+pub struct Kafka {
+    brokers: String,
+    topic: String,
+    spread: Vec<String>,
+    /// Each is made when first needed, so that a process can start while Kafka is away.
+    producer: OnceCell<FutureProducer>,
+    inspector: OnceCell<Arc<BaseConsumer>>,
+}
+
+impl Kafka {
+    /// `None` when no brokers are given.
+    pub fn from_args(args: &KafkaArgs) -> Option<Self> {
+        Some(Self {
+            brokers: args.brokers.clone()?,
+            topic: args.topic.clone(),
+            spread: args.spread.clone(),
+            producer: OnceCell::new(),
+            inspector: OnceCell::new(),
+        })
+    }
+
+    fn config(&self) -> ClientConfig {
+        let mut config = ClientConfig::new();
+        config
+            .set("bootstrap.servers", &self.brokers)
+            .set("client.id", "flamelake")
+            .set("enable.metrics.push", "false")
+            // A broker would make the topic with one partition and a 1 MB limit.
+            .set("allow.auto.create.topics", "false")
+            .set("message.max.bytes", MAX_MESSAGE_BYTES.to_string());
+        config
+    }
+
+    fn consumer(&self) -> Result<BaseConsumer, KafkaError> {
+        self.config()
+            .set("group.id", format!("{}-ingesters", self.topic))
+            .set("enable.auto.commit", "false")
+            .set("enable.auto.offset.store", "false")
+            // The default would skip the whole backlog without a word.
+            .set("auto.offset.reset", "error")
+            .set("enable.partition.eof", "true")
+            .set("fetch.queue.backoff.ms", "20")
+            .set("receive.message.max.bytes", (2 * MAX_MESSAGE_BYTES).to_string())
+            .create()
+    }
+
+    fn failure(&self) -> impl Fn(KafkaError) -> BusError + Send + use<> {
+        let place = format!("Kafka at {}, topic {}", self.brokers, self.topic);
+        move |error| match error.rdkafka_error_code() {
+            Some(RDKafkaErrorCode::MessageSizeTooLarge) => BusError::Refused(format!(
+                "{place}, refuses a record this large; raise the topic's max.message.bytes"
+            )),
+            Some(code) => BusError::Unavailable(format!("{place}, is unavailable: {code}")),
+            None => BusError::Unavailable(format!("{place}, is unavailable: {error}")),
+        }
+    }
+
+    async fn create_topic(&self) -> Result<(), KafkaError> {
+        let admin: AdminClient<DefaultClientContext> = self.config().create()?;
+        let limit = MAX_MESSAGE_BYTES.to_string();
+        let topic = NewTopic::new(&self.topic, NEW_TOPIC_PARTITIONS, TopicReplication::Fixed(-1))
+            .set("max.message.bytes", &limit);
+        let options =
+            AdminOptions::new().request_timeout(Some(TIMEOUT)).operation_timeout(Some(TIMEOUT));
+        match admin.create_topics([&topic], &options).await?.pop() {
+            // Without the right to create it, it may well exist.
+            Some(Err((
+                _,
+                RDKafkaErrorCode::TopicAlreadyExists | RDKafkaErrorCode::TopicAuthorizationFailed,
+            ))) => Ok(()),
+            Some(Err((_, code))) => Err(KafkaError::AdminOp(code)),
+            _ => Ok(()),
+        }
+    }
+
+    async fn producer(&self) -> Result<&FutureProducer, KafkaError> {
+        let create = || async {
+            self.create_topic().await?;
+            self.config()
+                .set("acks", "all")
+                .set("enable.idempotence", "true")
+                .set("message.timeout.ms", TIMEOUT.as_millis().to_string())
+                .set("queue.buffering.max.kbytes", (2 * MAX_MESSAGE_BYTES / 1024).to_string())
+                .create()
+        };
+        self.producer.get_or_try_init(create).await
+    }
+
+    /// Asks the broker about the topic, off the async threads.
+    async fn inspect<T: Send + 'static>(
+        &self,
+        ask: impl FnOnce(&BaseConsumer, &str) -> Result<T, KafkaError> + Send + 'static,
+    ) -> Result<T, BusError> {
+        let create = || async {
+            self.create_topic().await?;
+            self.consumer().map(Arc::new)
+        };
+        let consumer =
+            self.inspector.get_or_try_init(create).await.map_err(self.failure())?.clone();
+        let (topic, failure) = (self.topic.clone(), self.failure());
+        blocking(move || {
+            // Nothing else polls this client, and its notices would pile up.
+            while consumer.poll(Duration::ZERO).is_some() {}
+            ask(&consumer, &topic).map_err(failure)
+        })
+        .await
+    }
+}
+
+fn partitions(consumer: &BaseConsumer, topic: &str) -> Result<Vec<Partition>, KafkaError> {
+    let metadata = consumer.fetch_metadata(Some(topic), TIMEOUT)?;
+    let unknown = KafkaError::MetadataFetch(RDKafkaErrorCode::UnknownTopic);
+    let topic = metadata.topics().first().ok_or(unknown)?;
+    match topic.error() {
+        Some(error) => Err(KafkaError::MetadataFetch(error.into())),
+        None => Ok(topic.partitions().iter().map(|partition| partition.id()).collect()),
+    }
+}
+
+#[async_trait]
+impl Publisher for Kafka {
+    async fn publish(&self, parcel: &Parcel) -> Result<(), BusError> {
+        // One partition per service, so that its symbols meet in one ingester.
+        let key = match self.spread.contains(&parcel.service) {
+            true => format!("{}/{}", parcel.service, parcel.instance),
+            false => parcel.service.clone(),
+        };
+        let record = FutureRecord::to(&self.topic).key(&key).payload(&parcel.payload[..]);
+        let sent = self.producer().await.map_err(self.failure())?.send(record, TIMEOUT).await;
+        sent.map(drop).map_err(|(error, _)| self.failure()(error))
+    }
+}
+
+#[async_trait]
+impl Bus for Kafka {
+    async fn name(&self) -> Result<String, BusError> {
+        self.inspect(|consumer, topic| {
+            let away = KafkaError::MetadataFetch(RDKafkaErrorCode::OperationTimedOut);
+            let cluster = consumer.client().fetch_cluster_id(TIMEOUT).ok_or(away)?;
+            Ok(format!("kafka:{cluster}/{topic}"))
+        })
+        .await
+    }
+
+    async fn extents(&self) -> Result<BTreeMap<Partition, Range<Offset>>, BusError> {
+        let ask = |consumer: &BaseConsumer, topic: &str| {
+            let extent = |partition| {
+                let (low, high) = consumer.fetch_watermarks(topic, partition, TIMEOUT)?;
+                Ok((partition, Offset(low)..Offset(high)))
+            };
+            partitions(consumer, topic)?.into_iter().map(extent).collect()
+        };
+        // The topic may have been deleted, and a new one takes a moment to get its leaders.
+        let deadline = Instant::now() + TIMEOUT;
+        loop {
+            match self.inspect(ask).await {
+                Err(_) if Instant::now() < deadline => {
+                    self.create_topic().await.map_err(self.failure())?;
+                    tokio::time::sleep(POLL).await;
+                }
+                done => return done,
+            }
+        }
+    }
+
+    async fn read(&self, starts: BTreeMap<Partition, Offset>) -> Result<Reader, BusError> {
+        let failure = self.failure();
+        let consumer = self.consumer().map_err(&failure)?;
+        let mut tail =
+            Tail { consumer, topic: self.topic.clone(), starts, assigned: 0, looked: None };
+        Reader::spawn(move || tail.poll().map_err(&failure))
+    }
+
+    async fn release(&self, stored: BTreeMap<Partition, Offset>) -> Result<(), BusError> {
+        self.inspect(move |consumer, topic| {
+            let mut list = TopicPartitionList::new();
+            for (partition, Offset(next)) in stored {
+                list.add_partition_offset(topic, partition, rdkafka::Offset::Offset(next))?;
+            }
+            consumer.commit(&list, CommitMode::Sync)
+        })
+        .await
+    }
+}
+
+/// Reads every partition, outside any consumer group: the catalog arbitrates between ingesters.
+struct Tail {
+    consumer: BaseConsumer,
+    topic: String,
+    starts: BTreeMap<Partition, Offset>,
+    /// Partitions are numbered from zero, and only ever added.
+    assigned: Partition,
+    looked: Option<Instant>,
+}
+
+impl Tail {
+    fn poll(&mut self) -> Result<Option<Event>, KafkaError> {
+        if self.looked.is_none_or(|looked| looked.elapsed() > LOOK_FOR_PARTITIONS) {
+            self.assign_new_partitions()?;
+        }
+        match self.consumer.poll(POLL) {
+            None => Ok(None),
+            Some(Ok(message)) => Ok(Some(Event::Message(Message {
+                partition: message.partition(),
+                offset: Offset(message.offset()),
+                next: Offset(message.offset() + 1),
+                payload: Bytes::copy_from_slice(message.payload().unwrap_or_default()),
+            }))),
+            Some(Err(KafkaError::PartitionEOF(partition))) => Ok(Some(Event::End(partition))),
+            // The client reconnects to one lost broker by itself.
+            Some(Err(KafkaError::MessageConsumption(RDKafkaErrorCode::BrokerTransportFailure))) => {
+                Ok(None)
+            }
+            Some(Err(error)) => Err(error),
+        }
+    }
+
+    fn assign_new_partitions(&mut self) -> Result<(), KafkaError> {
+        let count = partitions(&self.consumer, &self.topic)?.len() as Partition;
+        let mut list = TopicPartitionList::new();
+        for partition in self.assigned..count {
+            let start = self.starts.get(&partition).map(|start| rdkafka::Offset::Offset(start.0));
+            list.add_partition_offset(
+                &self.topic,
+                partition,
+                start.unwrap_or(rdkafka::Offset::Beginning),
+            )?;
+        }
+        if list.count() > 0 {
+            self.consumer.incremental_assign(&list)?;
+            self.assigned = count;
+        }
+        self.looked = Some(Instant::now());
+        Ok(())
+    }
+}

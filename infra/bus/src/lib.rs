@@ -1,0 +1,81 @@
+//! Kafka and the durable local log, behind one trait.
+//!
+//! A bus keeps bytes in order within a partition. It does not remember who has read what: the
+//! catalog does, and a [`Follower`] resumes from there.
+
+mod follower;
+mod kafka;
+mod log;
+mod reader;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use flamelake_schemas::checkpoint::{Offset, Partition};
+use flamelake_schemas::{Record, WireError};
+
+pub use follower::Follower;
+pub use kafka::{Kafka, KafkaArgs};
+pub use log::LocalLog;
+pub use reader::{Event, Message, Reader};
+
+/// An encoded record, with what decides its partition.
+#[derive(Debug, Clone)]
+pub struct Parcel {
+    pub service: String,
+    pub instance: String,
+    pub payload: Bytes,
+}
+
+impl Parcel {
+    pub fn new(record: &Record) -> Result<Self, WireError> {
+        Ok(Self::encoded(record, record.encode()?.into()))
+    }
+
+    /// For a record whose encoding is at hand.
+    pub fn encoded(record: &Record, payload: Bytes) -> Self {
+        let origin = &record.header.origin;
+        Self { service: origin.service.clone(), instance: origin.instance.clone(), payload }
+    }
+}
+
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum BusError {
+    /// Try again later. A publish may have arrived all the same; profile ids make a resend safe.
+    #[error("{0}")]
+    Unavailable(String),
+    /// Trying again cannot help.
+    #[error("{0}")]
+    Refused(String),
+}
+
+#[async_trait]
+pub trait Publisher: Send + Sync {
+    /// Returns once the parcel would survive a crash: `acks=all`, or fsync.
+    async fn publish(&self, parcel: &Parcel) -> Result<(), BusError>;
+}
+
+#[async_trait]
+pub trait Bus: Publisher {
+    /// Tells this bus's offsets from any other's.
+    async fn name(&self) -> Result<String, BusError>;
+
+    /// The offsets that each partition now holds.
+    async fn extents(&self) -> Result<BTreeMap<Partition, Range<Offset>>, BusError>;
+
+    /// Reads from `starts`. A partition that is not listed, or appears later, is read whole.
+    async fn read(&self, starts: BTreeMap<Partition, Offset>) -> Result<Reader, BusError>;
+
+    /// Says that all below these offsets is stored. The log frees it; Kafka shows the lag.
+    async fn release(&self, stored: BTreeMap<Partition, Offset>) -> Result<(), BusError>;
+}
+
+/// Runs blocking IO off the async threads.
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, BusError> + Send + 'static,
+) -> Result<T, BusError> {
+    let done = tokio::task::spawn_blocking(work).await;
+    done.map_err(|error| BusError::Unavailable(error.to_string()))?
+}

@@ -1,0 +1,66 @@
+//! What every Flamelake binary does at its edges: flags, logs, signals and the clock.
+
+pub mod flags;
+
+use std::io::IsTerminal;
+use std::process::ExitCode;
+use std::time::SystemTime;
+
+use flamelake_schemas::UnixNanos;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+use tracing_subscriber::EnvFilter;
+
+/// The only reading of the wall clock. Everything that decides is passed the time.
+pub fn now() -> UnixNanos {
+    SystemTime::now().into()
+}
+
+/// Logs to standard error. `FLAMELAKE_LOG` takes a level or a `tracing` filter.
+pub fn start_logging(default_level: &str) {
+    let filter = EnvFilter::try_from_env("FLAMELAKE_LOG")
+        .unwrap_or_else(|_| EnvFilter::new(format!("off,flamelake={default_level}")));
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_target(false)
+        .with_ansi(std::io::stderr().is_terminal())
+        .with_writer(std::io::stderr)
+        .init();
+}
+
+/// Cancelled by the first SIGINT or SIGTERM. A second one ends the process at once.
+pub fn stop_signal() -> std::io::Result<CancellationToken> {
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let stop = CancellationToken::new();
+    let token = stop.clone();
+    tokio::spawn(async move {
+        loop {
+            tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
+            if stop.is_cancelled() {
+                std::process::exit(130);
+            }
+            tracing::info!("stopping once running work is done; signal again to stop now");
+            stop.cancel();
+        }
+    });
+    Ok(token)
+}
+
+/// Prints a failure as one message. A closed pipe is none: `| head` has seen enough.
+pub fn exit_code(result: anyhow::Result<ExitCode>) -> ExitCode {
+    result.unwrap_or_else(|error| {
+        let io = error.downcast_ref::<std::io::Error>();
+        if io.is_some_and(|io| io.kind() == std::io::ErrorKind::BrokenPipe) {
+            return ExitCode::SUCCESS;
+        }
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+/// The innermost cause. HTTP clients wrap "connection refused" in layers that add nothing.
+pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+    let causes = std::iter::successors(Some(error), |error| error.source());
+    causes.last().unwrap_or(error).to_string()
+}

@@ -1,0 +1,190 @@
+//! Lays a block out in files.
+//!
+//! Rows of `profiles` are ordered by samples file, then type. Each file and each row group of
+//! `samples` then covers a range of row ids, and choosing rows is all that pruning needs.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bytes::Bytes;
+use flamelake_schemas::measure::longest_hold;
+use flamelake_schemas::{Status, UnixNanos};
+use foldhash::{HashMap, HashSet};
+
+use super::{Block, BlockId, BlockMeta, FileMeta, ProfileRow, RowId, SampleRow, Table, TypeMeta};
+use crate::tables::{self, TableError};
+use crate::{StoreError, layout};
+
+/// Up to this many instances, each gets its own file however small.
+const FEW_INSTANCES: usize = 8;
+/// Otherwise an instance needs this many samples, spread over this long.
+const OWN_FILE_SAMPLES: usize = 5_000;
+const OWN_FILE_SECONDS: u64 = 15 * 60;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Stage {
+    /// Partitioned by instance and time, not kept with the fresh blocks.
+    pub sealed: bool,
+    pub level: u8,
+}
+
+pub struct Encoded {
+    pub meta: BlockMeta,
+    /// In the order of `meta.files`.
+    pub contents: Vec<Bytes>,
+}
+
+impl Block {
+    pub fn encode(&self, id: BlockId, stage: Stage) -> Result<Encoded, StoreError> {
+        let unwritable = |error| StoreError::Unusable(format!("cannot encode block {id}: {error}"));
+        self.encode_tables(id, stage).map_err(unwritable)
+    }
+
+    fn encode_tables(&self, id: BlockId, stage: Stage) -> Result<Encoded, TableError> {
+        let keys = if stage.sealed { self.instance_keys() } else { HashMap::default() };
+        let key_of =
+            |row: &ProfileRow| keys.get(row.header.origin.instance.as_str()).map(String::as_str);
+        let mut order: Vec<(usize, &ProfileRow)> = self.profiles.iter().enumerate().collect();
+        order.sort_by_key(|(_, row)| {
+            let header = &row.header;
+            (key_of(row), &row.measure.name, &header.origin.instance, header.time, header.id)
+        });
+        let profiles: Vec<ProfileRow> = order.iter().map(|(_, row)| (*row).clone()).collect();
+
+        // For each old row, its new id and its row group.
+        let mut places = vec![(0, 0); order.len()];
+        let same_group = |a: &ProfileRow, b: &ProfileRow| {
+            a.measure.name == b.measure.name && key_of(a) == key_of(b)
+        };
+        let mut groups: Vec<Vec<SampleRow>> = Vec::new();
+        for (new, (old, row)) in order.iter().enumerate() {
+            if new == 0 || !same_group(order[new - 1].1, row) {
+                groups.push(Vec::new());
+            }
+            places[*old] = (new as RowId, groups.len() - 1);
+        }
+        let mut labels = Vec::new();
+        for samples in &self.samples {
+            let first_label = labels.len() as u32;
+            labels.extend(samples.label_sets.iter().map(tables::samples::StoredLabels::new));
+            for sample in &samples.rows {
+                let (row, group) = places[sample.row as usize];
+                groups[group].push(SampleRow {
+                    row,
+                    labels: first_label + sample.labels,
+                    ..*sample
+                });
+            }
+        }
+        groups.iter_mut().for_each(sort_and_combine);
+
+        let mut encoded = Encoded { meta: self.meta(id, stage, &groups), contents: Vec::new() };
+        let mut add = |table, instance_key, profiles, content: Bytes| {
+            let path = match stage.sealed {
+                true => layout::sealed(table, self.hour, &self.service, instance_key, id),
+                false => layout::fresh(table, id),
+            };
+            let (bytes, checksum) = (content.len() as u64, FileMeta::checksum_of(&content));
+            encoded.meta.files.push(FileMeta { table, path, bytes, checksum, profiles });
+            encoded.contents.push(content);
+        };
+        let writer = tables::Writer::new(id, stage);
+        add(Table::Frames, None, None, tables::frames::write(writer, self.tree.frames())?);
+        add(Table::Tree, None, None, tables::tree::write(writer, &self.tree)?);
+        add(Table::Profiles, None, None, tables::profiles::write(writer, &profiles)?);
+        let (mut start, mut groups) = (0, groups.as_slice());
+        for rows in profiles.chunk_by(|a, b| key_of(a) == key_of(b)) {
+            let own;
+            (own, groups) = groups.split_at(rows.chunk_by(same_group).count());
+            let range = start..start + rows.len() as RowId;
+            start = range.end;
+            if own.iter().any(|group| !group.is_empty()) {
+                let content = tables::samples::write(writer, own, &profiles, &labels)?;
+                add(Table::Samples, key_of(&rows[0]), Some(range), content);
+            }
+        }
+        if !self.originals.is_empty() {
+            add(Table::Originals, None, None, tables::originals::write(writer, &self.originals)?);
+        }
+        Ok(encoded)
+    }
+
+    /// The partition of each instance. Small and short-lived ones share, or a churn of pods would
+    /// make hundreds of files an hour.
+    fn instance_keys(&self) -> HashMap<&str, String> {
+        let mut counts = vec![0; self.profiles.len()];
+        self.samples
+            .iter()
+            .flat_map(|s| &s.rows)
+            .for_each(|sample| counts[sample.row as usize] += 1);
+        let mut instances: HashMap<&str, (usize, UnixNanos, UnixNanos)> = HashMap::default();
+        for (row, count) in self.profiles.iter().zip(counts) {
+            let time = row.header.time;
+            let seen = instances.entry(&row.header.origin.instance).or_insert((0, time, time));
+            *seen = (seen.0 + count, seen.1.min(time), seen.2.max(time));
+        }
+        let few = instances.len() <= FEW_INSTANCES;
+        let key = |(instance, (samples, first, last)): (_, (usize, _, UnixNanos))| {
+            let large =
+                samples >= OWN_FILE_SAMPLES && last.since(first).as_secs() >= OWN_FILE_SECONDS;
+            (instance, layout::key(if few || large { instance } else { layout::SHARED_INSTANCES }))
+        };
+        instances.into_iter().map(key).collect()
+    }
+
+    fn meta(&self, id: BlockId, stage: Stage, groups: &[Vec<SampleRow>]) -> BlockMeta {
+        let headers = || self.profiles.iter().map(|row| &row.header);
+        let failed = |status: &Status| matches!(status, Status::Failed(_));
+        let ids = |wanted: fn(&Status) -> bool| {
+            headers().filter(|h| wanted(&h.status)).map(|h| h.id).collect::<HashSet<_>>().len()
+                as u64
+        };
+        let mut types = BTreeMap::new();
+        for ProfileRow { measure, header, .. } in &self.profiles {
+            let counts =
+                types.entry((&measure.name, &measure.unit, measure.kind)).or_insert((0, 0));
+            counts.0 += u64::from(header.status.is_ok());
+            counts.1 += u64::from(failed(&header.status));
+        }
+        let types = types.into_iter().map(|((name, unit, kind), (profiles, failures))| TypeMeta {
+            name: name.clone(),
+            unit: unit.clone(),
+            kind,
+            profiles,
+            failures,
+        });
+        let sorted = |names: BTreeSet<&String>| names.into_iter().cloned().collect();
+        let interval = headers().filter_map(|header| Some(header.round?.interval)).max();
+        BlockMeta {
+            id,
+            service: self.service.clone(),
+            oldest: headers().map(|header| header.time).min().unwrap_or(self.hour.start()),
+            newest: headers().map(|header| header.time).max().unwrap_or(self.hour.start()),
+            sealed: stage.sealed,
+            level: stage.level,
+            types: types.collect(),
+            labels: sorted(headers().flat_map(|header| header.origin.labels.keys()).collect()),
+            sample_labels: sorted(
+                self.profiles.iter().flat_map(|row| &*row.sample_label_names).collect(),
+            ),
+            hold_seconds: longest_hold(interval).as_secs(),
+            undated: headers().any(|header| header.time_substituted),
+            profiles: ids(Status::is_ok),
+            failures: ids(failed),
+            samples: groups.iter().map(|group| group.len() as u64).sum(),
+            nodes: self.tree.node_count() as u64,
+            files: Vec::new(),
+        }
+    }
+}
+
+/// By node first, which packs smaller than by profile. Two addresses on one line become one sample.
+fn sort_and_combine(samples: &mut Vec<SampleRow>) {
+    let key = |sample: &SampleRow| (sample.node, sample.row, sample.labels);
+    samples.sort_unstable_by_key(key);
+    samples.dedup_by(|next, kept| {
+        let same = key(next) == key(kept);
+        kept.value += if same { next.value } else { 0 };
+        same
+    });
+    samples.retain(|sample| sample.value != 0);
+}

@@ -1,0 +1,147 @@
+//! What the catalog records about a block: enough to prune it without reading it.
+
+use std::fmt;
+use std::ops::Range;
+use std::str::FromStr;
+use std::time::Duration;
+
+use flamelake_schemas::{Hour, Kind, TimeRange, UnixNanos};
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::RowId;
+
+/// A version 7 UUID, which holds the millisecond at which the block was begun.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct BlockId(Uuid);
+
+impl BlockId {
+    pub fn new(begun: UnixNanos) -> Self {
+        let millis = (begun.0 / 1_000_000).max(0).unsigned_abs();
+        let mut random = [0; 10];
+        random.copy_from_slice(&Uuid::new_v4().as_bytes()[6..]);
+        Self(uuid::Builder::from_unix_timestamp_millis(millis, &random).into_uuid())
+    }
+
+    pub fn begun(self) -> UnixNanos {
+        UnixNanos(((self.0.as_u128() >> 80) as i64).saturating_mul(1_000_000))
+    }
+}
+
+impl fmt::Display for BlockId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl FromStr for BlockId {
+    type Err = ();
+
+    fn from_str(text: &str) -> Result<Self, ()> {
+        text.parse().ok().filter(|id: &Uuid| id.get_version_num() == 7).map(Self).ok_or(())
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Table {
+    Frames,
+    Tree,
+    Profiles,
+    Samples,
+    Originals,
+}
+
+impl Table {
+    pub const ALL: [Self; 5] =
+        [Self::Frames, Self::Tree, Self::Profiles, Self::Samples, Self::Originals];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Frames => "frames",
+            Self::Tree => "tree",
+            Self::Profiles => "profiles",
+            Self::Samples => "samples",
+            Self::Originals => "originals",
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FileMeta {
+    pub table: Table,
+    pub path: String,
+    pub bytes: u64,
+    /// The 64-bit XXH3 of the whole file, in hex.
+    pub checksum: String,
+    /// For `samples`, the rows of `profiles` that it holds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub profiles: Option<Range<RowId>>,
+}
+
+impl FileMeta {
+    pub fn checksum_of(bytes: &[u8]) -> String {
+        format!("{:016x}", xxhash_rust::xxh3::xxh3_64(bytes))
+    }
+}
+
+/// One type, unit and kind within a block.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TypeMeta {
+    pub name: String,
+    pub unit: String,
+    pub kind: Kind,
+    /// Successful ones. Zero when every attempt failed.
+    pub profiles: u64,
+    pub failures: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BlockMeta {
+    pub id: BlockId,
+    pub service: String,
+    /// The first and last start time among its profiles.
+    pub oldest: UnixNanos,
+    pub newest: UnixNanos,
+    pub sealed: bool,
+    /// How many rounds of merging made it.
+    pub level: u8,
+    pub types: Vec<TypeMeta>,
+    /// The names of its instance labels and sample labels.
+    pub labels: Vec<String>,
+    pub sample_labels: Vec<String>,
+    /// The longest that one of its snapshots can hold.
+    pub hold_seconds: u64,
+    /// It holds a profile with a substituted time, whose resend may come in any hour.
+    pub undated: bool,
+    /// Distinct ids that succeeded, and that failed.
+    pub profiles: u64,
+    pub failures: u64,
+    pub samples: u64,
+    /// With the root.
+    pub nodes: u64,
+    pub files: Vec<FileMeta>,
+}
+
+impl BlockMeta {
+    pub fn hour(&self) -> Hour {
+        self.oldest.hour()
+    }
+
+    pub fn hold(&self) -> Duration {
+        Duration::from_secs(self.hold_seconds)
+    }
+
+    /// Whether a profile of this block may start within `range`.
+    pub fn overlaps(&self, range: TimeRange) -> bool {
+        self.oldest < range.end() && range.start() <= self.newest
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.files.iter().map(|file| file.bytes).sum()
+    }
+
+    pub fn files_of(&self, table: Table) -> impl Iterator<Item = &FileMeta> {
+        self.files.iter().filter(move |file| file.table == table)
+    }
+}

@@ -1,0 +1,220 @@
+//! Reads and writes block files. They never change, so what is decoded is cached.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use flamelake_schemas::record::{Header, Original};
+use flamelake_schemas::{ProfileId, Tree};
+use foldhash::{HashMap, HashSet};
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt, stream};
+use quick_cache::sync::{Cache, DefaultLifecycle};
+use quick_cache::{OptionsBuilder, Weighter};
+
+use crate::block::{Block, BlockId, BlockMeta, Encoded, FileMeta, Samples, Table};
+use crate::catalog::State;
+use crate::tables::profiles::Profiles;
+use crate::tables::samples::Wanted;
+use crate::tables::{self, TableError};
+use crate::{Objects, StoreError, blocking};
+
+const TREE_CACHE_BYTES: u64 = 192 << 20;
+const PROFILES_CACHE_BYTES: u64 = 64 << 20;
+const PARALLEL_FILES: usize = 8;
+/// How long after its interval a round's scrape may still start.
+const LATE_SCRAPE: Duration = Duration::from_secs(15 * 60);
+
+#[derive(Clone)]
+struct MemoryBytes;
+
+impl Weighter<BlockId, Arc<Tree>> for MemoryBytes {
+    fn weight(&self, _: &BlockId, tree: &Arc<Tree>) -> u64 {
+        tree.memory_bytes() as u64
+    }
+}
+
+impl Weighter<BlockId, Arc<Profiles>> for MemoryBytes {
+    fn weight(&self, _: &BlockId, profiles: &Arc<Profiles>) -> u64 {
+        (size_of_val(profiles.rows.as_slice()) + profiles.batch.get_array_memory_size()) as u64
+    }
+}
+
+type BlockCache<T> = Cache<BlockId, Arc<T>, MemoryBytes>;
+
+fn cache<T>(bytes: u64) -> BlockCache<T>
+where
+    MemoryBytes: Weighter<BlockId, Arc<T>>,
+{
+    // One shard, since an entry must fit its shard.
+    let options = OptionsBuilder::new()
+        .shards(1)
+        .estimated_items_capacity(1024)
+        .weight_capacity(bytes)
+        .build();
+    let options = options.expect("both capacities are set");
+    Cache::with_options(options, MemoryBytes, Default::default(), DefaultLifecycle::default())
+}
+
+pub struct Blocks {
+    objects: Objects,
+    trees: BlockCache<Tree>,
+    profiles: BlockCache<Profiles>,
+}
+
+/// The whole file, checked: Parquet alone would decode many damaged pages into other numbers.
+async fn fetch(objects: &Objects, file: &FileMeta) -> Result<Bytes, StoreError> {
+    match objects.get(&file.path).await? {
+        None => Err(StoreError::damaged(&file.path, "it is missing")),
+        Some(bytes) if FileMeta::checksum_of(&bytes) == file.checksum => Ok(bytes),
+        Some(_) => Err(StoreError::damaged(&file.path, "its checksum is not the catalog's")),
+    }
+}
+
+impl Blocks {
+    pub(crate) fn new(objects: Objects) -> Self {
+        Self { objects, trees: cache(TREE_CACHE_BYTES), profiles: cache(PROFILES_CACHE_BYTES) }
+    }
+
+    /// The files count only once the returned entry is committed.
+    pub async fn upload(
+        &self,
+        Encoded { meta, contents }: Encoded,
+    ) -> Result<Arc<BlockMeta>, StoreError> {
+        let puts: Vec<_> = meta
+            .files
+            .iter()
+            .zip(contents)
+            .map(|(file, bytes)| self.objects.create(&file.path, bytes))
+            .collect();
+        stream::iter(puts).buffer_unordered(PARALLEL_FILES).try_collect::<Vec<_>>().await?;
+        Ok(Arc::new(meta))
+    }
+
+    async fn decode<T: Send + 'static>(
+        &self,
+        block: &BlockMeta,
+        table: Table,
+        read: impl FnOnce(Bytes) -> Result<T, TableError> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        let unlisted =
+            || StoreError::damaged(&block.id.to_string(), format!("it has no {}", table.as_str()));
+        let file = block.files_of(table).next().ok_or_else(unlisted)?;
+        let bytes = fetch(&self.objects, file).await?;
+        blocking(|| read(bytes)).await.map_err(|error| StoreError::damaged(&file.path, error))
+    }
+
+    pub async fn profiles(&self, block: &BlockMeta) -> Result<Arc<Profiles>, StoreError> {
+        let read = self
+            .decode(block, Table::Profiles, |bytes| tables::profiles::read(bytes).map(Arc::new));
+        self.profiles.get_or_insert_async(&block.id, read).await
+    }
+
+    /// In the order of `blocks`.
+    pub async fn profiles_of(
+        &self,
+        blocks: &[Arc<BlockMeta>],
+    ) -> Result<Vec<Arc<Profiles>>, StoreError> {
+        let reads: Vec<_> = blocks.iter().map(|block| self.profiles(block)).collect();
+        stream::iter(reads).buffered(PARALLEL_FILES).try_collect().await
+    }
+
+    pub async fn tree(&self, block: &BlockMeta) -> Result<Arc<Tree>, StoreError> {
+        self.trees.get_or_insert_async(&block.id, self.read_tree(block)).await
+    }
+
+    async fn read_tree(&self, block: &BlockMeta) -> Result<Arc<Tree>, StoreError> {
+        let frames = self.decode(block, Table::Frames, tables::frames::read).await?;
+        let nodes = block.nodes;
+        let read = move |bytes| {
+            let tree = tables::tree::read(bytes, frames)?;
+            (tree.node_count() as u64 == nodes)
+                .then(|| Arc::new(tree))
+                .ok_or(TableError::Column("node"))
+        };
+        self.decode(block, Table::Tree, read).await
+    }
+
+    /// Fetches only the files that hold a wanted row.
+    pub fn samples(
+        &self,
+        block: &BlockMeta,
+        wanted: Wanted,
+    ) -> BoxStream<'static, Result<Samples, StoreError>> {
+        let needed =
+            |file: &&FileMeta| file.profiles.clone().is_none_or(|rows| wanted.any_in(rows));
+        let files: Vec<FileMeta> = block.files_of(Table::Samples).filter(needed).cloned().collect();
+        let (objects, nodes) = (self.objects.clone(), block.nodes);
+        let open = move |file: FileMeta| {
+            let (objects, wanted) = (objects.clone(), wanted.clone());
+            async move {
+                let bytes = fetch(&objects, &file).await?;
+                let damaged = move |error| StoreError::damaged(&file.path, error);
+                let reader =
+                    tables::samples::Reader::new(bytes, wanted, nodes).map_err(&damaged)?;
+                Ok::<_, StoreError>(stream::iter(reader).map_err(damaged))
+            }
+        };
+        stream::iter(files).map(open).buffered(PARALLEL_FILES).try_flatten().boxed()
+    }
+
+    pub async fn originals(
+        &self,
+        block: &BlockMeta,
+    ) -> Result<Vec<(ProfileId, Original)>, StoreError> {
+        match block.files_of(Table::Originals).count() {
+            0 => Ok(Vec::new()),
+            _ => self.decode(block, Table::Originals, tables::originals::read).await,
+        }
+    }
+
+    /// The whole block, to be merged. Its tree is about to be replaced, so it is not cached.
+    pub async fn load(&self, block: &BlockMeta) -> Result<Block, StoreError> {
+        let profiles = self.profiles(block).await?;
+        let rows = vec![true; profiles.rows.len()].into();
+        let wanted = Wanted { profiles: profiles.clone(), rows, labels: true };
+        Ok(Block {
+            service: block.service.clone(),
+            hour: block.hour(),
+            tree: self.read_tree(block).await?,
+            profiles: profiles.rows.clone(),
+            samples: self.samples(block, wanted).try_collect().await?,
+            originals: self.originals(block).await?,
+        })
+    }
+
+    /// For each of these ids that is stored, whether it is stored as a success.
+    pub async fn find_ids(
+        &self,
+        state: &State,
+        headers: &[&Header],
+    ) -> Result<HashMap<ProfileId, bool>, StoreError> {
+        // Two agents time one round differently, and may fall on either side of an hour.
+        let places: HashSet<_> = headers
+            .iter()
+            .map(|header| {
+                let round = header
+                    .round
+                    .map(|round| (round.start, round.start + round.interval + LATE_SCRAPE));
+                let (first, last) = round.unwrap_or((header.time, header.time));
+                let hours = first.min(header.time).hour()..=last.max(header.time).hour();
+                (header.origin.service.as_str(), hours, header.time_substituted)
+            })
+            .collect();
+        let may_hold = |block: &&Arc<BlockMeta>| {
+            places.iter().any(|(service, hours, undated)| {
+                *service == block.service
+                    && (hours.contains(&block.hour()) || (*undated && block.undated))
+            })
+        };
+        let blocks: Vec<_> = state.blocks().filter(may_hold).cloned().collect();
+        let wanted: HashSet<ProfileId> = headers.iter().map(|header| header.id).collect();
+        let mut found = HashMap::default();
+        for profiles in self.profiles_of(&blocks).await? {
+            for row in profiles.rows.iter().filter(|row| wanted.contains(&row.header.id)) {
+                *found.entry(row.header.id).or_default() |= row.header.status.is_ok();
+            }
+        }
+        Ok(found)
+    }
+}

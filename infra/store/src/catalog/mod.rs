@@ -1,0 +1,236 @@
+//! The catalog's log.
+//!
+//! A commit creates the next numbered file with a conditional put, so each number has one winner.
+//! Every hundredth winner writes a snapshot and prunes what the one before it covered. A stalled
+//! writer can then take a pruned number; that commit never counts, because every reader prefers a
+//! snapshot newer than its own state to any commit.
+
+mod state;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use futures::{StreamExt, TryStreamExt, stream};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+pub use state::{Commit, Retired, SetAside, State};
+use tokio::sync::Mutex;
+
+use crate::layout::{CATALOG, CatalogFile};
+use crate::{FORMAT, Objects, StoreError};
+
+const SNAPSHOT_EVERY: u64 = 100;
+const PARALLEL_REQUESTS: usize = 16;
+/// A file can be pruned between listing and reading it, but not time after time.
+const READ_ATTEMPTS: usize = 5;
+
+pub struct Catalog {
+    objects: Objects,
+    state: Mutex<Loaded>,
+    /// Refreshes begun.
+    refreshes: AtomicU64,
+}
+
+#[derive(Default)]
+struct Loaded {
+    state: Arc<State>,
+    /// Which refresh loaded it.
+    refresh: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[must_use]
+pub enum Outcome {
+    Landed,
+    /// Reload and decide again. Do not delete the commit's files: very rarely it did land, and
+    /// only the reloaded state can tell.
+    Conflict,
+}
+
+impl Catalog {
+    pub(crate) fn new(objects: Objects) -> Self {
+        Self { objects, state: Mutex::default(), refreshes: AtomicU64::new(0) }
+    }
+
+    /// A state that holds every commit that landed before this call.
+    pub async fn refresh(&self) -> Result<Arc<State>, StoreError> {
+        let begun_before = self.refreshes.load(Ordering::SeqCst);
+        let mut loaded = self.state.lock().await;
+        // Callers that waited together share one listing.
+        if loaded.refresh <= begun_before {
+            let refresh = self.refreshes.fetch_add(1, Ordering::SeqCst) + 1;
+            let mut attempts = 1;
+            while let Some(missing) = self.catch_up(&mut loaded.state).await? {
+                if attempts == READ_ATTEMPTS {
+                    return Err(StoreError::damaged(&missing.path(), "it is missing"));
+                }
+                attempts += 1;
+            }
+            loaded.refresh = refresh;
+        }
+        Ok(loaded.state.clone())
+    }
+
+    /// Returns the file that was needed and not found, if any.
+    async fn catch_up(&self, state: &mut Arc<State>) -> Result<Option<CatalogFile>, StoreError> {
+        let newer = self.list_after(state.version).await?;
+        let snapshots = newer.iter().filter(|file| matches!(file, CatalogFile::Snapshot(_)));
+        if let Some(&snapshot) = snapshots.max_by_key(|file| file.version()) {
+            let Some(loaded) = self.read(snapshot).await? else { return Ok(Some(snapshot)) };
+            *state = Arc::new(loaded);
+        }
+        let newest = newer.iter().map(|file| file.version()).max().unwrap_or(0);
+        let reads =
+            (state.version + 1..=newest).map(|v| self.read::<Commit>(CatalogFile::Commit(v)));
+        let mut commits = stream::iter(reads).buffered(PARALLEL_REQUESTS);
+        while let Some(commit) = commits.try_next().await? {
+            let Some(commit) = commit else {
+                return Ok(Some(CatalogFile::Commit(state.version + 1)));
+            };
+            Arc::make_mut(state).apply(commit);
+        }
+        Ok(None)
+    }
+
+    /// Commits on top of `base`, against which the caller has checked it.
+    pub async fn commit(&self, base: &State, commit: &Commit) -> Result<Outcome, StoreError> {
+        let version = base.version + 1;
+        // What the put says is not enough: it may hide a success, or have taken a pruned number.
+        let put = self.write(CatalogFile::Commit(version), commit).await;
+        let state = self.refresh().await?;
+        if !state.recent_commits.contains(&commit.id) {
+            return put.map(|()| Outcome::Conflict);
+        }
+        if version.is_multiple_of(SNAPSHOT_EVERY)
+            && let Err(error) = self.snapshot(&state).await
+        {
+            tracing::warn!("the catalog's snapshot waits for the next hundred commits: {error}");
+        }
+        Ok(Outcome::Landed)
+    }
+
+    /// Commits what `decide` makes of the newest state, deciding anew after each conflict. Says
+    /// whether it committed: `decide` may decline.
+    pub async fn transact(
+        &self,
+        mut decide: impl FnMut(&State) -> Option<Commit>,
+    ) -> Result<bool, StoreError> {
+        loop {
+            let state = self.refresh().await?;
+            let Some(commit) = decide(&state) else { return Ok(false) };
+            if self.commit(&state, &commit).await? == Outcome::Landed {
+                return Ok(true);
+            }
+        }
+    }
+
+    async fn snapshot(&self, state: &State) -> Result<(), StoreError> {
+        self.write(CatalogFile::Snapshot(state.version), state).await?;
+        let files = self.list_after(0).await?.into_iter();
+        let old: Vec<String> = files
+            .filter(|f| f.version() + SNAPSHOT_EVERY < state.version)
+            .map(CatalogFile::path)
+            .collect();
+        self.objects.delete_all(old).await
+    }
+
+    async fn list_after(&self, version: u64) -> Result<Vec<CatalogFile>, StoreError> {
+        let paths = self.objects.list(CATALOG, &CatalogFile::Snapshot(version).path()).await?;
+        Ok(paths.iter().filter_map(|path| CatalogFile::from_path(path)).collect())
+    }
+
+    async fn write(&self, file: CatalogFile, content: &impl Serialize) -> Result<(), StoreError> {
+        let json = serde_json::to_vec(content).map_err(|e| StoreError::damaged(&file.path(), e))?;
+        self.objects.create(&file.path(), json.into()).await.map(drop)
+    }
+
+    async fn read<T: DeserializeOwned>(&self, file: CatalogFile) -> Result<Option<T>, StoreError> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            format: u32,
+        }
+        let path = file.path();
+        let Some(json) = self.objects.get(&path).await? else { return Ok(None) };
+        let damaged = |error| StoreError::damaged(&path, error);
+        let Versioned { format } = serde_json::from_slice(&json).map_err(damaged)?;
+        if format > FORMAT {
+            return Err(StoreError::Unusable(format!(
+                "the store has format {format}, and this Flamelake reads up to {FORMAT}; upgrade it"
+            )));
+        }
+        serde_json::from_slice(&json).map(Some).map_err(damaged)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use flamelake_schemas::UnixNanos;
+
+    use super::*;
+    use crate::Location;
+
+    fn open(folder: &tempfile::TempDir) -> Catalog {
+        Catalog::new(Objects::open(&Location::Folder(folder.path().into())).unwrap())
+    }
+
+    /// Adds one to a counter that the state keeps.
+    fn count() -> Commit {
+        let record = SetAside { path: String::new(), bytes: 1, reason: String::new() };
+        Commit { set_aside: vec![record], ..Commit::new(UnixNanos(0)) }
+    }
+
+    async fn commit_times(catalog: &Catalog, times: usize) {
+        for _ in 0..times {
+            assert!(catalog.transact(|_| Some(count())).await.unwrap());
+        }
+    }
+
+    #[tokio::test]
+    async fn racing_writers_each_land_exactly_once() {
+        let folder = tempfile::tempdir().unwrap();
+        let writers = [open(&folder), open(&folder), open(&folder)];
+        futures::future::join_all(writers.iter().map(|writer| commit_times(writer, 40))).await;
+        let state = open(&folder).refresh().await.unwrap();
+        assert_eq!((state.version, state.set_aside_records), (120, 120));
+    }
+
+    #[tokio::test]
+    async fn a_commit_on_a_pruned_number_does_not_count() {
+        let folder = tempfile::tempdir().unwrap();
+        let (stalled, idle, busy) = (open(&folder), open(&folder), open(&folder));
+        commit_times(&busy, 5).await;
+        let base = stalled.refresh().await.unwrap();
+        idle.refresh().await.unwrap();
+        commit_times(&busy, 200).await;
+        assert_eq!(busy.list_after(0).await.unwrap().len(), 108, "two snapshots and 106 commits");
+
+        let late = Commit { orphan_cutoff: Some(UnixNanos(9)), ..count() };
+        assert_eq!(stalled.commit(&base, &late).await.unwrap(), Outcome::Conflict);
+        for reader in [stalled, idle, open(&folder)] {
+            let state = reader.refresh().await.unwrap();
+            assert_eq!((state.set_aside_records, state.orphan_cutoff), (205, UnixNanos(0)));
+        }
+    }
+
+    #[tokio::test]
+    async fn a_writer_knows_its_own_commit_when_the_put_says_taken() {
+        let folder = tempfile::tempdir().unwrap();
+        let (catalog, commit) = (open(&folder), count());
+        catalog.write(CatalogFile::Commit(1), &commit).await.unwrap();
+        assert_eq!(catalog.commit(&State::default(), &commit).await.unwrap(), Outcome::Landed);
+        assert_eq!(catalog.commit(&State::default(), &count()).await.unwrap(), Outcome::Conflict);
+    }
+
+    #[tokio::test]
+    async fn a_missing_commit_or_a_newer_format_is_named() {
+        let folder = tempfile::tempdir().unwrap();
+        open(&folder).write(CatalogFile::Commit(2), &count()).await.unwrap();
+        let error = open(&folder).refresh().await.unwrap_err().to_string();
+        assert!(error.contains("00000000000000000001.commit.json is damaged"), "{error}");
+        open(&folder)
+            .write(CatalogFile::Commit(1), &Commit { format: 2, ..count() })
+            .await
+            .unwrap();
+        assert!(open(&folder).refresh().await.unwrap_err().to_string().contains("upgrade"));
+    }
+}

@@ -1,0 +1,174 @@
+//! Durable, write-once files in a folder or a bucket.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+use object_store::local::LocalFileSystem;
+use object_store::path::Path;
+use object_store::prefix::PrefixStore;
+use object_store::{ObjectStore, ObjectStoreExt, PutMode};
+use url::Url;
+
+use crate::{StoreError, blocking, layout, local};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Location {
+    Folder(PathBuf),
+    Bucket(Url),
+}
+
+impl FromStr for Location {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if !text.contains("://") {
+            return Ok(Self::Folder(text.into()));
+        }
+        let url = Url::parse(text).map_err(|error| error.to_string())?;
+        match url.scheme() {
+            "file" => {
+                url.to_file_path().map(Self::Folder).map_err(|()| "write file:///PATH".into())
+            }
+            "s3" | "gs" | "az" => Ok(Self::Bucket(url)),
+            _ => Err("a store is a folder or an s3://, gs:// or az:// URL".to_owned()),
+        }
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Folder(folder) => folder.display().fmt(f),
+            Self::Bucket(url) => url.fmt(f),
+        }
+    }
+}
+
+impl Location {
+    /// Makes the folder. A bucket must exist.
+    pub fn create(&self) -> Result<(), StoreError> {
+        let Self::Folder(folder) = self else { return Ok(()) };
+        local::create_folders(folder).map_err(|error| {
+            StoreError::Unusable(format!("cannot create the store {self}: {error}"))
+        })
+    }
+}
+
+#[derive(Clone)]
+pub struct Objects {
+    store: Arc<dyn ObjectStore>,
+    /// Set for a folder, which is written directly because object_store never syncs.
+    folder: Option<PathBuf>,
+}
+
+fn unavailable(error: impl ToString) -> StoreError {
+    StoreError::Unavailable(error.to_string())
+}
+
+fn parse(path: &str) -> Result<Path, StoreError> {
+    Path::parse(path).map_err(|error| StoreError::damaged(path, error))
+}
+
+impl Objects {
+    pub fn new(store: Arc<dyn ObjectStore>) -> Self {
+        Self { store, folder: None }
+    }
+
+    pub fn open(location: &Location) -> Result<Self, StoreError> {
+        let unusable =
+            |error| StoreError::Unusable(format!("cannot open the store {location}: {error}"));
+        match location {
+            Location::Folder(folder) if !folder.is_dir() => {
+                Err(StoreError::Unusable(format!("there is no store at {location}")))
+            }
+            Location::Folder(folder) => {
+                let store = LocalFileSystem::new_with_prefix(folder).map_err(unusable)?;
+                Ok(Self { store: Arc::new(store), folder: Some(folder.clone()) })
+            }
+            Location::Bucket(url) => {
+                let (store, prefix) =
+                    object_store::parse_url_opts(url, cloud_options()).map_err(unusable)?;
+                Ok(Self::new(Arc::new(PrefixStore::new(store, prefix))))
+            }
+        }
+    }
+
+    pub async fn get(&self, path: &str) -> Result<Option<Bytes>, StoreError> {
+        match self.store.get(&parse(path)?).await {
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            found => found.map_err(unavailable)?.bytes().await.map(Some).map_err(unavailable),
+        }
+    }
+
+    /// Writes durably unless the path is taken, and says whether it wrote. After a retry inside
+    /// the client, `false` can mean that this very write took the path.
+    pub async fn create(&self, path: &str, bytes: Bytes) -> Result<bool, StoreError> {
+        let location = parse(path)?;
+        if let Some(folder) = &self.folder {
+            let path = folder.join(path);
+            let write = move || {
+                local::create_file(&path, &bytes).map_err(|error| {
+                    unavailable(format!("cannot write {}: {error}", path.display()))
+                })
+            };
+            return blocking(write).await;
+        }
+        match self.store.put_opts(&location, bytes.into(), PutMode::Create.into()).await {
+            Ok(_) => Ok(true),
+            Err(
+                object_store::Error::AlreadyExists { .. }
+                | object_store::Error::Precondition { .. },
+            ) => Ok(false),
+            Err(error) => Err(unavailable(error)),
+        }
+    }
+
+    /// A file that is gone already is no error.
+    pub async fn delete_all(&self, paths: Vec<String>) -> Result<(), StoreError> {
+        let paths = paths.into_iter().map(|path| Ok(Path::parse(path)?));
+        let mut results = self.store.delete_stream(stream::iter(paths).boxed());
+        while let Some(result) = results.next().await {
+            match result {
+                Ok(_) | Err(object_store::Error::NotFound { .. }) => {}
+                Err(error) => return Err(unavailable(error)),
+            }
+        }
+        Ok(())
+    }
+
+    /// The paths under `folder` that sort after `after`, in no order. Not a snapshot.
+    pub async fn list(&self, folder: &str, after: &str) -> Result<Vec<String>, StoreError> {
+        let listing = self.store.list_with_offset(Some(&parse(folder)?), &parse(after)?);
+        listing.map_ok(|entry| entry.location.into()).try_collect().await.map_err(unavailable)
+    }
+
+    /// Without conditional puts, two writers would overwrite each other's commits.
+    pub(crate) async fn probe_conditional_puts(&self) -> Result<(), StoreError> {
+        let create = || self.create(layout::PROBE, Bytes::from_static(b"Created once.\n"));
+        if create().await? && create().await? {
+            let reason =
+                "the store ignores conditional puts (If-None-Match), which commits rely on";
+            return Err(StoreError::Unusable(reason.to_owned()));
+        }
+        Ok(())
+    }
+}
+
+/// The usual variables of each cloud. An `http://` endpoint needs no second one to allow it.
+fn cloud_options() -> Vec<(String, String)> {
+    let variables = std::env::vars_os().filter_map(|(name, value)| {
+        Some((name.into_string().ok()?.to_lowercase(), value.into_string().ok()?))
+    });
+    let ours =
+        |name: &str| ["aws_", "azure_", "google_"].iter().any(|cloud| name.starts_with(cloud));
+    let mut options: Vec<_> = variables.filter(|(name, _)| ours(name)).collect();
+    if options.iter().any(|(name, value)| name.contains("endpoint") && value.starts_with("http://"))
+    {
+        options.insert(0, ("allow_http".to_owned(), "true".to_owned()));
+    }
+    options
+}

@@ -1,0 +1,173 @@
+//! `profiles`: one row per profile id and type. SQL's table of that name is these columns.
+
+use std::hash::Hash;
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, AsArray, BooleanArray, Int64Array, ListArray, ListBuilder, MapArray, MapBuilder,
+    MapFieldNames, RecordBatch, StringArray, StringBuilder, TimestampNanosecondArray, UInt32Array,
+};
+use arrow::error::ArrowError;
+use bytes::Bytes;
+use flamelake_schemas::record::{Header, Round};
+use flamelake_schemas::time::{duration, nanos};
+use flamelake_schemas::{Kind, Labels, Measure, Origin, Source, Status, UnixNanos};
+use foldhash::HashSet;
+use parquet::basic::Encoding;
+
+use super::{TableError, Writer, batch_of, column, optional, read_whole, required};
+use crate::block::ProfileRow;
+
+/// The same rows in two forms: structs to decide on, and columns for SQL.
+#[derive(Debug)]
+pub struct Profiles {
+    pub rows: Vec<ProfileRow>,
+    pub batch: RecordBatch,
+}
+
+/// One map of text per row, with the field names that Parquet and DataFusion both use.
+pub fn map_array<K: AsRef<str>, V: AsRef<str>>(
+    maps: impl IntoIterator<Item = impl IntoIterator<Item = (K, V)>>,
+) -> Result<MapArray, ArrowError> {
+    let names =
+        MapFieldNames { entry: "key_value".into(), key: "key".into(), value: "value".into() };
+    let mut builder = MapBuilder::new(Some(names), StringBuilder::new(), StringBuilder::new());
+    for map in maps {
+        for (key, value) in map {
+            builder.keys().append_value(key);
+            builder.values().append_value(value);
+        }
+        builder.append(true)?;
+    }
+    Ok(builder.finish())
+}
+
+pub fn batch(rows: &[ProfileRow]) -> Result<RecordBatch, ArrowError> {
+    let text = |of: fn(&ProfileRow) -> &str| StringArray::from_iter_values(rows.iter().map(of));
+    let maybe_text =
+        |of: fn(&ProfileRow) -> Option<&str>| StringArray::from_iter(rows.iter().map(of));
+    let number = |of: fn(&ProfileRow) -> Option<i64>| Int64Array::from_iter(rows.iter().map(of));
+    let flag = |of: fn(&ProfileRow) -> bool| BooleanArray::from_iter(rows.iter().map(of));
+    let times =
+        TimestampNanosecondArray::from_iter_values(rows.iter().map(|row| row.header.time.0));
+    let ids = StringArray::from_iter_values(rows.iter().map(|row| row.header.id.to_string()));
+    let mut label_names = ListBuilder::new(StringBuilder::new());
+    for row in rows {
+        label_names.append_value(row.sample_label_names.iter().map(Some));
+    }
+    batch_of([
+        required("time", times.with_timezone("UTC")),
+        required("duration", number(|row| Some(nanos(row.duration)))),
+        required("service", text(|row| &row.header.origin.service)),
+        required("instance", text(|row| &row.header.origin.instance)),
+        required("labels", map_array(rows.iter().map(|row| &row.header.origin.labels))?),
+        required("type", text(|row| &row.measure.name)),
+        required("kind", text(|row| row.measure.kind.as_str())),
+        required("unit", text(|row| &row.measure.unit)),
+        optional("period", number(|row| Some(row.measure.period).filter(|period| *period != 0))),
+        optional("total", number(|row| row.header.status.is_ok().then_some(row.total))),
+        required("source", text(|row| row.header.source.as_str())),
+        optional("round", number(|row| Some(row.header.round?.start.seconds()))),
+        optional("capture_id", maybe_text(|row| row.header.capture_id.as_deref())),
+        required("status", text(|row| row.header.status.as_str())),
+        optional("error", maybe_text(|row| row.header.status.reason())),
+        required("profile_id", ids),
+        optional("round_interval", number(|row| Some(nanos(row.header.round?.interval)))),
+        required("restarted", flag(|row| row.header.restarted)),
+        required("time_substituted", flag(|row| row.header.time_substituted)),
+        required("truncated_total", number(|row| Some(row.truncated_total))),
+        required("sample_label_names", label_names.finish()),
+    ])
+}
+
+pub fn write(writer: Writer, rows: &[ProfileRow]) -> Result<Bytes, TableError> {
+    let public = batch(rows)?;
+    let public = public.schema_ref().fields().iter().zip(public.columns());
+    let public =
+        public.map(|(field, array)| (field.name().as_str(), array.clone(), field.is_nullable()));
+    let own = [
+        required("profile", UInt32Array::from_iter_values(0..rows.len() as u32)),
+        required("scale", Int64Array::from_iter_values(rows.iter().map(|row| row.scale))),
+    ];
+    let batch = RecordBatch::try_from_iter_with_nullable(own.into_iter().chain(public));
+    let packed = ["profile", "time", "round"].map(|name| (name, Encoding::DELTA_BINARY_PACKED));
+    let encodings = [&packed[..], &[("total", Encoding::BYTE_STREAM_SPLIT)]].concat();
+    writer.write([batch], &encodings, &["time"])
+}
+
+/// Rows repeat a few origins and measures thousands of times.
+fn shared<T: Eq + Hash + ?Sized>(seen: &mut HashSet<Arc<T>>, value: impl Into<Arc<T>>) -> Arc<T> {
+    let value = value.into();
+    seen.get(&value).cloned().unwrap_or_else(|| {
+        seen.insert(value.clone());
+        value
+    })
+}
+
+fn strings(array: &dyn Array) -> impl Iterator<Item = String> {
+    array.as_string_opt::<i32>().into_iter().flatten().flatten().map(str::to_owned)
+}
+
+pub fn read(bytes: Bytes) -> Result<Profiles, TableError> {
+    let stored = read_whole(bytes)?;
+    let text = |name| column::<StringArray>(&stored, name);
+    let number = |name| column::<Int64Array>(&stored, name);
+    let flag = |name| column::<BooleanArray>(&stored, name);
+    let (ids, services, instances) = (text("profile_id")?, text("service")?, text("instance")?);
+    let (types, kinds, units) = (text("type")?, text("kind")?, text("unit")?);
+    let (sources, captures) = (text("source")?, text("capture_id")?);
+    let (statuses, errors) = (text("status")?, text("error")?);
+    let (durations, periods, scales) = (number("duration")?, number("period")?, number("scale")?);
+    let (totals, truncated) = (number("total")?, number("truncated_total")?);
+    let (rounds, intervals) = (number("round")?, number("round_interval")?);
+    let (restarted, substituted) = (flag("restarted")?, flag("time_substituted")?);
+    let times = column::<TimestampNanosecondArray>(&stored, "time")?;
+    let labels = column::<MapArray>(&stored, "labels")?;
+    let label_names = column::<ListArray>(&stored, "sample_label_names")?;
+
+    let (mut origins, mut measures, mut names) = Default::default();
+    let row = |at: usize| {
+        let maybe = |array: &Int64Array| array.is_valid(at).then(|| array.value(at));
+        let pairs = labels.value(at);
+        let origin = Origin {
+            service: services.value(at).to_owned(),
+            instance: instances.value(at).to_owned(),
+            labels: strings(pairs.column(0)).zip(strings(pairs.column(1))).collect::<Labels>(),
+        };
+        let kind = Kind::from_name(kinds.value(at)).ok_or(TableError::Column("kind"))?;
+        let measure = Measure {
+            period: maybe(periods).unwrap_or(0),
+            ..Measure::new(types.value(at), units.value(at), kind)
+        };
+        let header = Header {
+            id: ids.value(at).parse().map_err(|_| TableError::Column("profile_id"))?,
+            origin: shared(&mut origins, origin),
+            time: UnixNanos(times.value(at)),
+            time_substituted: substituted.value(at),
+            source: Source::from_name(sources.value(at)).ok_or(TableError::Column("source"))?,
+            round: maybe(rounds).zip(maybe(intervals)).map(|(start, interval)| Round {
+                start: UnixNanos::from_seconds(start),
+                interval: duration(interval),
+            }),
+            capture_id: captures.is_valid(at).then(|| captures.value(at).to_owned()),
+            restarted: restarted.value(at),
+            status: Status::from_name(statuses.value(at), errors.value(at))
+                .ok_or(TableError::Column("status"))?,
+        };
+        Ok(ProfileRow {
+            header,
+            duration: duration(durations.value(at)),
+            measure: shared(&mut measures, measure),
+            total: maybe(totals).unwrap_or(0),
+            truncated_total: truncated.value(at),
+            scale: scales.value(at),
+            sample_label_names: shared(
+                &mut names,
+                strings(&label_names.value(at)).collect::<Vec<_>>(),
+            ),
+        })
+    };
+    let rows = (0..stored.num_rows()).map(row).collect::<Result<Vec<_>, TableError>>()?;
+    // Rebuilt, so that SQL sees one schema whichever release wrote the file.
+    Ok(Profiles { batch: batch(&rows)?, rows })
+}

@@ -1,0 +1,28 @@
+//! What crosses a boundary: the profile model, call trees, the bus record and format codecs.
+//!
+//! Invariant: no IO, no clock, no Arrow types.
+
+pub mod checkpoint;
+pub mod counters;
+pub mod file;
+pub mod frame;
+pub mod labels;
+pub mod limits;
+pub mod measure;
+pub mod pprof;
+pub mod profile;
+pub mod record;
+pub mod selector;
+pub mod time;
+pub mod tree;
+mod wire;
+
+pub use frame::{Address, Frame, FrameId, Function};
+pub use labels::{LabelValue, Labels, Origin, SampleLabels};
+pub use measure::{Kind, Measure};
+pub use profile::{Profile, ProfileBuilder};
+pub use record::{ProfileId, Record, Source, Status};
+pub use selector::Selector;
+pub use time::{Hour, TimeRange, UnixNanos};
+pub use tree::{CallTree, NodeId, Tree, TreeBuilder};
+pub use wire::WireError;

@@ -1,0 +1,14 @@
+//! The pprof protobuf format, as `go tool pprof` reads it.
+
+mod decode;
+mod encode;
+pub mod proto;
+mod symbols;
+mod types;
+
+#[cfg(test)]
+mod tests;
+
+pub use decode::{Decoded, PprofError, decode};
+pub use encode::encode;
+pub use types::{Counters, Hints};

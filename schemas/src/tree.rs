@@ -1,0 +1,434 @@
+//! Call trees in pre-order, with siblings ordered by content.
+//!
+//! A subtree is then a range of ids, and one set of stacks has exactly one tree, in whatever order
+//! it was built. Nothing here recurses, so depth cannot overflow the stack.
+
+use foldhash::HashMap;
+
+use crate::{Frame, FrameId};
+
+/// A node's position in pre-order.
+pub type NodeId = u32;
+/// The empty stack, above all real roots. It has no frame.
+pub const ROOT: NodeId = 0;
+const NONE: u32 = u32::MAX;
+
+/// The shape of a set of stacks.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Tree {
+    frames: Vec<Frame>,
+    depths: Vec<u32>,
+    frame_ids: Vec<FrameId>,
+    parents: Vec<NodeId>,
+}
+
+impl Tree {
+    /// From the depth and frame of each node after the root. `None` if they form no tree.
+    pub fn from_preorder(
+        frames: Vec<Frame>,
+        nodes: impl IntoIterator<Item = (u32, FrameId)>,
+    ) -> Option<Self> {
+        let mut tree = Self { frames, depths: vec![0], frame_ids: vec![NONE], parents: vec![ROOT] };
+        let mut path = vec![ROOT];
+        for (depth, frame) in nodes {
+            tree.frames.get(frame as usize)?;
+            tree.parents.push(*path.get((depth as usize).checked_sub(1)?)?);
+            path.truncate(depth as usize);
+            path.push(tree.depths.len() as NodeId);
+            tree.depths.push(depth);
+            tree.frame_ids.push(frame);
+        }
+        Some(tree)
+    }
+
+    /// With the root.
+    pub fn node_count(&self) -> usize {
+        self.depths.len()
+    }
+
+    /// Every node but the root. Parents come before their children.
+    pub fn nodes(&self) -> std::ops::Range<NodeId> {
+        1..self.depths.len() as NodeId
+    }
+
+    /// Sorted by content.
+    pub fn frames(&self) -> &[Frame] {
+        &self.frames
+    }
+
+    pub fn depth(&self, node: NodeId) -> u32 {
+        self.depths[node as usize]
+    }
+
+    pub fn parent(&self, node: NodeId) -> NodeId {
+        self.parents[node as usize]
+    }
+
+    /// Not for the root.
+    pub fn frame_id(&self, node: NodeId) -> FrameId {
+        self.frame_ids[node as usize]
+    }
+
+    /// Not for the root.
+    pub fn frame(&self, node: NodeId) -> &Frame {
+        &self.frames[self.frame_id(node) as usize]
+    }
+
+    /// The node and its callers, leaf first, without the root.
+    pub fn ancestry(&self, node: NodeId) -> impl Iterator<Item = NodeId> {
+        std::iter::successors(Some(node), |node| Some(self.parent(*node)))
+            .take_while(|node| *node != ROOT)
+    }
+
+    /// Per node, its own value and all below it.
+    pub fn subtree_sums(&self, own: &[i128]) -> Vec<i128> {
+        let mut sums = own.to_vec();
+        for node in self.nodes().rev() {
+            let parent = self.parent(node) as usize;
+            sums[parent] = sums[parent].saturating_add(sums[node as usize]);
+        }
+        sums
+    }
+
+    /// Per node, whether it or a node below it is marked.
+    pub fn leads_to(&self, mut marked: Vec<bool>) -> Vec<bool> {
+        for node in self.nodes().rev() {
+            marked[self.parent(node) as usize] |= marked[node as usize];
+        }
+        marked
+    }
+
+    /// Per node, whether its stack passes through a marked frame.
+    pub fn passes_through(&self, marked_frames: &[bool]) -> Vec<bool> {
+        let mut passes = vec![false; self.node_count()];
+        for node in self.nodes() {
+            passes[node as usize] =
+                passes[self.parent(node) as usize] || marked_frames[self.frame_id(node) as usize];
+        }
+        passes
+    }
+
+    /// Roughly, for cache budgets.
+    pub fn memory_bytes(&self) -> usize {
+        let frame_bytes = |frame: &Frame| frame.text_bytes() + 200;
+        self.node_count() * 12 + self.frames.iter().map(frame_bytes).sum::<usize>()
+    }
+}
+
+/// Collects stacks in any order. Its ids are its own until [`TreeBuilder::finish`] renumbers them.
+#[derive(Debug)]
+pub struct TreeBuilder {
+    frames: Vec<Frame>,
+    frame_ids: HashMap<Frame, FrameId>,
+    nodes: Vec<BuilderNode>,
+    /// Every child but each node's first. Most nodes have one, and so cost no lookup.
+    later_children: HashMap<(NodeId, FrameId), NodeId>,
+}
+
+#[derive(Debug, Clone, Copy)]
+struct BuilderNode {
+    parent: NodeId,
+    frame: FrameId,
+    first_child: NodeId,
+}
+
+impl Default for TreeBuilder {
+    fn default() -> Self {
+        Self {
+            frames: Vec::new(),
+            frame_ids: HashMap::default(),
+            nodes: vec![BuilderNode { parent: ROOT, frame: NONE, first_child: NONE }],
+            later_children: HashMap::default(),
+        }
+    }
+}
+
+impl TreeBuilder {
+    pub fn node_count(&self) -> usize {
+        self.nodes.len()
+    }
+
+    pub fn frame(&mut self, frame: &Frame) -> FrameId {
+        if let Some(id) = self.frame_ids.get(frame) {
+            return *id;
+        }
+        let id = self.frames.len() as FrameId;
+        self.frames.push(frame.clone());
+        self.frame_ids.insert(frame.clone(), id);
+        id
+    }
+
+    pub fn child(&mut self, parent: NodeId, frame: FrameId) -> NodeId {
+        let new = self.nodes.len() as NodeId;
+        let child = match self.nodes[parent as usize].first_child {
+            NONE => {
+                self.nodes[parent as usize].first_child = new;
+                new
+            }
+            first if self.nodes[first as usize].frame == frame => first,
+            _ => *self.later_children.entry((parent, frame)).or_insert(new),
+        };
+        if child == new {
+            self.nodes.push(BuilderNode { parent, frame, first_child: NONE });
+        }
+        child
+    }
+
+    /// Adds the stacks of `tree` that end in a `wanted` node, and returns where each of those went.
+    /// `rewrite` may replace a frame, or return `None` to leave it out of its stacks.
+    pub fn graft(
+        &mut self,
+        tree: &Tree,
+        wanted: Vec<bool>,
+        mut rewrite: impl FnMut(&Frame) -> Option<Frame>,
+    ) -> Vec<NodeId> {
+        let needed = tree.leads_to(wanted);
+        let mut frames = vec![None; tree.frames.len()];
+        let mut places = vec![ROOT; tree.node_count()];
+        for node in tree.nodes().filter(|node| needed[*node as usize]) {
+            let frame = *frames[tree.frame_id(node) as usize]
+                .get_or_insert_with(|| rewrite(tree.frame(node)).map(|frame| self.frame(&frame)));
+            let parent = places[tree.parent(node) as usize];
+            places[node as usize] = frame.map_or(parent, |frame| self.child(parent, frame));
+        }
+        places
+    }
+
+    /// The tree, and for each of the builder's ids the node that it became.
+    pub fn finish(self) -> (Tree, Vec<NodeId>) {
+        let Self { frames, nodes, .. } = self;
+        let mut sorted: Vec<(Frame, usize)> = frames.into_iter().zip(0..).collect();
+        sorted.sort_unstable();
+        let mut ranks = vec![0; sorted.len()];
+        for (rank, (_, id)) in sorted.iter().enumerate() {
+            ranks[*id] = rank as FrameId;
+        }
+
+        let mut sizes = vec![1u32; nodes.len()];
+        for (id, node) in nodes.iter().enumerate().skip(1).rev() {
+            sizes[node.parent as usize] += sizes[id];
+        }
+        // A parent's id is below its children's, so it is placed before they are.
+        let children = nodes.iter().zip(0u32..).skip(1);
+        let mut children: Vec<_> =
+            children.map(|(node, id)| (node.parent, ranks[node.frame as usize], id)).collect();
+        children.sort_unstable();
+
+        let mut tree = Tree {
+            frames: sorted.into_iter().map(|(frame, _)| frame).collect(),
+            depths: vec![0; nodes.len()],
+            frame_ids: vec![NONE; nodes.len()],
+            parents: vec![ROOT; nodes.len()],
+        };
+        let mut places = vec![ROOT; nodes.len()];
+        for siblings in children.chunk_by(|a, b| a.0 == b.0) {
+            let parent = places[siblings[0].0 as usize];
+            let mut next = parent + 1;
+            for (_, frame, id) in siblings {
+                places[*id as usize] = next;
+                tree.depths[next as usize] = tree.depth(parent) + 1;
+                tree.frame_ids[next as usize] = *frame;
+                tree.parents[next as usize] = parent;
+                next += sizes[*id as usize];
+            }
+        }
+        (tree, places)
+    }
+}
+
+/// A tree with each node's own value.
+///
+/// Values are wide because a gauge is summed as value × nanoseconds held, and divided only when it
+/// is shown.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct CallTree {
+    pub tree: Tree,
+    pub values: Vec<i128>,
+}
+
+/// Adds call trees together.
+#[derive(Debug, Default)]
+pub struct TreeSum {
+    builder: TreeBuilder,
+    values: Vec<i128>,
+}
+
+impl TreeSum {
+    /// `rewrite` is as in [`TreeBuilder::graft`].
+    pub fn add(
+        &mut self,
+        tree: &Tree,
+        values: &[i128],
+        rewrite: impl FnMut(&Frame) -> Option<Frame>,
+    ) {
+        let places = self.builder.graft(tree, values.iter().map(|v| *v != 0).collect(), rewrite);
+        for (place, value) in places.iter().zip(values) {
+            self.credit(*place, *value);
+        }
+    }
+
+    /// Adds one stack, root first.
+    pub fn add_stack<'a>(&mut self, stack: impl IntoIterator<Item = &'a Frame>, value: i128) {
+        let node = stack.into_iter().fold(ROOT, |parent, frame| {
+            let frame = self.builder.frame(frame);
+            self.builder.child(parent, frame)
+        });
+        self.credit(node, value);
+    }
+
+    fn credit(&mut self, node: NodeId, value: i128) {
+        self.values.resize(self.builder.node_count(), 0);
+        self.values[node as usize] = self.values[node as usize].saturating_add(value);
+    }
+
+    pub fn node_count(&self) -> usize {
+        self.builder.node_count()
+    }
+
+    pub fn finish(self) -> CallTree {
+        let (tree, places) = self.builder.finish();
+        let mut values = vec![0; tree.node_count()];
+        for (place, value) in places.iter().zip(self.values) {
+            values[*place as usize] = value;
+        }
+        CallTree { tree, values }
+    }
+}
+
+impl CallTree {
+    pub fn total(&self) -> i128 {
+        self.values.iter().fold(0, |sum, value| sum.saturating_add(*value))
+    }
+
+    /// Without the stacks whose values cancelled out.
+    pub fn pruned(self) -> Self {
+        let needed = self.tree.leads_to(self.values.iter().map(|value| *value != 0).collect());
+        if !needed.contains(&false) {
+            return self;
+        }
+        let mut sum = TreeSum::default();
+        sum.add(&self.tree, &self.values, |frame| Some(frame.clone()));
+        sum.finish()
+    }
+
+    /// Every stack reversed, so that leaves become roots. `None` past `max_nodes`: an inverted
+    /// tree can be as large as all its stacks laid end to end.
+    pub fn inverted(&self, max_nodes: usize) -> Option<Self> {
+        let mut sum = TreeSum::default();
+        // A reversed stack has no callers to be inlined into.
+        let plain = |frame: &Frame| Frame { inlined: false, ..frame.clone() };
+        let frames: Vec<_> =
+            self.tree.frames.iter().map(|f| sum.builder.frame(&plain(f))).collect();
+        for (leaf, value) in (0..).zip(&self.values).filter(|(_, value)| **value != 0) {
+            let node = self.tree.ancestry(leaf).fold(ROOT, |parent, node| {
+                sum.builder.child(parent, frames[self.tree.frame_id(node) as usize])
+            });
+            sum.credit(node, *value);
+            if sum.node_count() > max_nodes {
+                return None;
+            }
+        }
+        Some(sum.finish())
+    }
+
+    /// One tree that holds the stacks of both, and each one's values on it.
+    pub fn align(&self, other: &Self) -> (Tree, [Vec<i128>; 2]) {
+        let mut builder = TreeBuilder::default();
+        let sides = [self, other].map(|side| {
+            let all = vec![true; side.tree.node_count()];
+            (builder.graft(&side.tree, all, |frame| Some(frame.clone())), &side.values)
+        });
+        let (tree, places) = builder.finish();
+        let values = sides.map(|(grafted, own)| {
+            let mut values = vec![0; tree.node_count()];
+            for (node, value) in grafted.iter().zip(own) {
+                values[places[*node as usize] as usize] = *value;
+            }
+            values
+        });
+        (tree, values)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    type Stacks = Vec<(Vec<u8>, i128)>;
+
+    fn build(stacks: &[(Vec<u8>, i128)]) -> CallTree {
+        let mut sum = TreeSum::default();
+        for (stack, value) in stacks {
+            let frames: Vec<_> = stack.iter().map(|name| Frame::named(name.to_string())).collect();
+            sum.add_stack(&frames, *value);
+        }
+        sum.finish().pruned()
+    }
+
+    fn stacks_of(tree: &Tree, values: &[i128]) -> Stacks {
+        let stack = |leaf| {
+            let names = tree.ancestry(leaf).map(|node| tree.frame(node).name().parse().unwrap());
+            names.collect::<Vec<u8>>().into_iter().rev().collect()
+        };
+        (0..).zip(values).filter(|(_, v)| **v != 0).map(|(leaf, v)| (stack(leaf), *v)).collect()
+    }
+
+    fn summed(stacks: impl IntoIterator<Item = (Vec<u8>, i128)>) -> Stacks {
+        let mut sums = BTreeMap::new();
+        stacks.into_iter().for_each(|(stack, value)| *sums.entry(stack).or_insert(0) += value);
+        sums.into_iter().filter(|(_, value)| *value != 0).collect()
+    }
+
+    fn any_stacks() -> impl Strategy<Value = Stacks> {
+        prop::collection::vec((prop::collection::vec(0u8..4, 0..6), -3i128..9), 0..24)
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn pre_order_is_the_sorted_order_of_stacks(stacks in any_stacks()) {
+            let CallTree { tree, values } = build(&stacks);
+            prop_assert_eq!(stacks_of(&tree, &values), summed(stacks));
+            let nodes = tree.nodes().map(|node| (tree.depth(node), tree.frame_id(node)));
+            prop_assert_eq!(Tree::from_preorder(tree.frames().to_vec(), nodes), Some(tree.clone()));
+        }
+
+        #[test]
+        fn merging_parts_gives_the_tree_of_the_whole(a in any_stacks(), b in any_stacks()) {
+            let mut sum = TreeSum::default();
+            for part in [build(&b), build(&a)] {
+                sum.add(&part.tree, &part.values, |frame| Some(frame.clone()));
+            }
+            prop_assert_eq!(sum.finish().pruned(), build(&[a, b].concat()));
+        }
+
+        #[test]
+        fn inverting_reverses_every_stack(stacks in any_stacks()) {
+            let CallTree { tree, values } = build(&stacks).inverted(usize::MAX).unwrap();
+            let reversed = stacks.into_iter().map(|(s, v)| (s.into_iter().rev().collect(), v));
+            prop_assert_eq!(stacks_of(&tree, &values), summed(reversed));
+        }
+
+        #[test]
+        fn aligning_keeps_both_sides(a in any_stacks(), b in any_stacks()) {
+            let (tree, [left, right]) = build(&a).align(&build(&b));
+            prop_assert_eq!(stacks_of(&tree, &left), summed(a));
+            prop_assert_eq!(stacks_of(&tree, &right), summed(b));
+        }
+    }
+
+    #[test]
+    fn rows_that_form_no_tree_are_refused() {
+        for nodes in [[(0, 0)], [(2, 0)], [(1, 1)]] {
+            assert_eq!(Tree::from_preorder(vec![Frame::named("f")], nodes), None);
+        }
+    }
+}
