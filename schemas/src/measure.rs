@@ -18,6 +18,21 @@ pub const GOROUTINES: &str = "goroutines";
 /// Ticks of an unknown period.
 pub const SAMPLES: &str = "samples";
 
+pub const STANDARD_TYPES: [&str; 12] = [
+    CPU,
+    WALL,
+    ALLOC_SPACE,
+    ALLOC_OBJECTS,
+    INUSE_SPACE,
+    INUSE_OBJECTS,
+    MUTEX_DELAY,
+    MUTEX_COUNT,
+    BLOCK_DELAY,
+    BLOCK_COUNT,
+    GOROUTINES,
+    SAMPLES,
+];
+
 pub const NANOSECONDS: &str = "nanoseconds";
 pub const BYTES: &str = "bytes";
 pub const COUNT: &str = "count";
@@ -62,7 +77,7 @@ impl Measure {
         Self { name: name.to_owned(), unit: unit.to_owned(), kind, period: 0 }
     }
 
-    /// One of the types that this module names, with its usual unit.
+    /// One of [`STANDARD_TYPES`], with its usual unit.
     pub fn standard(name: &str, kind: Kind) -> Self {
         let unit = match name {
             CPU | WALL | MUTEX_DELAY | BLOCK_DELAY => NANOSECONDS,

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::ops::{Add, Sub};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use chrono::{DateTime, NaiveDate, NaiveDateTime, SecondsFormat, Utc};
@@ -13,6 +14,9 @@ const NANOS_PER_HOUR: i64 = 3600 * NANOS_PER_SECOND;
 /// An instant. Arithmetic saturates; JSON holds it as RFC 3339.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct UnixNanos(pub i64);
+
+/// Tells the time to code that runs for long, so that a test can set it.
+pub type Clock = Arc<dyn Fn() -> UnixNanos + Send + Sync>;
 
 /// A duration as Parquet and protobuf hold it.
 pub fn nanos(duration: Duration) -> i64 {

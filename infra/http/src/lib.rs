@@ -1,7 +1,9 @@
-//! What every HTTP route shares: the error reply and query parameters.
+//! What every HTTP route shares: the error reply, bodies and query parameters.
 
+mod body;
 mod error;
 mod params;
 
+pub use body::read_body;
 pub use error::{ApiError, ErrorCode};
 pub use params::Params;

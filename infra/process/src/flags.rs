@@ -60,7 +60,10 @@ fn with_defaults(command: Command, environment: Environment<'_>, file: &Table) -
     let command =
         command.after_help(HELP).mut_args(|arg| match default_of(&arg, environment, file) {
             // Hidden from --help, since it may be a secret.
-            Some(values) => arg.default_values(values).hide_default_value(true),
+            Some(values) if arg.get_action().takes_values() => {
+                arg.default_values(values).hide_default_value(true)
+            }
+            Some(values) => arg.default_values(values),
             None => arg,
         });
     command.mut_subcommands(|subcommand| {

@@ -1,1 +1,114 @@
+//! Turns the bus into Parquet blocks, then merges and seals them.
+//!
+//! An ingester keeps nothing of its own. After any failure it drops what it holds and resumes from
+//! the catalog's offsets, so it may be killed at any moment, and several may run at once.
 
+mod batch;
+mod cleanup;
+mod commit;
+mod follow;
+mod merge;
+mod plan;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+pub use batch::Batch;
+pub use commit::Stored;
+use flamelake_bus::{Bus, BusError};
+use flamelake_schemas::time::Clock;
+use flamelake_store::block::Stage;
+use flamelake_store::{Store, StoreError};
+pub use plan::Sealing;
+use tokio_util::sync::CancellationToken;
+
+const MAINTAIN_EVERY: Duration = Duration::from_secs(5);
+const RETRY_BUS_AFTER: Duration = Duration::from_secs(2);
+const RETRY_MAINTENANCE_AFTER: Duration = Duration::from_secs(60);
+
+#[derive(Debug, thiserror::Error)]
+pub enum IngestError {
+    /// Another ingester stored these offsets first. Resume from the catalog's.
+    #[error("another ingester stored the same records first")]
+    Overtaken,
+    #[error(transparent)]
+    Bus(#[from] BusError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+/// Running counts, for progress and for a closing report.
+#[derive(Debug, Default)]
+pub struct Counts {
+    pub read: AtomicU64,
+    pub stored: AtomicU64,
+    pub duplicates: AtomicU64,
+    pub set_aside: AtomicU64,
+    pub sealed_blocks: AtomicU64,
+}
+
+fn count(counter: &AtomicU64, more: usize) {
+    counter.fetch_add(more as u64, Ordering::Relaxed);
+}
+
+pub struct Ingester {
+    store: Arc<Store>,
+    clock: Clock,
+    pub counts: Counts,
+}
+
+impl Ingester {
+    pub fn new(store: Arc<Store>, clock: Clock) -> Self {
+        Self { store, clock, counts: Counts::default() }
+    }
+
+    /// Follows the bus and tends the store until `stop`, waiting out every failure.
+    pub async fn run(&self, bus: &dyn Bus, stop: &CancellationToken) {
+        let follow = async {
+            while !stop.is_cancelled() {
+                match self.follow(bus, follow::Until::Stopped(stop)).await {
+                    Ok(()) => return,
+                    Err(error) => tracing::warn!("ingestion will resume from the catalog: {error}"),
+                }
+                stop.run_until_cancelled(tokio::time::sleep(RETRY_BUS_AFTER)).await;
+            }
+        };
+        let maintain = async {
+            loop {
+                let failure = self.maintain(Sealing::QuietHours).await.err();
+                failure
+                    .iter()
+                    .for_each(|error| tracing::warn!("merging will be tried again: {error}"));
+                tokio::time::sleep(failure.map_or(MAINTAIN_EVERY, |_| RETRY_MAINTENANCE_AFTER))
+                    .await;
+            }
+        };
+        // An abandoned merge leaves only orphans.
+        tokio::join!(follow, stop.run_until_cancelled(maintain));
+    }
+
+    /// Stores all that the bus holds now.
+    pub async fn drain(&self, bus: &dyn Bus) -> Result<(), IngestError> {
+        loop {
+            match self.follow(bus, follow::Until::Drained).await {
+                Err(IngestError::Overtaken) => {}
+                done => return done,
+            }
+        }
+    }
+
+    /// Stores records that did not come over a bus.
+    pub async fn store(&self, batch: Batch, sealed: bool) -> Result<Stored, IngestError> {
+        self.commit(batch, Stage { sealed, level: 0 }, None).await
+    }
+
+    /// Merges and seals what is due, and deletes what no query can still need.
+    pub async fn maintain(&self, sealing: Sealing) -> Result<(), StoreError> {
+        // One damaged block must not keep the disk from being freed.
+        let merged = self.merge_all(sealing).await;
+        cleanup::purge_retired(&self.store, (self.clock)()).await?;
+        cleanup::delete_orphans(&self.store, (self.clock)()).await?;
+        merged
+    }
+}

@@ -1,1 +1,38 @@
+//! Lets a Rust program profile its own CPU time. It needs no async runtime.
+//!
+//! Serve `/debug/pprof/profile`, for an agent or for `go tool pprof`:
+//!
+//! ```no_run
+//! flamelake_sdk::serve("127.0.0.1:6060")?;
+//! # Ok::<(), flamelake_sdk::Error>(())
+//! ```
+//!
+//! Or push to a receiver:
+//!
+//! ```no_run
+//! flamelake_sdk::Push::new("http://127.0.0.1:4040", "checkout").start()?;
+//! # Ok::<(), flamelake_sdk::Error>(())
+//! ```
 
+mod profiler;
+mod push;
+mod serve;
+mod symbols;
+
+pub use profiler::cpu_profile;
+pub use push::{Push, Pusher};
+pub use serve::{PROFILE_PATH, requested_duration, serve};
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A process takes one CPU profile at a time. Try again later.
+    #[error("a CPU profile of this process is already being taken")]
+    Busy,
+    #[error("{0}")]
+    Invalid(String),
+    #[error("the profiler failed: {0}")]
+    Profiler(String),
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+}

@@ -1,1 +1,22 @@
+//! Call trees to flame graphs, call graphs, top tables and exports.
+//!
+//! Invariant: no IO, no clock, no Arrow types. Trees arrive whole; anything cut is cut here, last.
 
+mod diff;
+mod dot;
+mod export;
+mod flame;
+mod merged;
+mod svg;
+mod top;
+pub mod units;
+
+#[cfg(test)]
+mod tests;
+
+pub use diff::{Basis, Comparison, Diff, DiffRow};
+pub use export::ExportError;
+pub use flame::{DiffFlameGraph, FlameGraph, FlameNode};
+pub use merged::{Merged, Overflow, Summary, rounded};
+pub use svg::escape;
+pub use top::{Top, TopRow};

@@ -114,11 +114,14 @@ impl State {
         block.begun() >= self.orphan_cutoff
     }
 
+    /// Whether the block is live, or was until lately.
+    pub fn has_committed(&self, block: BlockId) -> bool {
+        self.blocks.contains_key(&block) || self.retired.contains_key(&block)
+    }
+
     /// Whether the block's files belong to no commit, and never will.
     pub fn is_orphan(&self, block: BlockId) -> bool {
-        !self.accepts(block)
-            && !self.blocks.contains_key(&block)
-            && !self.retired.contains_key(&block)
+        !self.accepts(block) && !self.has_committed(block)
     }
 
     pub fn stored_bytes(&self) -> u64 {

@@ -1,0 +1,91 @@
+//! Reads a bus into batches, and decides when to store one.
+
+use std::time::Duration;
+
+use flamelake_bus::{Bus, Follower};
+use flamelake_schemas::checkpoint::{Checkpoints, Gap};
+use flamelake_store::block::Stage;
+use flamelake_store::blocking;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use crate::commit::Progress;
+use crate::{Batch, IngestError, Ingester, count};
+
+/// From a batch's first record to its commit, unless there is a backlog to fill it from.
+const FLUSH_AFTER: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy)]
+pub(crate) enum Until<'a> {
+    Drained,
+    Stopped(&'a CancellationToken),
+}
+
+impl Ingester {
+    pub(crate) async fn follow(&self, bus: &dyn Bus, until: Until<'_>) -> Result<(), IngestError> {
+        let never = CancellationToken::new();
+        let stop = if let Until::Stopped(stop) = until { stop } else { &never };
+        let open = async {
+            let name = bus.name().await?;
+            let stored = self.store.catalog.refresh().await?.checkpoints(&name);
+            Ok::<_, IngestError>((Follower::open(bus, &stored).await?, name, stored))
+        };
+        let Some(opened) = stop.run_until_cancelled(open).await else { return Ok(()) };
+        let (mut follower, name, mut stored) = opened?;
+        let is_done = |follower: &Follower| match until {
+            Until::Drained => follower.is_drained(),
+            Until::Stopped(stop) => stop.is_cancelled(),
+        };
+
+        loop {
+            let gaps = follower.take_gaps();
+            let mut batch = Batch::default();
+            let mut deadline = (!gaps.is_empty()).then(Instant::now);
+            while !batch.is_full() && !is_done(&follower) {
+                let due = deadline.filter(|_| follower.is_drained());
+                let message = tokio::select! {
+                    biased;
+                    () = stop.cancelled() => break,
+                    () = tokio::time::sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => break,
+                    message = follower.next() => message?,
+                };
+                let Some(message) = message else { continue };
+                deadline.get_or_insert_with(|| Instant::now() + FLUSH_AFTER);
+                count(&self.counts.read, 1);
+                batch = blocking(move || {
+                    batch.add_payload(message.payload);
+                    batch
+                })
+                .await;
+            }
+            let reached = follower.checkpoints().clone();
+            if reached != stored {
+                gaps.iter().for_each(report);
+                let progress =
+                    Progress { bus: name.clone(), from: stored, to: reached.clone(), gaps };
+                self.commit(batch, Stage { sealed: false, level: 0 }, Some(progress)).await?;
+                release(bus, &reached).await;
+                stored = reached;
+            }
+            if is_done(&follower) {
+                return Ok(());
+            }
+        }
+    }
+}
+
+fn report(Gap { bus, partition, from, to }: &Gap) {
+    tracing::error!(
+        "profiles are lost: {bus} dropped offsets {} to {} of partition {partition} before they were stored",
+        from.0,
+        to.0,
+    );
+}
+
+/// Only after the commit, and its failure loses nothing: the next release covers this one.
+async fn release(bus: &dyn Bus, stored: &Checkpoints) {
+    let offsets = stored.iter().map(|(partition, checkpoint)| (*partition, checkpoint.next));
+    if let Err(error) = bus.release(offsets.collect()).await {
+        tracing::warn!("cannot tell the bus what is stored: {error}");
+    }
+}

@@ -1,0 +1,72 @@
+//! Replaces blocks by one that holds the same profiles.
+
+use std::sync::Arc;
+
+use flamelake_store::block::{BlockBuilder, ProfileRow};
+use flamelake_store::catalog::{Commit, State};
+use flamelake_store::{StoreError, blocking};
+use foldhash::HashSet;
+
+use crate::plan::{self, Merge};
+use crate::{Ingester, Sealing, count};
+
+impl Ingester {
+    /// Goes on past a merge that fails, and returns the first failure at the end.
+    pub(crate) async fn merge_all(&self, sealing: Sealing) -> Result<(), StoreError> {
+        loop {
+            let state = self.store.catalog.refresh().await?;
+            let merges = plan::merges(state.blocks(), (self.clock)(), sealing);
+            if merges.is_empty() {
+                return Ok(());
+            }
+            let mut outcome = Ok(());
+            for merge in merges {
+                outcome = outcome.and(self.merge(merge).await);
+            }
+            outcome?;
+        }
+    }
+
+    async fn merge(&self, Merge { inputs, stage }: Merge) -> Result<(), StoreError> {
+        let all_live =
+            |state: &State| inputs.iter().all(|input| state.blocks.contains_key(&input.id));
+        let state = self.store.catalog.refresh().await?;
+        let Some(first) = inputs.first().filter(|_| all_live(&state)) else { return Ok(()) };
+        let id = state.new_block_id((self.clock)());
+
+        let tables = self.store.blocks.profiles_of(&inputs).await?;
+        let headers = tables.iter().flat_map(|table| &table.rows).map(|row| &row.header);
+        let successes = headers.filter(|header| header.status.is_ok()).map(|header| header.id);
+        let successes = Arc::new(successes.collect::<HashSet<_>>());
+        let mut builder = BlockBuilder::new(&first.service, first.hour());
+        for input in &inputs {
+            let (block, successes) = (self.store.blocks.load(input).await?, successes.clone());
+            builder = blocking(move || {
+                let superseded = |row: &ProfileRow| {
+                    !row.header.status.is_ok() && successes.contains(&row.header.id)
+                };
+                builder.add_block(&block, |row| !superseded(row));
+                builder
+            })
+            .await;
+        }
+        let encoded = blocking(move || builder.finish().map(|block| block.encode(id, stage))).await;
+        let Some(encoded) = encoded.transpose()? else { return Ok(()) };
+        let merged = self.store.blocks.upload(encoded).await?;
+
+        // If another ingester replaced an input meanwhile, this block would count it twice.
+        let replace = |state: &State| {
+            (all_live(state) && state.accepts(id)).then(|| Commit {
+                added: vec![merged.clone()],
+                removed: inputs.iter().map(|input| input.id).collect(),
+                ..Commit::new((self.clock)())
+            })
+        };
+        if self.store.catalog.transact(replace).await? && stage.sealed {
+            count(&self.counts.sealed_blocks, 1);
+            let hour = first.hour().start();
+            tracing::debug!("sealed {} of {hour}: {} bytes", first.service, merged.bytes());
+        }
+        Ok(())
+    }
+}

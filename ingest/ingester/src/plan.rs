@@ -1,0 +1,170 @@
+//! Decides which blocks to merge and to seal. No IO, no clock.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use flamelake_schemas::UnixNanos;
+use flamelake_store::block::{BlockMeta, Stage, Table};
+
+/// Blocks of one level are merged when there are this many.
+const FAN_IN: usize = 8;
+/// Bounds a merge's memory, in units of about one sample.
+const MAX_WEIGHT: u64 = 8_000_000;
+/// An hour's last scrapes and counter increases arrive after its end.
+const HOUR_CLOSES_AFTER: Duration = Duration::from_secs(5 * 60);
+/// While late data keeps coming, sealing would only be done over.
+const QUIET_FOR: Duration = Duration::from_secs(30);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Sealing {
+    /// For a running ingester: hours that are closed and receive nothing more.
+    QuietHours,
+    /// For one that is about to exit: no fresh block is left.
+    Everything,
+}
+
+#[derive(Debug)]
+pub(crate) struct Merge {
+    /// Of one service and hour.
+    pub inputs: Vec<Arc<BlockMeta>>,
+    pub stage: Stage,
+}
+
+fn weight(block: &BlockMeta) -> u64 {
+    let rows: u64 = block.types.iter().map(|of| of.profiles + of.failures).sum();
+    let originals: u64 = block.files_of(Table::Originals).map(|file| file.bytes).sum();
+    block.samples + block.nodes + 16 * rows + originals / 32
+}
+
+/// Merges that share no block. Carrying them out may make others due.
+pub(crate) fn merges<'a>(
+    blocks: impl Iterator<Item = &'a Arc<BlockMeta>>,
+    now: UnixNanos,
+    sealing: Sealing,
+) -> Vec<Merge> {
+    let mut hours: BTreeMap<_, Vec<&Arc<BlockMeta>>> = BTreeMap::new();
+    // A large sealed block is final: late data does not pay for rewriting it.
+    for block in blocks.filter(|block| !block.sealed || weight(block) < MAX_WEIGHT / 2) {
+        hours.entry((block.hour(), &block.service)).or_default().push(block);
+    }
+    let mut merges = Vec::new();
+    for ((hour, _), blocks) in hours {
+        let quiet = blocks.iter().all(|block| block.id.begun() + QUIET_FOR <= now);
+        let closed = match sealing {
+            Sealing::QuietHours => quiet && hour.end() + HOUR_CLOSES_AFTER <= now,
+            Sealing::Everything => hour.end() <= now,
+        };
+        let fresh: Vec<_> = blocks.iter().copied().filter(|block| !block.sealed).collect();
+        if closed {
+            merges.extend(pack(&blocks, Stage { sealed: true, level: 0 }));
+        } else if sealing == Sealing::Everything && !fresh.is_empty() {
+            // Run every minute, this must not rewrite the whole open hour each time.
+            merges.extend(pack(&fresh, Stage { sealed: true, level: 0 }));
+        } else {
+            let mut tiers: BTreeMap<_, Vec<_>> = BTreeMap::new();
+            for block in blocks.into_iter().filter(|block| weight(block) < MAX_WEIGHT / 2) {
+                tiers.entry((block.sealed, block.level)).or_default().push(block);
+            }
+            for ((sealed, level), tier) in
+                tiers.into_iter().filter(|(_, tier)| tier.len() >= FAN_IN)
+            {
+                merges.extend(pack(&tier, Stage { sealed, level: level.saturating_add(1) }));
+            }
+        }
+    }
+    merges
+}
+
+fn pack(blocks: &[&Arc<BlockMeta>], stage: Stage) -> Vec<Merge> {
+    let mut merges: Vec<Merge> = Vec::new();
+    let mut room = 0;
+    for &block in blocks {
+        match merges.last_mut() {
+            Some(merge) if weight(block) <= room => merge.inputs.push(block.clone()),
+            _ => {
+                room = MAX_WEIGHT;
+                merges.push(Merge { inputs: vec![block.clone()], stage });
+            }
+        }
+        room = room.saturating_sub(weight(block));
+    }
+    merges.retain(|merge| merge.inputs.len() > 1 || merge.inputs[0].sealed != stage.sealed);
+    merges
+}
+
+#[cfg(test)]
+mod tests {
+    use flamelake_store::block::BlockId;
+
+    use super::*;
+
+    fn minute(minutes: i64) -> UnixNanos {
+        UnixNanos::from_seconds(3_600_000 + minutes * 60)
+    }
+
+    /// A block of the hour that starts at minute 0, written at minute `written`.
+    fn block(sealed: bool, level: u8, samples: u64, written: i64) -> Arc<BlockMeta> {
+        Arc::new(BlockMeta {
+            id: BlockId::new(minute(written)),
+            service: "api".into(),
+            oldest: minute(1),
+            newest: minute(2),
+            sealed,
+            level,
+            types: vec![],
+            labels: vec![],
+            sample_labels: vec![],
+            hold_seconds: 300,
+            undated: false,
+            profiles: 1,
+            failures: 0,
+            samples,
+            nodes: 0,
+            files: vec![],
+        })
+    }
+
+    fn check(blocks: &[Arc<BlockMeta>], now: i64, sealing: Sealing, expected: &[&str]) {
+        let describe = |merge: &Merge| {
+            let stage = if merge.stage.sealed { "sealed" } else { "fresh" };
+            format!("{} to {stage} {}", merge.inputs.len(), merge.stage.level)
+        };
+        let planned = merges(blocks.iter(), minute(now), sealing);
+        assert_eq!(planned.iter().map(describe).collect::<Vec<_>>(), expected);
+    }
+
+    #[test]
+    fn fresh_blocks_merge_as_they_pile_up() {
+        let mut blocks = vec![block(false, 1, 80, 2)];
+        blocks.extend((0..7).map(|_| block(false, 0, 10, 3)));
+        check(&blocks, 30, Sealing::QuietHours, &[]);
+        blocks.push(block(false, 0, 10, 3));
+        check(&blocks, 30, Sealing::QuietHours, &["8 to fresh 1"]);
+    }
+
+    #[test]
+    fn an_hour_is_sealed_once_it_is_closed_and_quiet() {
+        let blocks = [block(false, 1, 80, 2), block(false, 0, 10, 3)];
+        check(&blocks, 64, Sealing::QuietHours, &[]);
+        check(&blocks, 65, Sealing::QuietHours, &["2 to sealed 0"]);
+        let late = [block(true, 0, 90, 65), block(false, 0, 1, 99)];
+        check(&late, 99, Sealing::QuietHours, &[]);
+        check(&late, 100, Sealing::QuietHours, &["2 to sealed 0"]);
+        check(&late[..1], 100, Sealing::QuietHours, &[]);
+    }
+
+    #[test]
+    fn a_last_pass_seals_the_open_hour_without_rewriting_it() {
+        let blocks = [block(true, 0, 90, 2), block(false, 0, 1, 3)];
+        check(&blocks, 3, Sealing::Everything, &["1 to sealed 0"]);
+        check(&blocks, 60, Sealing::Everything, &["2 to sealed 0"]);
+    }
+
+    #[test]
+    fn no_merge_outgrows_the_limit() {
+        let mut blocks = vec![block(true, 0, MAX_WEIGHT / 2, 2)];
+        blocks.extend((0..5).map(|_| block(false, 0, MAX_WEIGHT / 3, 3)));
+        check(&blocks, 99, Sealing::QuietHours, &["3 to sealed 0", "2 to sealed 0"]);
+    }
+}

@@ -1,0 +1,129 @@
+//! What changed between two selections.
+
+use flamelake_schemas::Kind;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::top::{Cost, costs, place};
+use crate::{Merged, Overflow, Summary, rounded};
+
+/// Two answers of one type, unit and kind.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Comparison {
+    pub base: Merged,
+    pub current: Merged,
+    pub basis: Basis,
+}
+
+/// How the sides are made comparable: a change is `value × factor − base value × base_factor`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Basis {
+    /// Whether each side is divided by its profiled time.
+    pub rates: bool,
+    /// The unit of a change.
+    pub unit: String,
+    pub base_factor: f64,
+    pub factor: f64,
+}
+
+impl Basis {
+    /// Zero when the sides differ by no more than floating point does.
+    pub fn change(&self, base: f64, current: f64) -> f64 {
+        let (base, current) = (base * self.base_factor, current * self.factor);
+        if self.rates && (current - base).abs() <= base.abs() * 1e-14 {
+            0.0
+        } else {
+            current - base
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Diff {
+    pub base: Summary,
+    pub summary: Summary,
+    pub basis: Basis,
+    /// How many rows there are before any limit.
+    pub functions: usize,
+    /// Largest change first. Empty when either side matched nothing.
+    pub rows: Vec<DiffRow>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct DiffRow {
+    pub function: String,
+    pub file: Option<String>,
+    pub line: Option<i64>,
+    /// These four are plain values, in the type's unit.
+    pub base_self: i64,
+    pub base_total: i64,
+    #[serde(rename = "self")]
+    pub own: i64,
+    pub total: i64,
+    /// These two are in the basis's unit.
+    pub self_change: f64,
+    pub total_change: f64,
+}
+
+impl Comparison {
+    /// Compares rates where both sides have one, so that windows of any length compare fairly.
+    pub fn new(base: Merged, mut current: Merged, absolute: bool) -> Self {
+        let basis = match (base.summary.rate_factor(), current.summary.rate_factor()) {
+            (Some(base_factor), Some(factor)) if !absolute => {
+                Basis { rates: true, unit: current.summary.rate_unit.clone(), base_factor, factor }
+            }
+            _ => Basis {
+                rates: false,
+                unit: current.summary.unit.clone(),
+                base_factor: 1.0,
+                factor: 1.0,
+            },
+        };
+        let are_sums = [&base, &current].iter().all(|side| side.summary.kind == Some(Kind::Delta));
+        if are_sums && !absolute && !basis.rates {
+            let note = "Totals are compared, not rates, because some profiles have no duration.";
+            current.summary.notes.push(note.to_owned());
+        }
+        Self { base, current, basis }
+    }
+
+    /// A side without data is missing, not zero, and nothing can be said to have changed.
+    pub(crate) fn has_both_sides(&self) -> bool {
+        self.base.summary.total.is_some() && self.current.summary.total.is_some()
+    }
+
+    /// Ranked by the change in own value, or in total.
+    pub fn table(&self, by_total: bool, limit: usize) -> Result<Diff, Overflow> {
+        let Self { base, current, basis } = self;
+        let (tree, [base_values, values]) = base.tree.align(&current.tree);
+        let change = |before: i128, after: i128| {
+            basis.change(before as f64 / base.divisor as f64, after as f64 / current.divisor as f64)
+        };
+        let row = |(at, (before, after)): (usize, (Cost, Cost))| {
+            let (function, file, line) = place(&tree, at);
+            Ok(DiffRow {
+                function,
+                file,
+                line,
+                base_self: rounded(before.own, base.divisor)?,
+                base_total: rounded(before.total, base.divisor)?,
+                own: rounded(after.own, current.divisor)?,
+                total: rounded(after.total, current.divisor)?,
+                self_change: change(before.own, after.own),
+                total_change: change(before.total, after.total),
+            })
+        };
+        let pairs = costs(&tree, &base_values).into_iter().zip(costs(&tree, &values)).enumerate();
+        let pairs = pairs.filter(|(_, pair)| self.has_both_sides() && *pair != Default::default());
+        let mut rows: Vec<DiffRow> = pairs.map(row).collect::<Result<_, _>>()?;
+        let rank = |row: &DiffRow| match by_total {
+            true => (row.total_change.abs(), row.self_change.abs()),
+            false => (row.self_change.abs(), row.total_change.abs()),
+        };
+        rows.sort_by(|a, b| rank(b).0.total_cmp(&rank(a).0).then(rank(b).1.total_cmp(&rank(a).1)));
+        let functions = rows.len();
+        rows.truncate(limit);
+        let (base, summary) = (base.summary.clone(), current.summary.clone());
+        Ok(Diff { base, summary, basis: basis.clone(), functions, rows })
+    }
+}

@@ -1,0 +1,123 @@
+//! The whole answer to a selection, before any view is made of it.
+
+use flamelake_schemas::measure::is_level;
+use flamelake_schemas::{CallTree, Frame, Kind, UnixNanos};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::units;
+
+/// Where a list of functions has to name samples that have no stack.
+pub(crate) const NO_STACK: &str = "[no stack]";
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Merged {
+    pub tree: CallTree,
+    /// Divides the tree's values: for a gauge the nanoseconds that it was live, otherwise one.
+    pub divisor: i128,
+    pub summary: Summary,
+}
+
+/// What a selection held, and how to read its numbers.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Summary {
+    #[serde(rename = "type")]
+    pub type_name: String,
+    pub unit: String,
+    /// `delta` for a sum or an increase, `gauge` for an average over time, `cumulative` for one
+    /// reading since process start. Null when nothing matched.
+    #[schema(value_type = Option<String>)]
+    pub kind: Option<Kind>,
+    pub selector: String,
+    /// The window that was asked for. Null where it is open.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub from: Option<UnixNanos>,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub to: Option<UnixNanos>,
+    /// The first and last start time among the profiles used.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub oldest: Option<UnixNanos>,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub newest: Option<UnixNanos>,
+    pub profiles: u64,
+    pub instances: u64,
+    /// Scrapes in the window that failed.
+    pub failures: u64,
+    pub restarts: u64,
+    /// The durations of the profiles, added up. Null if any has none.
+    pub profiled_seconds: Option<f64>,
+    /// After filters. Null when nothing matched: missing is not zero.
+    pub total: Option<i64>,
+    /// The total over the profiled time, in `rate_unit`: the average of one instance.
+    pub rate: Option<f64>,
+    /// Such as `cores` or `bytes/s`.
+    pub rate_unit: String,
+    /// What a person should know before trusting the numbers.
+    pub notes: Vec<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[error("the values add up to more than a 64-bit integer holds; ask for a shorter window")]
+pub struct Overflow;
+
+/// To the nearest, with halves going up.
+pub fn rounded(value: i128, divisor: i128) -> Result<i64, Overflow> {
+    value.saturating_add(divisor / 2).div_euclid(divisor).try_into().map_err(|_| Overflow)
+}
+
+/// Whole numbers in place of `values / divisor`. What rounding takes from one node goes to the next,
+/// so every subtree is within one of exact, and parents still equal the sum of their parts.
+pub(crate) fn whole_values(values: &[i128], divisor: i128) -> Result<Vec<i64>, Overflow> {
+    // With this, no sum of the results can overflow either.
+    let size = values.iter().fold(0i128, |sum, value| sum.saturating_add(value.saturating_abs()));
+    rounded(size, divisor)?.checked_add(values.len() as i64).ok_or(Overflow)?;
+    let (mut exact, mut shown) = (0, 0);
+    let whole = |value: &i128| {
+        exact += value;
+        let before = std::mem::replace(&mut shown, rounded(exact, divisor)?);
+        Ok(shown - before)
+    };
+    values.iter().map(whole).collect()
+}
+
+/// A frame's name, with its line when frames are told apart by line.
+pub(crate) fn label(frame: &Frame) -> String {
+    match (frame.function.file.as_str(), frame.line) {
+        ("", 0) => frame.name().to_owned(),
+        (file, 0) => format!("{} {file}", frame.name()),
+        (file, line) => format!("{} {file}:{line}", frame.name()),
+    }
+}
+
+impl Summary {
+    /// Turns a value into a rate. `None` for a gauge, or without a profiled time.
+    pub fn rate_factor(&self) -> Option<f64> {
+        self.profiled_seconds.map(|seconds| units::rate_factor(&self.unit, seconds))
+    }
+
+    /// One line for a person, such as `cpu: 18.40 s in 10.11 s profiled (1.82 cores), 1 profile`.
+    pub fn headline(&self) -> String {
+        let Some(total) = self.total else { return format!("{}: no data", self.type_name) };
+        let mut line = format!("{}: {}", self.type_name, units::amount(total as f64, &self.unit));
+        line += match self.kind {
+            Some(Kind::Cumulative) => " since process start",
+            Some(Kind::Gauge) if self.profiles > 1 => " on average",
+            Some(Kind::Delta) if is_level(&self.type_name) => " of change",
+            _ => "",
+        };
+        if let Some((seconds, rate)) = self.profiled_seconds.zip(self.rate) {
+            let profiled = units::amount(seconds * 1e9, flamelake_schemas::measure::NANOSECONDS);
+            let each = if self.instances > 1 { " per instance" } else { "" };
+            line +=
+                &format!(" in {profiled} profiled ({}{each})", units::rate(rate, &self.rate_unit));
+        }
+        line += &format!(", from {}", units::counted(self.profiles, "profile"));
+        if self.instances > 1 {
+            line += &format!(" of {}", units::counted(self.instances, "instance"));
+        }
+        if let Some((oldest, newest)) = self.oldest.zip(self.newest) {
+            line += &format!(", {}", units::span(oldest, newest));
+        }
+        line
+    }
+}
