@@ -1,1 +1,54 @@
-fn main() {}
+//! The `flamelake` binary: flags, configuration and wiring.
+
+mod args;
+mod client;
+mod demo;
+mod import;
+mod listener;
+mod output;
+mod read;
+mod roles;
+mod table;
+
+use std::process::ExitCode;
+
+use args::Command;
+use flamelake_process::{exit_code, flags, start_logging};
+
+/// Planning SQL recurses on its nesting, which the limit on its length bounds.
+const STACK_BYTES: usize = 64 << 20;
+
+fn main() -> ExitCode {
+    exit_code(run())
+}
+
+fn run() -> anyhow::Result<ExitCode> {
+    let (command, matches) = flags::parse::<Command>()?;
+    let command = command.with_flags_first(&matches)?;
+    start_logging(if command.is_server() { "info" } else { "warn" });
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .enable_all()
+        .thread_stack_size(STACK_BYTES)
+        .build()?;
+    let outcome = runtime.block_on(runtime.spawn(dispatch(command)))?;
+    // A profile of this process, or a call to a broker that is away, need not be waited for.
+    runtime.shutdown_background();
+    outcome
+}
+
+async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Import(args) => return import::run(args).await,
+        Command::Demo(args) => demo::run(args).await?,
+        Command::Serve(args) => roles::serve(args).await?,
+        Command::Receiver(args) => roles::receiver(args).await?,
+        Command::Ingester(args) => roles::ingester(args).await?,
+        Command::Query(args) => roles::query(args).await?,
+        Command::Flamegraph(args) => read::flamegraph(args).await?,
+        Command::Top(args) => read::top(args).await?,
+        Command::Diff(args) => read::diff(args).await?,
+        Command::Sql(args) => read::sql(args).await?,
+        Command::Status(args) => read::status(args).await?,
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -141,9 +141,8 @@ impl Blocks {
         block: &BlockMeta,
         wanted: Wanted,
     ) -> BoxStream<'static, Result<Samples, StoreError>> {
-        let needed =
-            |file: &&FileMeta| file.profiles.clone().is_none_or(|rows| wanted.any_in(rows));
-        let files: Vec<FileMeta> = block.files_of(Table::Samples).filter(needed).cloned().collect();
+        let files: Vec<FileMeta> =
+            block.files_of(Table::Samples).filter(|file| wanted.needs(file)).cloned().collect();
         let (objects, nodes) = (self.objects.clone(), block.nodes);
         let open = move |file: FileMeta| {
             let (objects, wanted) = (objects.clone(), wanted.clone());

@@ -68,7 +68,6 @@ impl Merged {
                 builder.add_sample(&path, NO_LABELS, &[values[node as usize]])?;
             }
         }
-        let comments = [&[summary.headline()], summary.notes.as_slice()].concat();
-        Ok(pprof::encode(&builder.finish()?, summary.oldest, &comments))
+        Ok(pprof::encode(&builder.finish()?, summary.oldest, &summary.lines()))
     }
 }

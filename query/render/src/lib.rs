@@ -2,6 +2,7 @@
 //!
 //! Invariant: no IO, no clock, no Arrow types. Trees arrive whole; anything cut is cut here, last.
 
+pub mod csv;
 mod diff;
 mod dot;
 mod export;

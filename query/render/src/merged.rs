@@ -95,8 +95,25 @@ impl Summary {
         self.profiled_seconds.map(|seconds| units::rate_factor(&self.unit, seconds))
     }
 
+    /// The headline, then the notes.
+    pub fn lines(&self) -> Vec<String> {
+        [&[self.headline()], self.notes.as_slice()].concat()
+    }
+
+    /// The same for a comparison.
+    pub fn lines_against(&self, base: &Self) -> Vec<String> {
+        let headlines =
+            [format!("Base  {}", base.headline()), format!("Now   {}", self.headline())];
+        let base_notes = base
+            .notes
+            .iter()
+            .filter(|note| !self.notes.contains(note))
+            .map(|note| format!("Base: {note}"));
+        headlines.into_iter().chain(base_notes).chain(self.notes.iter().cloned()).collect()
+    }
+
     /// One line for a person, such as `cpu: 18.40 s in 10.11 s profiled (1.82 cores), 1 profile`.
-    pub fn headline(&self) -> String {
+    pub(crate) fn headline(&self) -> String {
         let Some(total) = self.total else { return format!("{}: no data", self.type_name) };
         let mut line = format!("{}: {}", self.type_name, units::amount(total as f64, &self.unit));
         line += match self.kind {
@@ -111,12 +128,12 @@ impl Summary {
             line +=
                 &format!(" in {profiled} profiled ({}{each})", units::rate(rate, &self.rate_unit));
         }
-        line += &format!(", from {}", units::counted(self.profiles, "profile"));
+        line += &format!("; {}", units::counted(self.profiles, "profile"));
         if self.instances > 1 {
             line += &format!(" of {}", units::counted(self.instances, "instance"));
         }
         if let Some((oldest, newest)) = self.oldest.zip(self.newest) {
-            line += &format!(", {}", units::span(oldest, newest));
+            line += &format!(" {}", units::span(oldest, newest));
         }
         line
     }

@@ -49,7 +49,7 @@ impl FlameGraph {
                 format!("total {} ({share}{rate})\nself {}", amount(node.total), amount(node.own));
             (details, if node.total < 0 { change_colour(-0.6) } else { package_colour(node) })
         };
-        draw(&[&[summary.headline()], summary.notes.as_slice()].concat(), nodes, describe)
+        draw(&summary.lines(), nodes, describe)
     }
 }
 
@@ -72,13 +72,7 @@ impl DiffFlameGraph {
         let legend = format!(
             "Coloured by the change in {measure}: orange grew, blue shrank. Widths add both sides."
         );
-        let mut heading = vec![
-            format!("Base {}", base.headline()),
-            format!("Now {}", summary.headline()),
-            legend,
-        ];
-        heading.extend(base.notes.iter().map(|note| format!("Base: {note}")));
-        heading.extend(summary.notes.iter().cloned());
+        let heading = [summary.lines_against(base), vec![legend]].concat();
         draw(&heading, nodes, describe)
     }
 }

@@ -91,7 +91,7 @@ pub fn time(time: UnixNanos) -> String {
 pub fn span(oldest: UnixNanos, newest: UnixNanos) -> String {
     match oldest.seconds() == newest.seconds() {
         true => format!("at {}", time(oldest)),
-        false => format!("{} to {}", time(oldest), time(newest)),
+        false => format!("from {} to {}", time(oldest), time(newest)),
     }
 }
 

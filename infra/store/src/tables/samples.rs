@@ -23,7 +23,7 @@ use serde_json::{Map, Value, json};
 
 use super::profiles::Profiles;
 use super::{TableError, Writer, batch_of, column, optional, required};
-use crate::block::{ProfileRow, SampleRow, Samples};
+use crate::block::{FileMeta, ProfileRow, SampleRow, Samples};
 
 const VALUE_COLUMNS: [&str; 3] = ["profile", "node", "value"];
 /// Span and trace ids differ from sample to sample, and would spoil the other labels' dictionary.
@@ -124,8 +124,12 @@ pub struct Wanted {
 }
 
 impl Wanted {
+    pub fn needs(&self, file: &FileMeta) -> bool {
+        file.profiles.clone().is_none_or(|rows| self.any_in(rows))
+    }
+
     /// A range that makes no sense is read, so that the reader reports it.
-    pub fn any_in(&self, range: Range<u32>) -> bool {
+    fn any_in(&self, range: Range<u32>) -> bool {
         self.rows
             .get(range.start as usize..range.end as usize)
             .is_none_or(|rows| rows.contains(&true))

@@ -1,0 +1,63 @@
+//! `flamelake demo`: the whole pipeline in one process, scraping that process while it works.
+
+mod shop;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use flamelake_agent::ScrapeArgs;
+use flamelake_bus::LocalLog;
+use flamelake_process::stop_signal;
+use flamelake_store::{Location, Store, layout};
+
+use crate::args::DemoArgs;
+use crate::listener::Listener;
+use crate::output::{print, spinner};
+use crate::roles::all_in_one;
+
+const INTERVAL: Duration = Duration::from_secs(5);
+const DURATION: Duration = Duration::from_secs(4);
+
+pub async fn run(DemoArgs { listen, store }: DemoArgs) -> anyhow::Result<()> {
+    let listener = Listener::bind(listen.listen).await?;
+    let url = listener.url.clone();
+    let scratch = tempfile::Builder::new().prefix("flamelake-demo-").tempdir()?;
+    let folder = store.unwrap_or_else(|| scratch.path().to_owned());
+    let store = Arc::new(Store::open_to_write(&Location::Folder(folder.clone())).await?);
+    let bus = Arc::new(LocalLog::open(&folder.join(layout::LOG))?);
+    let target = format!("demo={url}").parse().map_err(anyhow::Error::msg)?;
+    let scrape = ScrapeArgs {
+        targets: vec![target],
+        labels: Vec::new(),
+        interval: INTERVAL,
+        duration: Some(DURATION),
+    };
+
+    let stop = stop_signal()?;
+    shop::open(&stop)?;
+    print(format!(
+        "Flamelake is profiling itself, and a small shop that runs inside it.\n\n    {url}\n\n"
+    ))?;
+    let announce = async {
+        let progress = spinner("Taking the first profile");
+        while !stop.is_cancelled()
+            && store.catalog.refresh().await?.blocks().all(|block| block.samples == 0)
+        {
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
+        drop(progress);
+        if stop.is_cancelled() {
+            return Ok(());
+        }
+        print(format!(
+            "The first flame graph is there. From another terminal, try:\n\n    \
+             flamelake top --server {url}\n    \
+             flamelake diff --server {url} --from 20s --base-from 40s --base-to 20s\n    \
+             flamelake sql --server {url} \"SELECT sample_labels['thread'], sum(value) / 1e9 FROM samples GROUP BY 1\"\n\n\
+             Ctrl-C stops it.\n"
+        ))
+    };
+    let (served, announced) =
+        tokio::join!(all_in_one(listener, store.clone(), bus, &scrape, stop.clone()), announce);
+    served.and(announced)
+}

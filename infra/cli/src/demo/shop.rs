@@ -1,0 +1,119 @@
+//! Real work for the demo to profile: a shop that takes orders and answers searches.
+//!
+//! Its functions are never inlined, since a Rust profile shows only whole functions.
+
+use std::collections::BTreeMap;
+use std::hint::black_box;
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
+
+const PRODUCTS: usize = 600;
+const WORDS: [&str; 8] =
+    ["copper", "kettle", "linen", "lantern", "walnut", "bench", "woollen", "blanket"];
+const SHIFT: Duration = Duration::from_millis(30);
+
+struct Product {
+    name: String,
+    cents: u64,
+}
+
+/// Two threads, each busy for about a quarter of its time.
+pub fn open(stop: &CancellationToken) -> std::io::Result<()> {
+    for (name, serve) in
+        [("orders", take_order as fn(&[Product], usize)), ("search", answer_search)]
+    {
+        let stop = stop.clone();
+        std::thread::Builder::new().name(name.to_owned()).spawn(move || work(serve, &stop))?;
+    }
+    Ok(())
+}
+
+#[inline(never)]
+fn work(serve: fn(&[Product], usize), stop: &CancellationToken) {
+    let product = |id: usize| Product {
+        name: format!("{} {} {id}", WORDS[id % 8], WORDS[id / 8 % 8]),
+        cents: (id as u64 * 7919) % 20_000,
+    };
+    let catalogue: Vec<Product> = (0..PRODUCTS).map(product).collect();
+    let mut customer = 0;
+    while !stop.is_cancelled() {
+        let start = Instant::now();
+        while start.elapsed() < SHIFT {
+            customer += 1;
+            serve(&catalogue, customer);
+        }
+        std::thread::sleep(start.elapsed() * 3);
+    }
+}
+
+#[inline(never)]
+fn take_order(catalogue: &[Product], customer: usize) {
+    let order = parse_order(&write_order(customer));
+    black_box(print_receipt(&price_order(catalogue, &order)));
+}
+
+#[inline(never)]
+fn write_order(customer: usize) -> String {
+    let lines = (0..60).map(
+        |line| json!({ "product": (customer * 31 + line * 17) % PRODUCTS, "count": line % 4 + 1 }),
+    );
+    json!({ "customer": customer, "lines": lines.collect::<Vec<_>>() }).to_string()
+}
+
+#[inline(never)]
+fn parse_order(text: &str) -> Vec<(usize, u64)> {
+    let order: Value = serde_json::from_str(text).unwrap_or_default();
+    let line = |line: &Value| Some((line["product"].as_u64()? as usize, line["count"].as_u64()?));
+    order["lines"].as_array().into_iter().flatten().filter_map(line).collect()
+}
+
+#[inline(never)]
+fn price_order<'a>(catalogue: &'a [Product], order: &[(usize, u64)]) -> BTreeMap<&'a str, u64> {
+    let priced =
+        |(id, count): &(usize, u64)| catalogue.get(*id).map(|p| (p.name.as_str(), p.cents * count));
+    order.iter().filter_map(priced).collect()
+}
+
+#[inline(never)]
+fn print_receipt(prices: &BTreeMap<&str, u64>) -> String {
+    prices
+        .iter()
+        .map(|(name, cents)| format!("{name:<32}{:>10.2}\n", *cents as f64 / 100.0))
+        .collect()
+}
+
+#[inline(never)]
+fn answer_search(catalogue: &[Product], customer: usize) {
+    let misspelt = WORDS[customer % 8].replace('e', "a");
+    let mut scores = score_products(catalogue, &misspelt);
+    rank(&mut scores);
+    black_box(scores);
+}
+
+#[inline(never)]
+fn score_products<'a>(catalogue: &'a [Product], query: &str) -> Vec<(usize, &'a str)> {
+    catalogue
+        .iter()
+        .map(|product| (edit_distance(query, &product.name), product.name.as_str()))
+        .collect()
+}
+
+#[inline(never)]
+fn rank(scores: &mut [(usize, &str)]) {
+    scores.sort();
+}
+
+#[inline(never)]
+fn edit_distance(a: &str, b: &str) -> usize {
+    let mut row: Vec<usize> = (0..=b.len()).collect();
+    for (i, left) in a.bytes().enumerate() {
+        let mut diagonal = std::mem::replace(&mut row[0], i + 1);
+        for (j, right) in b.bytes().enumerate() {
+            let best = (diagonal + usize::from(left != right)).min(row[j] + 1).min(row[j + 1] + 1);
+            diagonal = std::mem::replace(&mut row[j + 1], best);
+        }
+    }
+    row[b.len()]
+}

@@ -1,0 +1,87 @@
+//! One HTTP listener, with the routes that every role has.
+
+use std::net::SocketAddr;
+
+use anyhow::Context;
+use axum::extract::RawQuery;
+use axum::http::Uri;
+use axum::routing::get;
+use axum::{Json, Router};
+use flamelake_http::{ApiError, ErrorCode};
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+use utoipa::openapi::{InfoBuilder, OpenApiBuilder};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+const OPENAPI_PATH: &str = "/api/v1/openapi.json";
+/// After a stop, how long running requests get.
+const LAST_REQUESTS: std::time::Duration = std::time::Duration::from_secs(15);
+
+pub struct Listener {
+    socket: TcpListener,
+    pub url: String,
+}
+
+impl Listener {
+    pub async fn bind(address: SocketAddr) -> anyhow::Result<Self> {
+        let socket = TcpListener::bind(address).await;
+        let socket = socket
+            .with_context(|| format!("cannot listen on {address}; choose another with --listen"))?;
+        if !address.ip().is_loopback() {
+            tracing::warn!("there is no access control: whoever reaches {address} can use it");
+        }
+        Ok(Self { url: format!("http://{}", socket.local_addr()?), socket })
+    }
+
+    pub async fn serve(self, routes: OpenApiRouter, stop: CancellationToken) -> anyhow::Result<()> {
+        tracing::info!("listening on {}", self.url);
+        let service =
+            with_common_routes(routes).into_make_service_with_connect_info::<SocketAddr>();
+        let server = axum::serve(self.socket, service)
+            .with_graceful_shutdown(stop.clone().cancelled_owned());
+        let overdue = async {
+            stop.cancelled().await;
+            tokio::time::sleep(LAST_REQUESTS).await;
+        };
+        tokio::select! {
+            served = server.into_future() => Ok(served?),
+            () = overdue => Ok(()),
+        }
+    }
+}
+
+/// The OpenAPI document lists just the routes that this process has.
+pub fn with_common_routes(routes: OpenApiRouter) -> Router {
+    let info = InfoBuilder::new().title("Flamelake").version(env!("CARGO_PKG_VERSION"));
+    let api = OpenApiRouter::with_openapi(OpenApiBuilder::new().info(info).build());
+    let (router, document) = api.merge(routes).routes(routes!(ready)).split_for_parts();
+    router
+        .route(OPENAPI_PATH, get(async move || Json(document)))
+        .route(flamelake_sdk::PROFILE_PATH, get(own_profile))
+        .fallback(async |uri: Uri| {
+            let message = format!(
+                "this server has no route {}; {OPENAPI_PATH} lists those of its roles",
+                uri.path()
+            );
+            ApiError::new(ErrorCode::NotFound, message)
+        })
+}
+
+/// Answers once the process has started
+#[utoipa::path(get, path = "/ready", tag = "health", responses((status = OK, body = String)))]
+async fn ready() -> &'static str {
+    "ready\n"
+}
+
+async fn own_profile(RawQuery(query): RawQuery) -> Result<Vec<u8>, ApiError> {
+    let take = || {
+        flamelake_sdk::requested_duration(&query.unwrap_or_default())
+            .and_then(flamelake_sdk::cpu_profile)
+    };
+    flamelake_store::blocking(take).await.map_err(|error| match error {
+        flamelake_sdk::Error::Busy => ApiError::new(ErrorCode::Busy, error),
+        flamelake_sdk::Error::Invalid(_) => ApiError::invalid(error),
+        _ => ApiError::internal(error),
+    })
+}

@@ -1,0 +1,182 @@
+//! Builds the scan's columns. Each is built only when a query names it.
+
+use std::sync::{Arc, LazyLock};
+
+use arrow::array::{
+    ArrayRef, Int64Array, ListArray, RecordBatch, RecordBatchOptions, StringArray, StringViewArray,
+    UInt32Array,
+};
+use arrow::buffer::OffsetBuffer;
+use arrow::compute::take;
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
+use arrow::error::ArrowError;
+use flamelake_schemas::tree::ROOT;
+use flamelake_schemas::{SampleLabels, Tree};
+use flamelake_store::block::{SampleRow, Samples};
+use flamelake_store::tables::profiles::{self, Profiles, map_array};
+
+/// The columns of `samples` that repeat those of its profile.
+pub const PROFILE_COLUMNS: [&str; 8] =
+    ["time", "service", "instance", "labels", "type", "kind", "unit", "profile_id"];
+const TREE_COLUMNS: [&str; 4] = ["function", "stack", "file", "line"];
+const ID_COLUMNS: [&str; 2] = ["span_id", "trace_id"];
+
+pub static PROFILES: LazyLock<SchemaRef> =
+    LazyLock::new(|| profiles::batch(&[]).expect("no rows make a valid batch").schema());
+
+fn name_field() -> FieldRef {
+    Arc::new(Field::new_list_field(DataType::Utf8View, true))
+}
+
+pub static SAMPLES: LazyLock<SchemaRef> = LazyLock::new(|| {
+    let shared = |name| PROFILES.field_with_name(name).expect("it is a column of profiles").clone();
+    Arc::new(Schema::new(vec![
+        shared("time"),
+        shared("service"),
+        shared("instance"),
+        shared("labels"),
+        shared("labels").with_name("sample_labels"),
+        shared("type"),
+        shared("kind"),
+        shared("unit"),
+        Field::new("value", DataType::Int64, false),
+        Field::new("function", DataType::Utf8View, true),
+        Field::new("stack", DataType::List(name_field()), false),
+        shared("profile_id"),
+        Field::new("file", DataType::Utf8View, true),
+        Field::new("line", DataType::Int64, true),
+        Field::new("span_id", DataType::Utf8, true),
+        Field::new("trace_id", DataType::Utf8, true),
+    ]))
+});
+
+/// Samples as operators read them. `block` and `row` are a [`crate::select::Place`]. Each of
+/// `labels` adds a column with that sample label's text.
+pub fn integer_schema(labels: &[String]) -> SchemaRef {
+    let ids = ["block", "row", "node"].map(|name| Field::new(name, DataType::UInt32, false));
+    let value = Field::new("value", DataType::Int64, false);
+    let labels = labels
+        .iter()
+        .map(|name| Field::new(format!("{LABEL_PREFIX}{name}"), DataType::Utf8, false));
+    Arc::new(Schema::new(ids.into_iter().chain([value]).chain(labels).collect::<Vec<_>>()))
+}
+
+const LABEL_PREFIX: &str = "label:";
+
+pub fn needs_tree(schema: &Schema) -> bool {
+    schema.fields().iter().any(|field| TREE_COLUMNS.contains(&field.name().as_str()))
+}
+
+pub fn needs_labels(schema: &Schema) -> bool {
+    let mut names = schema.fields().iter().map(|field| field.name().as_str());
+    names.any(|name| {
+        name == "sample_labels" || ID_COLUMNS.contains(&name) || name.starts_with(LABEL_PREFIX)
+    })
+}
+
+/// A block's tree, with its names as arrays that batches share and do not copy.
+pub struct Names {
+    tree: Arc<Tree>,
+    functions: StringViewArray,
+    files: StringViewArray,
+}
+
+impl Names {
+    pub fn new(tree: Arc<Tree>) -> Self {
+        let functions = || tree.frames().iter().map(|frame| &frame.function);
+        let files = functions()
+            .map(|function| Some(&function.file).filter(|file| !file.is_empty()))
+            .collect();
+        Self {
+            functions: StringViewArray::from_iter_values(functions().map(|f| &f.name)),
+            files,
+            tree,
+        }
+    }
+
+    fn column(&self, name: &str, samples: &[SampleRow]) -> Result<ArrayRef, ArrowError> {
+        let tree = &self.tree;
+        let leaves =
+            samples.iter().map(|sample| (sample.node != ROOT).then(|| tree.frame_id(sample.node)));
+        match name {
+            "function" => take(&self.functions, &UInt32Array::from_iter(leaves), None),
+            "file" => take(&self.files, &UInt32Array::from_iter(leaves), None),
+            "line" => {
+                let lines = leaves
+                    .map(|leaf| Some(tree.frames()[leaf? as usize].line).filter(|line| *line != 0));
+                Ok(Arc::new(Int64Array::from_iter(lines)))
+            }
+            _ => {
+                let mut frames = Vec::new();
+                for sample in samples {
+                    let start = frames.len();
+                    frames.extend(tree.ancestry(sample.node).map(|node| tree.frame_id(node)));
+                    frames[start..].reverse();
+                }
+                let offsets =
+                    OffsetBuffer::from_lengths(samples.iter().map(|s| tree.depth(s.node) as usize));
+                let names = take(&self.functions, &UInt32Array::from(frames), None)?;
+                Ok(Arc::new(ListArray::try_new(name_field(), offsets, names, None)?))
+            }
+        }
+    }
+}
+
+/// What one block's batches are built from.
+pub struct Source {
+    pub block: u32,
+    pub profiles: Arc<Profiles>,
+    /// Present when the schema [`needs_tree`].
+    pub names: Option<Names>,
+}
+
+impl Source {
+    pub fn batch(&self, schema: &SchemaRef, samples: &Samples) -> Result<RecordBatch, ArrowError> {
+        let columns = schema.fields().iter().map(|field| self.column(field.name(), samples));
+        let options = RecordBatchOptions::new().with_row_count(Some(samples.rows.len()));
+        RecordBatch::try_new_with_options(
+            schema.clone(),
+            columns.collect::<Result<_, _>>()?,
+            &options,
+        )
+    }
+
+    fn column(
+        &self,
+        name: &str,
+        Samples { rows, label_sets }: &Samples,
+    ) -> Result<ArrayRef, ArrowError> {
+        let ids = |of: fn(&SampleRow) -> u32| UInt32Array::from_iter_values(rows.iter().map(of));
+        let per_sample =
+            |sets: &dyn arrow::array::Array| take(sets, &ids(|sample| sample.labels), None);
+        if let Some(label) = name.strip_prefix(LABEL_PREFIX) {
+            return per_sample(&StringArray::from_iter_values(
+                label_sets.iter().map(|set| set.text(label)),
+            ));
+        }
+        match (name, &self.names, self.profiles.batch.column_by_name(name)) {
+            ("block", ..) => Ok(Arc::new(UInt32Array::from_value(self.block, rows.len()))),
+            ("row", ..) => Ok(Arc::new(ids(|sample| sample.row))),
+            ("node", ..) => Ok(Arc::new(ids(|sample| sample.node))),
+            ("value", ..) => {
+                Ok(Arc::new(Int64Array::from_iter_values(rows.iter().map(|sample| sample.value))))
+            }
+            ("sample_labels", ..) => per_sample(&map_array(label_sets.iter().map(label_pairs))?),
+            ("span_id" | "trace_id", ..) => {
+                let texts = label_sets
+                    .iter()
+                    .map(|set| Some(set.text(name)).filter(|text| !text.is_empty()));
+                per_sample(&StringArray::from_iter(texts))
+            }
+            (_, _, Some(shared)) => take(shared, &ids(|sample| sample.row), None),
+            (_, Some(names), _) => names.column(name, rows),
+            _ => Err(ArrowError::SchemaError(format!("the scan has no column {name}"))),
+        }
+    }
+}
+
+fn label_pairs(set: &SampleLabels) -> impl Iterator<Item = (&str, String)> {
+    set.by_name()
+        .filter(|(name, _)| !ID_COLUMNS.contains(name))
+        .map(|(name, _)| (name, set.text(name)))
+}

@@ -1,0 +1,158 @@
+//! Merges samples into one call tree, in a partial and a final stage.
+//!
+//! Both emit whole trees. Cutting a partial tree would leave nodes too small in the sum.
+
+use std::sync::Arc;
+
+use arrow::array::{AsArray, LargeBinaryArray, RecordBatch};
+use arrow::datatypes::{DataType, Field, Int64Type, Schema, SchemaRef, UInt32Type};
+use async_trait::async_trait;
+use datafusion::execution::SendableRecordBatchStream;
+use flamelake_schemas::CallTree;
+use flamelake_schemas::tree::TreeSum;
+use flamelake_store::block::BlockMeta;
+use flamelake_store::{Store, blocking};
+use futures::{TryStreamExt, stream};
+
+use super::reduce::Reducer;
+use crate::QueryError;
+use crate::query::Shape;
+
+/// A merged tree takes about 100 bytes a node while it is built.
+pub const MAX_TREE_NODES: usize = 20_000_000;
+
+pub fn too_many_nodes() -> QueryError {
+    QueryError::TooLarge(format!(
+        "the call tree has over {MAX_TREE_NODES} nodes; narrow the window or focus it"
+    ))
+}
+
+/// One row per tree, as protobuf.
+fn tree_schema() -> SchemaRef {
+    Arc::new(Schema::new(vec![Field::new("tree", DataType::LargeBinary, false)]))
+}
+
+async fn tree_batch(sum: TreeSum) -> Result<RecordBatch, QueryError> {
+    let encoded = blocking(|| sum.finish().pruned().encode()).await;
+    Ok(RecordBatch::try_new(
+        tree_schema(),
+        vec![Arc::new(LargeBinaryArray::from_iter_values([encoded]))],
+    )?)
+}
+
+fn trees_in(batch: &RecordBatch) -> impl Iterator<Item = Result<CallTree, QueryError>> {
+    let decode =
+        |bytes| CallTree::decode(bytes).map_err(|error| QueryError::Internal(error.to_string()));
+    batch.column(0).as_binary::<i64>().iter().flatten().map(decode)
+}
+
+/// The one tree that a final stage emits.
+pub async fn read_tree(input: SendableRecordBatchStream) -> Result<CallTree, QueryError> {
+    let batches: Vec<RecordBatch> = input.try_collect().await?;
+    let tree = blocking(move || batches.iter().flat_map(trees_in).next()).await;
+    tree.unwrap_or_else(|| Err(QueryError::Internal("the merge gave no tree".to_owned())))
+}
+
+/// Adds samples up in an array per block, then walks that block's tree once.
+pub struct PartialTreeMerge {
+    pub store: Arc<Store>,
+    /// With a weight for each row of its `profiles`.
+    pub blocks: Vec<(Arc<BlockMeta>, Vec<i128>)>,
+    pub shape: Arc<Shape>,
+}
+
+impl PartialTreeMerge {
+    async fn fold(
+        &self,
+        mut sum: TreeSum,
+        block: Option<(u32, Vec<i128>)>,
+    ) -> Result<TreeSum, QueryError> {
+        let Some((block, values)) = block else { return Ok(sum) };
+        let tree = self.store.blocks.tree(&self.blocks[block as usize].0).await?;
+        let shape = self.shape.clone();
+        blocking(move || {
+            sum.add(&tree, &values, |frame| shape.rewrite(frame));
+            if sum.node_count() > MAX_TREE_NODES { Err(too_many_nodes()) } else { Ok(sum) }
+        })
+        .await
+    }
+}
+
+#[async_trait]
+impl Reducer for PartialTreeMerge {
+    fn name(&self) -> &'static str {
+        "PartialTreeMerge"
+    }
+
+    fn schema(&self) -> SchemaRef {
+        tree_schema()
+    }
+
+    fn is_partial(&self) -> bool {
+        true
+    }
+
+    async fn reduce(
+        &self,
+        inputs: Vec<SendableRecordBatchStream>,
+    ) -> Result<RecordBatch, QueryError> {
+        let mut input = stream::select_all(inputs);
+        let mut sum = TreeSum::default();
+        let mut open: Option<(u32, Vec<i128>)> = None;
+        while let Some(batch) = input.try_next().await? {
+            let [blocks, rows, nodes] =
+                [0, 1, 2].map(|at| batch.column(at).as_primitive::<UInt32Type>().values());
+            let values = batch.column(3).as_primitive::<Int64Type>().values();
+            let mut start = 0;
+            for run in blocks.chunk_by(|a, b| a == b) {
+                let (meta, weights) = &self.blocks[run[0] as usize];
+                sum = self.fold(sum, open.take_if(|(block, _)| *block != run[0])).await?;
+                let (_, sums) = open.get_or_insert_with(|| (run[0], vec![0; meta.nodes as usize]));
+                for at in start..start + run.len() {
+                    let slot = &mut sums[nodes[at] as usize];
+                    *slot =
+                        slot.saturating_add(i128::from(values[at]) * weights[rows[at] as usize]);
+                }
+                start += run.len();
+            }
+        }
+        tree_batch(self.fold(sum, open).await?).await
+    }
+}
+
+pub struct FinalTreeMerge;
+
+#[async_trait]
+impl Reducer for FinalTreeMerge {
+    fn name(&self) -> &'static str {
+        "FinalTreeMerge"
+    }
+
+    fn schema(&self) -> SchemaRef {
+        tree_schema()
+    }
+
+    async fn reduce(
+        &self,
+        inputs: Vec<SendableRecordBatchStream>,
+    ) -> Result<RecordBatch, QueryError> {
+        let batches: Vec<RecordBatch> = stream::select_all(inputs).try_collect().await?;
+        if let [only] = batches.as_slice()
+            && only.num_rows() == 1
+        {
+            return Ok(only.clone());
+        }
+        let add_all = move || {
+            let mut sum = TreeSum::default();
+            for tree in batches.iter().flat_map(trees_in) {
+                let CallTree { tree, values } = tree?;
+                sum.add(&tree, &values, |frame| Some(frame.clone()));
+                if sum.node_count() > MAX_TREE_NODES {
+                    return Err(too_many_nodes());
+                }
+            }
+            Ok(sum)
+        };
+        tree_batch(blocking(add_all).await?).await
+    }
+}

@@ -1,0 +1,13 @@
+//! The physical operators, and the plans made of them.
+//!
+//! ```text
+//! flame graph:  SampleScanExec -> PartialTreeMerge -> FinalTreeMerge -> the view
+//! series:       SampleScanExec -> Series    (or no scan, when the profiles' totals are enough)
+//! ```
+
+pub mod columns;
+pub mod merge;
+pub mod reduce;
+pub mod scan;
+pub mod series;
+pub mod trees;

@@ -1,0 +1,202 @@
+//! The one scan of samples.
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::error::{DataFusionError, Result};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
+use datafusion::physical_plan::coop::cooperative;
+use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, SchedulingType};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{
+    DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties,
+};
+use flamelake_schemas::selector::Matcher;
+use flamelake_store::Store;
+use flamelake_store::block::{Samples, Table};
+use flamelake_store::tables::profiles::Profiles;
+use flamelake_store::tables::samples::Wanted;
+use futures::{Stream, StreamExt, TryStreamExt, stream};
+
+use super::columns::{Names, Source, needs_labels, needs_tree};
+use crate::query::StackFilter;
+use crate::select::{Loaded, Place, matching};
+use crate::{QueryError, Scope};
+
+/// Which samples of the chosen profiles are kept.
+#[derive(Debug, Clone, Default)]
+pub struct SampleFilter {
+    pub matchers: Vec<Matcher>,
+    pub stacks: StackFilter,
+}
+
+impl SampleFilter {
+    pub fn is_empty(&self) -> bool {
+        self.matchers.is_empty() && self.stacks.is_empty()
+    }
+}
+
+/// Emits one block's samples after another, never mixed within a partition.
+#[derive(Clone)]
+pub struct SampleScanExec {
+    store: Arc<Store>,
+    loaded: Arc<Loaded>,
+    /// Per partition, its blocks and their wanted rows.
+    partitions: Arc<Vec<Vec<(u32, Wanted)>>>,
+    filter: Arc<SampleFilter>,
+    properties: Arc<PlanProperties>,
+}
+
+impl SampleScanExec {
+    /// `schema` is made of the columns in [`super::columns`].
+    pub fn new(
+        scope: &Scope,
+        loaded: &Loaded,
+        places: impl IntoIterator<Item = Place>,
+        filter: SampleFilter,
+        schema: SchemaRef,
+    ) -> Self {
+        let mut rows: Vec<Vec<bool>> =
+            loaded.tables.iter().map(|table| vec![false; table.rows.len()]).collect();
+        places.into_iter().for_each(|place| rows[place.block as usize][place.row as usize] = true);
+        let labels = needs_labels(&schema) || !filter.matchers.is_empty();
+        let blocks =
+            (0..).zip(rows).filter(|(_, rows)| rows.contains(&true)).map(|(block, rows)| {
+                (
+                    block,
+                    Wanted {
+                        profiles: loaded.tables[block as usize].clone(),
+                        rows: rows.into(),
+                        labels,
+                    },
+                )
+            });
+        let mut blocks: Vec<(u32, Wanted)> = blocks.collect();
+
+        // Largest first, dealt in turn, so that the partitions finish together.
+        blocks.sort_by_key(|(block, _)| std::cmp::Reverse(loaded.blocks[*block as usize].samples));
+        let count = blocks.len().clamp(1, scope.partitions.max(1));
+        let mut partitions = vec![Vec::new(); count];
+        blocks.into_iter().enumerate().for_each(|(at, block)| partitions[at % count].push(block));
+
+        let properties = PlanProperties::new(
+            EquivalenceProperties::new(schema),
+            Partitioning::UnknownPartitioning(count),
+            EmissionType::Incremental,
+            Boundedness::Bounded,
+        );
+        Self {
+            store: scope.store.clone(),
+            loaded: Arc::new(loaded.clone()),
+            partitions: Arc::new(partitions),
+            filter: Arc::new(filter),
+            properties: Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative)),
+        }
+    }
+
+    async fn read(
+        self,
+        block: u32,
+        wanted: Wanted,
+    ) -> Result<impl Stream<Item = Result<RecordBatch, QueryError>>, QueryError> {
+        let (meta, schema) = (&self.loaded.blocks[block as usize], self.schema());
+        let mut source = Source { block, profiles: wanted.profiles.clone(), names: None };
+        let mut kept_nodes = None;
+        if needs_tree(&schema) || !self.filter.stacks.is_empty() {
+            let tree = self.store.blocks.tree(meta).await?;
+            kept_nodes = (!self.filter.stacks.is_empty()).then(|| self.filter.stacks.kept(&tree));
+            source.names = needs_tree(&schema).then(|| Names::new(tree));
+        }
+        let pieces = self.store.blocks.samples(meta, wanted);
+        Ok(pieces.map(move |samples| {
+            let mut samples = samples?;
+            if let Some(kept) = &kept_nodes {
+                samples.rows.retain(|sample| kept[sample.node as usize]);
+            }
+            self.filter
+                .matchers
+                .iter()
+                .for_each(|matcher| keep_matches(&mut samples, matcher, &source.profiles));
+            Ok(source.batch(&schema, &samples)?)
+        }))
+    }
+}
+
+fn keep_matches(samples: &mut Samples, matcher: &Matcher, profiles: &Profiles) {
+    let matches: Vec<bool> =
+        samples.label_sets.iter().map(|set| matcher.matches(&set.text(&matcher.name))).collect();
+    // A profile that has the label itself has met the matcher already.
+    let is_settled =
+        |row: u32| matching::label(&profiles.rows[row as usize], &matcher.name).is_some();
+    samples.rows.retain(|sample| matches[sample.labels as usize] || is_settled(sample.row));
+}
+
+impl fmt::Debug for SampleScanExec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.fmt_as(DisplayFormatType::Default, f)
+    }
+}
+
+/// `EXPLAIN` shows what pruning left.
+impl DisplayAs for SampleScanExec {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let blocks = || self.partitions.iter().flatten();
+        let files = blocks().map(|(block, wanted)| {
+            let files = self.loaded.blocks[*block as usize].files_of(Table::Samples);
+            files.filter(|file| wanted.needs(file)).count()
+        });
+        let profiles = blocks().map(|(_, wanted)| wanted.rows.iter().filter(|row| **row).count());
+        let schema = self.schema();
+        let columns: Vec<&str> =
+            schema.fields().iter().map(|field| field.name().as_str()).collect();
+        write!(
+            f,
+            "SampleScanExec: blocks={}, files={}, profiles={}, columns=[{}]",
+            blocks().count(),
+            files.sum::<usize>(),
+            profiles.sum::<usize>(),
+            columns.join(", "),
+        )
+    }
+}
+
+impl ExecutionPlan for SampleScanExec {
+    fn name(&self) -> &str {
+        "SampleScanExec"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+        Vec::new()
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn with_new_children(
+        self: Arc<Self>,
+        _: Vec<Arc<dyn ExecutionPlan>>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(self)
+    }
+
+    fn execute(&self, partition: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let scan = self.clone();
+        let blocks = stream::iter(self.partitions[partition].clone());
+        let batches =
+            blocks.then(move |(block, wanted)| scan.clone().read(block, wanted)).try_flatten();
+        let batches = batches.map_err(DataFusionError::from).boxed();
+        Ok(Box::pin(cooperative(RecordBatchStreamAdapter::new(self.schema(), batches))))
+    }
+}

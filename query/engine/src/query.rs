@@ -1,0 +1,131 @@
+//! What can be asked. [`crate::params`] reads these from text.
+
+use std::time::Duration;
+
+use flamelake_schemas::{Frame, Function, Selector, TimeRange, Tree};
+use regex::Regex;
+
+/// Which profiles.
+#[derive(Debug, Clone)]
+pub struct Selection {
+    /// Without one, `cpu`, or the only type that the store has.
+    pub type_name: Option<String>,
+    pub selector: Selector,
+    pub range: TimeRange,
+}
+
+/// Matches functions: by a regular expression anywhere in the name, or by the name itself.
+#[derive(Debug, Clone)]
+pub struct Pattern {
+    text: String,
+    /// `None` for text such as `(*Server).handle`, which is no expression and is taken literally.
+    regex: Option<Regex>,
+}
+
+impl Pattern {
+    pub fn new(text: &str) -> Self {
+        Self { text: text.to_owned(), regex: Regex::new(text).ok() }
+    }
+
+    pub fn matches(&self, name: &str) -> bool {
+        name.contains(&self.text) || self.regex.as_ref().is_some_and(|regex| regex.is_match(name))
+    }
+
+    /// To follow the pattern in a message.
+    pub(crate) fn describe(&self) -> String {
+        let literal =
+            self.regex.is_none().then_some(" (taken as plain text: it is no regular expression)");
+        format!("{:?}{}", self.text, literal.unwrap_or_default())
+    }
+}
+
+/// Which stacks.
+#[derive(Debug, Clone, Default)]
+pub struct StackFilter {
+    /// A stack must pass through a match of each.
+    pub focus: Vec<Pattern>,
+    /// And through no match of any.
+    pub ignore: Vec<Pattern>,
+}
+
+impl StackFilter {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.focus.is_empty() && self.ignore.is_empty()
+    }
+
+    /// Per node, whether the stack that ends there is kept.
+    pub(crate) fn kept(&self, tree: &Tree) -> Vec<bool> {
+        let mut kept = vec![true; tree.node_count()];
+        let focus = self.focus.iter().map(|pattern| (pattern, true));
+        for (pattern, wanted) in focus.chain(self.ignore.iter().map(|pattern| (pattern, false))) {
+            let marked: Vec<bool> =
+                tree.frames().iter().map(|f| pattern.matches(f.name())).collect();
+            for (kept, passes) in kept.iter_mut().zip(tree.passes_through(&marked)) {
+                *kept &= passes == wanted;
+            }
+        }
+        kept
+    }
+}
+
+/// What tells one frame from another.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Granularity {
+    #[default]
+    Function,
+    Line,
+    /// All that is stored, for an export.
+    Frame,
+}
+
+/// How the kept stacks are drawn.
+#[derive(Debug, Clone, Default)]
+pub struct Shape {
+    /// These frames are left out, and their own values go to their callers.
+    pub hide: Vec<Pattern>,
+    pub granularity: Granularity,
+    pub invert: bool,
+}
+
+impl Shape {
+    pub(crate) fn rewrite(&self, frame: &Frame) -> Option<Frame> {
+        let Function { name, file, .. } = &*frame.function;
+        if self.hide.iter().any(|pattern| pattern.matches(name)) {
+            return None;
+        }
+        Some(match self.granularity {
+            Granularity::Function => Frame::named(name),
+            Granularity::Line => {
+                let function =
+                    Function { name: name.clone(), file: file.clone(), ..Function::default() };
+                Frame { line: frame.line, ..Frame::new(function) }
+            }
+            Granularity::Frame => frame.clone(),
+        })
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct TreeQuery {
+    pub selection: Selection,
+    pub filter: StackFilter,
+    pub shape: Shape,
+}
+
+#[derive(Debug, Clone)]
+pub struct DiffQuery {
+    pub current: TreeQuery,
+    pub base: Selection,
+    /// Compare totals, not rates.
+    pub absolute: bool,
+}
+
+#[derive(Debug, Clone)]
+pub struct SeriesQuery {
+    pub selection: Selection,
+    pub filter: StackFilter,
+    /// Without one, a round step that gives a few hundred points.
+    pub step: Option<Duration>,
+    /// Instance labels or sample labels.
+    pub group_by: Vec<String>,
+}

@@ -1,0 +1,90 @@
+//! Applies a selector to blocks and to profiles. No IO.
+//!
+//! Instance labels and sample labels share one namespace. A matcher is tried on the profile where
+//! that has the label, and is otherwise left for its samples.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use flamelake_schemas::Selector;
+use flamelake_schemas::labels::SERVICE;
+use flamelake_schemas::selector::Matcher;
+use flamelake_store::block::{BlockMeta, ProfileRow};
+use flamelake_store::catalog::State;
+use foldhash::HashSet;
+
+/// Columns of `profiles` that a selector can name. Users' labels cannot start with `__`.
+pub const BUILT_IN_LABELS: [&str; 6] =
+    ["__capture_id__", "__kind__", "__profile_id__", "__round__", "__source__", "__unit__"];
+
+/// `None` when the profile has no such label, though its samples may.
+pub fn label<'a>(
+    ProfileRow { header, measure, .. }: &'a ProfileRow,
+    name: &str,
+) -> Option<Cow<'a, str>> {
+    Some(match name {
+        "__capture_id__" => header.capture_id.as_deref().unwrap_or_default().into(),
+        "__kind__" => measure.kind.as_str().into(),
+        "__profile_id__" => header.id.to_string().into(),
+        "__round__" => {
+            header.round.map(|round| round.start.seconds().to_string()).unwrap_or_default().into()
+        }
+        "__source__" => header.source.as_str().into(),
+        "__unit__" => measure.unit.as_str().into(),
+        _ => header.origin.get(name)?.into(),
+    })
+}
+
+/// Whether the label is on the profile's samples, and not on the profile itself.
+pub fn is_sample_label(row: &ProfileRow, name: &str) -> bool {
+    row.sample_label_names.iter().any(|own| own == name) && label(row, name).is_none()
+}
+
+/// The blocks that may hold a match, at any time.
+pub fn blocks(
+    catalog: &State,
+    type_name: Option<&str>,
+    selector: &Selector,
+) -> Vec<Arc<BlockMeta>> {
+    let on_service = || selector.matchers.iter().filter(|matcher| matcher.name == SERVICE);
+    let may_match = |block: &&Arc<BlockMeta>| {
+        type_name.is_none_or(|name| block.types.iter().any(|of| of.name == name))
+            && on_service().all(|matcher| matcher.matches(&block.service))
+    };
+    catalog.blocks().filter(may_match).cloned().collect()
+}
+
+pub struct RowMatcher<'a> {
+    /// Each with the services whose samples carry its label.
+    matchers: Vec<(&'a Matcher, HashSet<&'a str>)>,
+}
+
+impl<'a> RowMatcher<'a> {
+    pub fn new(selector: &'a Selector, catalog: &'a State) -> Self {
+        let with_services = |matcher: &'a Matcher| {
+            let blocks =
+                catalog.blocks().filter(|block| block.sample_labels.contains(&matcher.name));
+            (matcher, blocks.map(|block| block.service.as_str()).collect())
+        };
+        Self { matchers: selector.matchers.iter().map(with_services).collect() }
+    }
+
+    /// A profile in which the chosen thread was idle still matches: it is observed time.
+    pub fn matches(&self, row: &ProfileRow) -> bool {
+        self.matchers.iter().all(|(matcher, services)| match label(row, &matcher.name) {
+            Some(value) => matcher.matches(&value),
+            None => services.contains(row.header.origin.service.as_str()) || matcher.matches(""),
+        })
+    }
+
+    /// The matchers that the samples of these matching rows have still to meet.
+    pub fn left_for_samples<'r>(
+        &self,
+        rows: impl Iterator<Item = &'r ProfileRow> + Clone,
+    ) -> Vec<Matcher> {
+        let is_left = |(matcher, services): &&(&Matcher, HashSet<&str>)| {
+            !services.is_empty() && rows.clone().any(|row| label(row, &matcher.name).is_none())
+        };
+        self.matchers.iter().filter(is_left).map(|(matcher, _)| (*matcher).clone()).collect()
+    }
+}

@@ -1,0 +1,192 @@
+//! `flamegraph()`, `top()`, `diff()`, `diff_flamegraph()` and `series()`: the API's own plans, with
+//! one more operator that writes the answer as rows.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+use datafusion::catalog::{Session, TableFunctionArgs, TableFunctionImpl, TableProvider};
+use datafusion::error::Result;
+use datafusion::execution::SendableRecordBatchStream;
+use datafusion::logical_expr::TableType;
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::prelude::Expr;
+use flamelake_schemas::UnixNanos;
+use flamelake_store::blocking;
+
+use super::arguments::Arguments;
+use super::scope_of;
+use super::views::{self, View};
+use crate::QueryError;
+use crate::params::{DEFAULT_MAX_NODES, FlameParams, SeriesParams, TableParams, TreeParams};
+use crate::plan::reduce::{Plan, ReduceExec, Reducer};
+use crate::plan::series::SeriesPlan;
+use crate::plan::trees::{DiffPlan, TreePlan};
+use crate::query::{DiffQuery, SeriesQuery, TreeQuery};
+
+#[derive(Debug)]
+enum Question {
+    Tree(TreeQuery),
+    Diff(DiffQuery),
+    Series(SeriesQuery),
+}
+
+#[derive(Debug, Clone)]
+struct Output {
+    view: View,
+    flame: FlameParams,
+    table: TableParams,
+}
+
+#[derive(Debug)]
+struct Call {
+    question: Question,
+    output: Output,
+}
+
+impl Call {
+    fn new(view: View, expressions: &[Expr], now: UnixNanos) -> Result<Self, QueryError> {
+        let mut arguments = Arguments::new(view.name(), view.positions(), expressions)?;
+        let mut tree = TreeParams {
+            selection: arguments.group()?,
+            filter: arguments.group()?,
+            ..TreeParams::default()
+        };
+        let mut output =
+            Output { view, flame: FlameParams::default(), table: TableParams::default() };
+        match view {
+            View::FlameGraph | View::DiffFlameGraph => {
+                (tree.frames, output.flame) = (arguments.group()?, arguments.group()?)
+            }
+            View::Top | View::Diff => {
+                (tree.frames, output.table) = (arguments.group()?, arguments.group()?)
+            }
+            View::Series => {}
+        }
+        let invert = output.flame.invert;
+        let question = match view {
+            View::FlameGraph | View::Top => Question::Tree(tree.parse(invert, now)?),
+            View::Diff | View::DiffFlameGraph => {
+                Question::Diff(tree.parse_diff(&arguments.group()?, invert, now)?)
+            }
+            View::Series => Question::Series(arguments.group::<SeriesParams>()?.parse(
+                &tree.selection,
+                &tree.filter,
+                now,
+            )?),
+        };
+        arguments.finish()?;
+        Ok(Self { question, output })
+    }
+}
+
+impl TableFunctionImpl for View {
+    fn call_with_args(&self, args: TableFunctionArgs<'_, '_>) -> Result<Arc<dyn TableProvider>> {
+        Ok(Arc::new(Call::new(*self, args.exprs(), scope_of(args.session())?.now)?))
+    }
+}
+
+#[async_trait]
+impl TableProvider for Call {
+    fn schema(&self) -> SchemaRef {
+        self.output.view.schema()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::View
+    }
+
+    async fn scan(
+        &self,
+        session: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        _: &[Expr],
+        _: Option<usize>,
+    ) -> Result<Plan> {
+        let scope = scope_of(session)?;
+        let (inputs, answer) = match &self.question {
+            Question::Tree(query) => {
+                let plan = TreePlan::new(&scope, query).await?;
+                (vec![plan.plan.clone()], Answer::Tree(Box::new(plan)))
+            }
+            Question::Diff(query) => {
+                let plan = DiffPlan::new(&scope, query).await?;
+                (
+                    vec![plan.base.plan.clone(), plan.current.plan.clone()],
+                    Answer::Diff(Box::new(plan)),
+                )
+            }
+            Question::Series(query) => {
+                let plan = SeriesPlan::new(&scope, query).await?;
+                (plan.scan.iter().cloned().collect(), Answer::Series(Box::new(plan)))
+            }
+        };
+        let plan = ReduceExec::plan(Arc::new(Rows { answer, output: self.output.clone() }), inputs);
+        let Some(projection) = projection else { return Ok(plan) };
+        let schema = plan.schema();
+        let column = |at: &usize| {
+            let name = schema.field(*at).name();
+            (Arc::new(Column::new(name, *at)) as Arc<dyn PhysicalExpr>, name.clone())
+        };
+        Ok(Arc::new(ProjectionExec::try_new(projection.iter().map(column), plan)?))
+    }
+}
+
+enum Answer {
+    Tree(Box<TreePlan>),
+    Diff(Box<DiffPlan>),
+    Series(Box<SeriesPlan>),
+}
+
+struct Rows {
+    answer: Answer,
+    output: Output,
+}
+
+#[async_trait]
+impl Reducer for Rows {
+    fn name(&self) -> &'static str {
+        self.output.view.name()
+    }
+
+    fn schema(&self) -> SchemaRef {
+        self.output.view.schema()
+    }
+
+    async fn reduce(
+        &self,
+        mut inputs: Vec<SendableRecordBatchStream>,
+    ) -> Result<RecordBatch, QueryError> {
+        let Output { view, flame, table } = self.output.clone();
+        let budget = flame.budget(DEFAULT_MAX_NODES);
+        let last = inputs.pop();
+        match (&self.answer, inputs.pop(), last) {
+            (Answer::Series(plan), _, samples) => {
+                Ok(views::series(&plan.finish(samples).await?.series)?)
+            }
+            (Answer::Tree(plan), _, Some(tree)) => {
+                let merged = plan.finish(tree).await?;
+                blocking(move || match view {
+                    View::Top => Ok(views::top(&merged.top(table.by_total(), table.rows())?.rows)?),
+                    _ => Ok(views::flame_graph(&merged.flame_graph(budget)?.nodes)?),
+                })
+                .await
+            }
+            (Answer::Diff(plan), Some(base), Some(current)) => {
+                let comparison = plan.finish(base, current).await?;
+                blocking(move || match view {
+                    View::Diff => {
+                        let diff = comparison.table(table.by_total(), table.rows())?;
+                        Ok(views::diff(&diff.rows, &diff.basis.unit)?)
+                    }
+                    _ => Ok(views::diff_flame_graph(&comparison.flame_graph(budget)?.nodes)?),
+                })
+                .await
+            }
+            _ => Err(QueryError::Internal(format!("{}() lost an input", view.name()))),
+        }
+    }
+}

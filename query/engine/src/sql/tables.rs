@@ -1,0 +1,94 @@
+//! The `samples` and `profiles` tables.
+
+use std::sync::Arc;
+
+use arrow::array::UInt32Array;
+use arrow::compute::take_record_batch;
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::project_schema;
+use datafusion::datasource::memory::MemorySourceConfig;
+use datafusion::error::Result;
+use datafusion::logical_expr::{TableProviderFilterPushDown, TableType};
+use datafusion::prelude::Expr;
+
+use super::pruning::{matching_rows, pushdown};
+use super::scope_of;
+use crate::plan::columns::{PROFILE_COLUMNS, PROFILES, SAMPLES};
+use crate::plan::reduce::Plan;
+use crate::plan::scan::{SampleFilter, SampleScanExec};
+
+#[derive(Debug)]
+pub struct Samples;
+
+#[async_trait]
+impl TableProvider for Samples {
+    fn schema(&self) -> SchemaRef {
+        SAMPLES.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> Result<Vec<TableProviderFilterPushDown>> {
+        pushdown(filters, |name| PROFILE_COLUMNS.contains(&name))
+    }
+
+    async fn scan(
+        &self,
+        session: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        _: Option<usize>,
+    ) -> Result<Plan> {
+        let scope = scope_of(session)?;
+        let (loaded, mut places) = matching_rows(session, &scope, filters).await?;
+        places.retain(|place| loaded.row(*place).header.status.is_ok());
+        let schema = project_schema(&SAMPLES, projection)?;
+        Ok(Arc::new(SampleScanExec::new(&scope, &loaded, places, SampleFilter::default(), schema)))
+    }
+}
+
+#[derive(Debug)]
+pub struct Profiles;
+
+#[async_trait]
+impl TableProvider for Profiles {
+    fn schema(&self) -> SchemaRef {
+        PROFILES.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> Result<Vec<TableProviderFilterPushDown>> {
+        pushdown(filters, |_| true)
+    }
+
+    async fn scan(
+        &self,
+        session: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        _: Option<usize>,
+    ) -> Result<Plan> {
+        let scope = scope_of(session)?;
+        let (loaded, mut places) = matching_rows(session, &scope, filters).await?;
+        loaded.drop_superseded(&scope, &mut places).await?;
+        let mut batches = Vec::new();
+        for places in places.chunk_by(|a, b| a.block == b.block) {
+            let rows = UInt32Array::from_iter_values(places.iter().map(|place| place.row));
+            batches.push(take_record_batch(&loaded.tables[places[0].block as usize].batch, &rows)?);
+        }
+        Ok(MemorySourceConfig::try_new_exec(&[batches], PROFILES.clone(), projection.cloned())?)
+    }
+}

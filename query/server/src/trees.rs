@@ -1,0 +1,170 @@
+//! Flame graphs, top tables, diffs and series.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::State;
+use axum::response::IntoResponse;
+use flamelake_engine::params::{
+    BaseParams, DEFAULT_MAX_NODES, FilterParams, FlameParams, FrameParams, SelectionParams,
+    SeriesParams, TableParams, TreeParams,
+};
+use flamelake_engine::query::Granularity;
+use flamelake_engine::{Engine, TimeSeries};
+use flamelake_http::{ApiError, Params};
+use flamelake_render::{Diff, DiffFlameGraph, FlameGraph, Top};
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use crate::reply::{Reply, document, download, render, with_notes};
+
+const CALL_GRAPH_NODES: usize = 80;
+const SVG: &str = "image/svg+xml";
+const TEXT: &str = "text/plain; charset=utf-8";
+
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema, clap::ValueEnum,
+)]
+#[serde(rename_all = "snake_case")]
+pub enum FlameFormat {
+    Svg,
+    Folded,
+    Pprof,
+    #[default]
+    Json,
+    Dot,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize, IntoParams)]
+#[serde(default)]
+#[into_params(parameter_in = Query)]
+pub struct FlameFormatParams {
+    /// `folded` and `pprof` are always whole, and `dot` is the call graph
+    #[param(inline)]
+    pub format: FlameFormat,
+}
+
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum DiffFormat {
+    #[default]
+    Json,
+    Svg,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize, IntoParams)]
+#[serde(default)]
+#[into_params(parameter_in = Query)]
+pub struct DiffFormatParams {
+    #[param(inline)]
+    pub format: DiffFormat,
+}
+
+fn tree_params(params: &mut Params) -> Result<TreeParams, ApiError> {
+    Ok(TreeParams { selection: params.group()?, filter: params.group()?, frames: params.group()? })
+}
+
+/// The flame graph of a selection, or its export
+#[utoipa::path(
+    get, path = "/api/v1/flamegraph", tag = "query",
+    params(SelectionParams, FilterParams, FrameParams, FlameParams, FlameFormatParams),
+    responses(
+        (status = OK, content(
+            (FlameGraph = "application/json"), (String = "image/svg+xml"), (String = "text/plain"),
+            ([u8] = "application/octet-stream"),
+        )),
+        (status = "default", body = ApiError),
+    ),
+)]
+pub async fn flamegraph(State(engine): State<Arc<Engine>>, mut params: Params) -> Reply {
+    let (tree, flame) = (tree_params(&mut params)?, params.group::<FlameParams>()?);
+    let FlameFormatParams { format } = params.finish()?;
+    let mut query = tree.parse(flame.invert, engine.now())?;
+    if format == FlameFormat::Pprof {
+        query.shape.granularity = Granularity::Frame;
+    }
+    let merged = engine.merge(&query).await?;
+    render(move || {
+        let graph = || merged.flame_graph(flame.budget(DEFAULT_MAX_NODES));
+        let response = match format {
+            FlameFormat::Json => return Ok(Json(graph()?).into_response()),
+            FlameFormat::Svg => document(SVG, graph()?.svg()),
+            FlameFormat::Folded => document(TEXT, merged.folded()?),
+            FlameFormat::Dot => document(TEXT, merged.dot(flame.budget(CALL_GRAPH_NODES))),
+            FlameFormat::Pprof => {
+                download(&format!("{}.pb.gz", merged.summary.type_name), merged.pprof()?)
+            }
+        };
+        Ok(with_notes(&merged.summary.lines(), response))
+    })
+    .await
+}
+
+/// Each function's own and total value
+#[utoipa::path(
+    get, path = "/api/v1/top", tag = "query",
+    params(SelectionParams, FilterParams, FrameParams, TableParams),
+    responses((status = OK, body = Top), (status = "default", body = ApiError)),
+)]
+pub async fn top(State(engine): State<Arc<Engine>>, mut params: Params) -> Reply {
+    let query = tree_params(&mut params)?.parse(false, engine.now())?;
+    let table: TableParams = params.finish()?;
+    let merged = engine.merge(&query).await?;
+    render(move || Ok(Json(merged.top(table.by_total(), table.rows())?).into_response())).await
+}
+
+/// Functions ranked by how much they changed from a baseline
+#[utoipa::path(
+    get, path = "/api/v1/diff", tag = "query",
+    params(SelectionParams, BaseParams, FilterParams, FrameParams, TableParams),
+    responses((status = OK, body = Diff), (status = "default", body = ApiError)),
+)]
+pub async fn diff(State(engine): State<Arc<Engine>>, mut params: Params) -> Reply {
+    let query = tree_params(&mut params)?.parse_diff(&params.group()?, false, engine.now())?;
+    let table: TableParams = params.finish()?;
+    let comparison = engine.compare(&query).await?;
+    render(move || Ok(Json(comparison.table(table.by_total(), table.rows())?).into_response()))
+        .await
+}
+
+/// One flame graph of a selection and its baseline
+#[utoipa::path(
+    get, path = "/api/v1/diff-flamegraph", tag = "query",
+    params(SelectionParams, BaseParams, FilterParams, FrameParams, FlameParams, DiffFormatParams),
+    responses(
+        (status = OK, content((DiffFlameGraph = "application/json"), (String = "image/svg+xml"))),
+        (status = "default", body = ApiError),
+    ),
+)]
+pub async fn diff_flamegraph(State(engine): State<Arc<Engine>>, mut params: Params) -> Reply {
+    let flame: FlameParams = params.group()?;
+    let query =
+        tree_params(&mut params)?.parse_diff(&params.group()?, flame.invert, engine.now())?;
+    let DiffFormatParams { format } = params.finish()?;
+    let comparison = engine.compare(&query).await?;
+    render(move || {
+        let graph = comparison.flame_graph(flame.budget(DEFAULT_MAX_NODES))?;
+        Ok(match format {
+            DiffFormat::Json => Json(graph).into_response(),
+            DiffFormat::Svg => {
+                with_notes(&graph.summary.lines_against(&graph.base), document(SVG, graph.svg()))
+            }
+        })
+    })
+    .await
+}
+
+/// Values over time
+#[utoipa::path(
+    get, path = "/api/v1/series", tag = "query",
+    params(SelectionParams, FilterParams, SeriesParams),
+    responses((status = OK, body = TimeSeries), (status = "default", body = ApiError)),
+)]
+pub async fn series(
+    State(engine): State<Arc<Engine>>,
+    mut params: Params,
+) -> Reply<Json<TimeSeries>> {
+    let (selection, filter) = (params.group()?, params.group()?);
+    let query = params.finish::<SeriesParams>()?.parse(&selection, &filter, engine.now())?;
+    Ok(Json(engine.series(&query).await?))
+}
