@@ -102,11 +102,11 @@ impl TreePlan {
                     matchers.iter().map(ToString::to_string).chain(focus).chain(ignore).collect();
                 Some(format!("Of {whole}, no sample passes {}.", filters.join(" and ")))
             }
-            (false, false) => {
+            (false, false) if total != self.whole => {
                 let share = units::percent(total as f64 / self.whole as f64);
                 Some(format!("The filters keep {share} of {whole}; shares are of what is kept."))
             }
-            (false, true) => None,
+            (false, _) => None,
         }
     }
 }

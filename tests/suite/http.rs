@@ -1,0 +1,123 @@
+//! The HTTP API, as a program would call it.
+
+use flamelake_schemas::limits::MAX_FILE_BYTES;
+use reqwest::blocking::RequestBuilder;
+use serde_json::Value;
+
+use crate::support::lake::cpu;
+use crate::support::process::{Process, http};
+use crate::support::{assert_has, eventually};
+
+fn json(request: RequestBuilder) -> (u16, Value) {
+    let response = request.send().unwrap();
+    (response.status().as_u16(), response.json().unwrap())
+}
+
+fn references(value: &Value, found: &mut Vec<String>) {
+    match value {
+        Value::Array(items) => items.iter().for_each(|item| references(item, found)),
+        Value::Object(fields) => {
+            found.extend(fields.get("$ref").and_then(Value::as_str).map(str::to_owned));
+            fields.values().for_each(|field| references(field, found));
+        }
+        _ => {}
+    }
+}
+
+#[test]
+fn the_api_takes_profiles_answers_and_describes_itself() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut server = Process::role(&["serve", "--store", folder.path().to_str().unwrap()]);
+    let base = server.url();
+    let get = |route: &str| http().get(format!("{base}{route}"));
+    let post = |route: &str, body: Vec<u8>| http().post(format!("{base}{route}")).body(body);
+
+    let file = cpu("", 0, "main;<script> 7 thread=x").file();
+    let (status, pushed) = json(post("/api/v1/push?service=%3Cb%3E&label=pod%3Dp1", file.clone()));
+    assert_eq!(
+        (status, &pushed["instance"], &pushed["types"][0]["total"]),
+        (200, &"p1".into(), &7.into())
+    );
+    let (_, imported) = json(post("/api/v1/import?service=db&name=dir/a%22b.pb.gz", file.clone()));
+    eventually("both profiles", || (json(get("/api/v1/status")).1["profiles"] == 2).then_some(()));
+
+    let original = |receipt: &Value| {
+        get(&format!("/api/v1/profiles/{}/original", receipt["profile_id"].as_str().unwrap()))
+    };
+    let download = original(&imported).send().unwrap();
+    assert_eq!(download.headers()["content-disposition"], "attachment; filename=\"a_b.pb.gz\"");
+    assert_eq!(download.bytes().unwrap(), file);
+    assert_eq!(json(original(&pushed)).0, 404);
+
+    let labels = json(get("/api/v1/labels")).1;
+    assert_eq!(
+        (&labels["labels"]["pod"][0], &labels["sample_labels"][0]),
+        (&"p1".into(), &"thread".into())
+    );
+    let series = json(get("/api/v1/series?step=1m&group_by=service")).1;
+    assert_eq!(
+        (&series["series"][1]["labels"]["service"], &series["series"][1]["points"][0]["value"]),
+        (&"db".into(), &7.into())
+    );
+    let page = get("/?type=cpu&focus=%22%3E%3Cscript%3E|script").send().unwrap().text().unwrap();
+    assert!(
+        page.contains("&lt;script&gt;\ntotal")
+            && !page.contains("<script")
+            && !page.contains("<b><b>"),
+        "{page}"
+    );
+
+    for (request, status, expected) in [
+        (
+            get("/api/v1/top?selector=x"),
+            400,
+            "there is no parameter \"selector\" here; the parameters are type, select",
+        ),
+        (get("/api/v1/top?limit=many"), 400, "cannot read the parameter limit"),
+        (get("/api/v1/flamegraph?format=png"), 400, "expected one of `svg`"),
+        (get("/api/v1/series?step=1ms"), 400, "at least 1s"),
+        (get("/api/v1/nothing"), 404, "/api/v1/openapi.json"),
+        (post("/api/v1/push", file[..30].to_vec()), 400, "it is truncated"),
+        (post("/api/v1/push?time=2099-01-01", file.clone()), 400, "more than a day ahead"),
+        (post("/api/v1/push", vec![0; MAX_FILE_BYTES + 1]), 413, "the limit is 67108864 bytes"),
+        (post("/api/v1/records", file.clone()), 400, "not a Flamelake record"),
+        (post("/api/v1/sql", "SELECT nothing".into()), 400, "No field named nothing"),
+    ] {
+        let (actual, error) = json(request);
+        assert_has(error["message"].as_str().unwrap(), expected);
+        assert_eq!(actual, status, "{error}");
+    }
+
+    // Every reference resolves, and each plain GET answers with just the fields that it lists.
+    let document = json(get("/api/v1/openapi.json")).1;
+    let resolve = |reference: &str| {
+        document.pointer(&reference[1..]).unwrap_or_else(|| panic!("{reference} is missing"))
+    };
+    let mut found = Vec::new();
+    references(&document, &mut found);
+    assert!(found.iter().all(|reference| resolve(reference).is_object()));
+    let mut checked = 0;
+    for (path, item) in document["paths"].as_object().unwrap() {
+        let parameters = item
+            .as_object()
+            .unwrap()
+            .values()
+            .filter_map(|operation| operation["parameters"].as_array());
+        assert!(
+            parameters.flatten().all(|p| p["in"] == "path" || p["required"] == false),
+            "{item}"
+        );
+        let Some(reference) =
+            item["get"]["responses"]["200"]["content"]["application/json"]["schema"]["$ref"]
+                .as_str()
+        else {
+            continue;
+        };
+        let names = |object: &Value| {
+            object.as_object().unwrap().keys().cloned().collect::<std::collections::BTreeSet<_>>()
+        };
+        assert_eq!(names(&json(get(path)).1), names(&resolve(reference)["properties"]), "{path}");
+        checked += 1;
+    }
+    assert_eq!(checked, 7);
+}

@@ -1,0 +1,189 @@
+//! A store, an ingester and an engine in this process, on a clock that the test sets.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::time::Duration;
+
+use arrow::util::display::array_value_to_string;
+use flamelake_engine::params::{SelectionParams, SeriesParams, TreeParams};
+use flamelake_engine::{Engine, QueryError, TimeSeries};
+use flamelake_ingester::{Batch, Ingester};
+use flamelake_render::Merged;
+use flamelake_schemas::record::{Header, Round};
+use flamelake_schemas::time::Clock;
+use flamelake_schemas::{
+    Frame, Kind, Measure, Origin, ProfileBuilder, ProfileId, Record, SampleLabels, Source, Status,
+    UnixNanos, pprof,
+};
+use flamelake_store::{Objects, Store};
+use object_store::memory::InMemory;
+
+/// 2026-01-01T00:00:00Z. Tests count seconds from it.
+pub const EPOCH: i64 = 1_767_225_600;
+
+pub fn at(seconds: i64) -> UnixNanos {
+    UnixNanos::from_seconds(EPOCH + seconds)
+}
+
+/// A profile to be, written the short way.
+#[derive(Debug, Clone)]
+pub struct Sketch {
+    pub measure: Measure,
+    /// Like `service=api instance=a`.
+    pub labels: String,
+    pub second: i64,
+    pub seconds_long: u64,
+    /// Like `main;work:12 7, main 2 thread=x`. A frame may carry its line.
+    pub stacks: String,
+}
+
+impl Sketch {
+    pub fn new(type_name: &str, kind: Kind, labels: &str, second: i64, stacks: &str) -> Self {
+        let seconds_long = if kind == Kind::Delta { 10 } else { 0 };
+        Self {
+            measure: Measure::standard(type_name, kind),
+            labels: labels.into(),
+            second,
+            seconds_long,
+            stacks: stacks.into(),
+        }
+    }
+
+    pub fn record(&self) -> Record {
+        let duration = Duration::from_secs(self.seconds_long);
+        let mut builder = ProfileBuilder::new(vec![self.measure.clone()], duration).unwrap();
+        for sample in self.stacks.split(", ").filter(|sample| !sample.is_empty()) {
+            let words: Vec<&str> = sample.split(' ').collect();
+            let frames = words[0].split(';').filter(|name| !name.is_empty()).map(|frame| {
+                let (name, line) = frame.split_once(':').unwrap_or((frame, "0"));
+                builder
+                    .add_frame(Frame { line: line.parse().unwrap(), ..Frame::named(name) })
+                    .unwrap()
+            });
+            let stack: Vec<_> = frames.collect();
+            let labels = words[2..].iter().map(|pair| pair.split_once('=').unwrap());
+            let labels =
+                labels.flat_map(|(name, text)| SampleLabels::one(name, text).pairs().to_vec());
+            let labels = builder.add_labels(SampleLabels::new(labels.collect())).unwrap();
+            builder.add_sample(&stack, labels, &[words[1].parse().unwrap()]).unwrap();
+        }
+        let profile = builder.finish().unwrap();
+        let labels = self.labels.split_whitespace().map(|pair| pair.split_once('=').unwrap());
+        let origin =
+            Origin::from_labels(labels.map(|(n, v)| (n.into(), v.into())).collect(), "api", "")
+                .unwrap();
+        let id = ProfileId::of_content(&origin, Some(at(self.second)), &profile);
+        Record {
+            header: Header::new(id, origin, at(self.second), Source::Push),
+            profile,
+            original: None,
+        }
+    }
+
+    /// As an agent would send it, for the round that starts at `round`.
+    pub fn scraped(&self, round: i64, interval_seconds: u64, status: Status) -> Record {
+        let mut record = self.record();
+        let round = Round { start: at(round), interval: Duration::from_secs(interval_seconds) };
+        let id = ProfileId::of_round(&record.header.origin, &self.measure.name, round);
+        record.header =
+            Header { id, round: Some(round), source: Source::Scrape, status, ..record.header };
+        record
+    }
+
+    pub fn file(&self) -> Vec<u8> {
+        pprof::encode(&self.record().profile, Some(at(self.second)), &[])
+    }
+}
+
+pub fn cpu(labels: &str, second: i64, stacks: &str) -> Sketch {
+    Sketch::new("cpu", Kind::Delta, labels, second, stacks)
+}
+
+pub struct Lake {
+    pub store: Arc<Store>,
+    pub ingester: Ingester,
+    pub engine: Engine,
+    now: Arc<AtomicI64>,
+}
+
+impl Lake {
+    pub fn new() -> Self {
+        Self::on(Objects::new(Arc::new(InMemory::new())))
+    }
+
+    /// Another process, as it were, on the same files. The time is a day after the epoch.
+    pub fn on(objects: Objects) -> Self {
+        let store = Arc::new(Store::new(objects));
+        let now = Arc::new(AtomicI64::new(86_400));
+        let seconds = now.clone();
+        let clock: Clock = Arc::new(move || at(seconds.load(Ordering::SeqCst)));
+        let engine = Engine::new(store.clone(), clock.clone()).unwrap();
+        Self { ingester: Ingester::new(store.clone(), clock), engine, store, now }
+    }
+
+    pub async fn with(sketches: impl IntoIterator<Item = Sketch>) -> Self {
+        let lake = Self::new();
+        lake.add(sketches.into_iter().map(|sketch| sketch.record())).await;
+        lake
+    }
+
+    pub fn set_clock(&self, second: i64) {
+        self.now.store(second, Ordering::SeqCst);
+    }
+
+    /// In one commit, as fresh blocks.
+    pub async fn add(&self, records: impl IntoIterator<Item = Record>) {
+        let mut batch = Batch::default();
+        for record in records {
+            batch.add(record);
+        }
+        self.ingester.store(batch, false).await.unwrap();
+    }
+
+    /// The query is as in a URL. `from` and `to` count from the epoch.
+    pub async fn merge(&self, query: &str) -> Result<Merged, QueryError> {
+        self.engine
+            .merge(&tree_params(query).parse(query.contains("invert"), self.engine.now())?)
+            .await
+    }
+
+    pub async fn series(&self, query: &str) -> Result<TimeSeries, QueryError> {
+        let (tree, series) =
+            (tree_params(query), serde_html_form::from_str::<SeriesParams>(query).unwrap());
+        self.engine.series(&series.parse(&tree.selection, &tree.filter, self.engine.now())?).await
+    }
+
+    /// The folded lines, joined by commas.
+    pub async fn folded(&self, query: &str) -> String {
+        self.merge(query).await.unwrap().folded().unwrap().lines().collect::<Vec<_>>().join(", ")
+    }
+
+    /// A line per row, with `|` between its cells. An error is its message.
+    pub async fn sql(&self, text: &str) -> String {
+        let batches = match self.engine.sql(text).await {
+            Ok(batches) => batches,
+            Err(error) => return format!("error: {error}"),
+        };
+        let rows = batches.iter().flat_map(|batch| {
+            (0..batch.num_rows()).map(|row| {
+                let cells = batch
+                    .columns()
+                    .iter()
+                    .map(|column| array_value_to_string(column, row).unwrap());
+                cells.collect::<Vec<_>>().join("|")
+            })
+        });
+        rows.collect::<Vec<_>>().join("\n")
+    }
+}
+
+fn tree_params(query: &str) -> TreeParams {
+    let given: SelectionParams = serde_html_form::from_str(query).unwrap();
+    let absolute =
+        |time: Option<String>| time.map(|seconds| at(seconds.parse().unwrap()).to_string());
+    TreeParams {
+        selection: SelectionParams { from: absolute(given.from), to: absolute(given.to), ..given },
+        filter: serde_html_form::from_str(query).unwrap(),
+        frames: serde_html_form::from_str(query).unwrap(),
+    }
+}

@@ -1,0 +1,63 @@
+pub mod kafka;
+pub mod lake;
+pub mod process;
+
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard};
+use std::time::{Duration, Instant, SystemTime};
+
+use flamelake_schemas::UnixNanos;
+
+/// Generous, since it is only ever reached when something is wrong.
+pub const PATIENCE: Duration = Duration::from_secs(120);
+
+pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        if let Some(found) = attempt() {
+            return found;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(200));
+    }
+}
+
+/// Tests that profile real work take turns, so that they do not starve each other's programs.
+pub fn cpu_turn() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
+}
+
+pub fn now() -> UnixNanos {
+    SystemTime::now().into()
+}
+
+pub fn source_path(relative: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(relative)
+}
+
+/// For what is fetched or built once and kept between runs.
+pub fn cache_path(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_TARGET_TMPDIR")).join(name)
+}
+
+/// Every file under a folder, relative to it.
+pub fn files_under(folder: &Path) -> Vec<String> {
+    let mut files = Vec::new();
+    for entry in std::fs::read_dir(folder).unwrap().map(Result::unwrap) {
+        let name = entry.file_name().into_string().unwrap();
+        match entry.path().is_dir() {
+            true => {
+                files.extend(files_under(&entry.path()).iter().map(|file| format!("{name}/{file}")))
+            }
+            false => files.push(name),
+        }
+    }
+    files.sort();
+    files
+}
+
+#[track_caller]
+pub fn assert_has(text: impl AsRef<str>, expected: &str) {
+    assert!(text.as_ref().contains(expected), "{expected:?} is not in:\n{}", text.as_ref());
+}

@@ -1,0 +1,182 @@
+//! Runs the real binaries.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::LazyLock;
+
+use serde_json::Value;
+use tempfile::NamedTempFile;
+
+use super::{cache_path, eventually, source_path};
+
+/// One of this workspace's binaries, free of the caller's settings.
+pub fn binary(name: &str, args: &[&str]) -> Command {
+    let path = Path::new(env!("CARGO_BIN_EXE_planted-rust")).with_file_name(name);
+    assert!(path.exists(), "{name} is not built; run the tests with tests/run");
+    let mut command = Command::new(path);
+    command.env_clear().args(args);
+    command
+}
+
+pub struct Output {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+pub fn run(command: &mut Command) -> Output {
+    let program = command.get_program().to_owned();
+    let output = command.output().unwrap_or_else(|error| panic!("cannot run {program:?}: {error}"));
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+    Output {
+        code: output.status.code(),
+        stdout: text(&output.stdout),
+        stderr: text(&output.stderr),
+    }
+}
+
+#[track_caller]
+pub fn succeed(command: &mut Command) -> Output {
+    let output = run(command);
+    assert_eq!(output.code, Some(0), "{command:?}\n{}{}", output.stdout, output.stderr);
+    output
+}
+
+/// The command line, aimed at one server or store.
+pub struct Cli([String; 2]);
+
+impl Cli {
+    pub fn server(url: &str) -> Self {
+        Self(["--server".into(), url.into()])
+    }
+
+    pub fn store(folder: &Path) -> Self {
+        Self(["--store".into(), folder.to_str().unwrap().into()])
+    }
+
+    pub fn command(&self, args: &[&str]) -> Command {
+        let mut command = binary("flamelake", args);
+        command.args(&self.0);
+        command
+    }
+
+    #[track_caller]
+    pub fn ok(&self, args: &[&str]) -> Output {
+        succeed(&mut self.command(args))
+    }
+
+    #[track_caller]
+    pub fn json(&self, args: &[&str]) -> Value {
+        serde_json::from_str(&self.ok(&[args, &["--format", "json"]].concat()).stdout).unwrap()
+    }
+
+    /// The one number that a statement gives.
+    #[track_caller]
+    pub fn number(&self, sql: &str) -> i64 {
+        self.json(&["sql", sql])[0]
+            .as_object()
+            .unwrap()
+            .values()
+            .next()
+            .unwrap()
+            .as_i64()
+            .unwrap_or(0)
+    }
+}
+
+/// Killed when dropped. If the test is failing, its log is shown.
+pub struct Process {
+    child: Child,
+    log: NamedTempFile,
+}
+
+impl Process {
+    pub fn start(command: &mut Command) -> Self {
+        let log = NamedTempFile::new().unwrap();
+        let file = || File::options().append(true).open(log.path()).unwrap();
+        let child = command.stdin(Stdio::piped()).stdout(file()).stderr(file()).spawn();
+        Self {
+            child: child.unwrap_or_else(|error| panic!("cannot start {command:?}: {error}")),
+            log,
+        }
+    }
+
+    /// A role of `flamelake`, on a free port.
+    pub fn role(args: &[&str]) -> Self {
+        Self::start(binary("flamelake", args).args(["--listen", "127.0.0.1:0"]))
+    }
+
+    pub fn go_program() -> Self {
+        static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
+            let path = cache_path("planted-go");
+            succeed(go().args(["build", "-o"]).arg(&path).current_dir(source_path("programs/go")));
+            path
+        });
+        Self::start(&mut Command::new(&*BUILT))
+    }
+
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&std::fs::read(self.log.path()).unwrap()).into_owned()
+    }
+
+    /// The rest of the first whole line in the log that holds `text`.
+    pub fn wait_for(&mut self, text: &str) -> String {
+        eventually(text, || {
+            let ended = self.child.try_wait().unwrap();
+            let found = self
+                .log()
+                .split_once(text)
+                .and_then(|(_, rest)| Some(rest.split_once('\n')?.0.to_owned()));
+            assert!(found.is_some() || ended.is_none(), "the process ended before saying {text:?}");
+            found
+        })
+    }
+
+    pub fn url(&mut self) -> String {
+        format!("http://127.0.0.1:{}", self.wait_for("http://127.0.0.1:"))
+    }
+
+    pub fn start_regression(&mut self) {
+        writeln!(self.child.stdin.as_ref().unwrap()).unwrap();
+    }
+
+    pub fn signal_stop(&self) {
+        succeed(Command::new("sh").args(["-c", &format!("kill -TERM {}", self.child.id())]));
+    }
+
+    pub fn wait(&mut self) -> ExitStatus {
+        eventually("the process to end", || self.child.try_wait().unwrap())
+    }
+
+    pub fn terminate(&mut self) -> ExitStatus {
+        self.signal_stop();
+        self.wait()
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+        if std::thread::panicking() {
+            let log = self.log();
+            let lines: Vec<_> = log.lines().collect();
+            eprintln!(
+                "--- a process's log ends:\n{}",
+                lines[lines.len().saturating_sub(25)..].join("\n")
+            );
+        }
+    }
+}
+
+pub fn go() -> Command {
+    let mut command = Command::new("go");
+    command.env("GOTOOLCHAIN", "local").env("GOFLAGS", "-buildvcs=false");
+    command
+}
+
+pub fn http() -> reqwest::blocking::Client {
+    reqwest::blocking::Client::builder().no_proxy().timeout(super::PATIENCE).build().unwrap()
+}
