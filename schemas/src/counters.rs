@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 
 use crate::profile::ProfileError;
-use crate::{Kind, Measure, Profile};
+use crate::{Frame, Kind, Measure, Profile};
 
 /// One reading, reduced to what the next difference needs: no names, only hashes.
 #[derive(Debug, Clone)]
@@ -24,7 +24,7 @@ pub struct Increase {
 impl Reading {
     /// Reads the cumulative measures of `profile`, and ignores the others.
     pub fn of(profile: &Profile) -> Self {
-        Self::keyed(profile, &profile.sample_keys())
+        Self::keyed(profile, &profile.sample_keys(Frame::counter_key))
     }
 
     fn keyed(profile: &Profile, keys: &[u128]) -> Self {
@@ -61,7 +61,7 @@ impl Reading {
 
     /// Moves on to `profile`, and returns what its counters gained, as deltas.
     pub fn advance(&mut self, profile: &Profile) -> Result<Increase, ProfileError> {
-        let keys = profile.sample_keys();
+        let keys = profile.sample_keys(Frame::counter_key);
         let earlier = std::mem::replace(self, Self::keyed(profile, &keys));
         let restarted = !self.continues(&earlier);
         let deltas = self.measures.iter().map(|m| Measure { kind: Kind::Delta, ..m.clone() });
@@ -83,6 +83,7 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
+    use crate::{Function, ProfileBuilder};
 
     /// Each reading is `stack=value` words; each increase is the same, with `!` for a restart.
     fn check(readings: &[&str], expected: &[&str]) {
@@ -119,6 +120,21 @@ mod tests {
     #[test]
     fn history_before_the_first_reading_is_not_booked() {
         check(&["a=1000000", "a=1000010 b=4", "b=4 a=1000010"], &["a=10 b=4", ""]);
+    }
+
+    #[test]
+    fn a_function_that_changes_its_file_is_no_restart() {
+        let reading = |file: &str, value| {
+            let measure = Measure::standard("alloc_space", Kind::Cumulative);
+            let mut builder = ProfileBuilder::new(vec![measure], Duration::ZERO).unwrap();
+            let function = Function { name: "f".into(), file: file.into(), ..Function::default() };
+            let frame = builder.add_frame(Frame::new(function)).unwrap();
+            builder.add_sample(&[frame], 0, &[value]).unwrap();
+            builder.finish().unwrap()
+        };
+        let increase =
+            Reading::of(&reading("inlined.go", 100)).advance(&reading("f.go", 101)).unwrap();
+        assert_eq!((increase.profile.total(0), increase.restarted), (1, false));
     }
 
     #[test]

@@ -58,7 +58,7 @@ impl Frame {
     }
 
     /// A hash of the content. Profile ids are built on it, so it must never change.
-    pub fn fingerprint(&self) -> u64 {
+    pub(crate) fn fingerprint(&self) -> u64 {
         let Function { name, system_name, file, start_line, address } = &*self.function;
         let numbers = [*start_line, self.line, i64::from(self.inlined)].map(i64::to_le_bytes);
         let texts = [name, system_name, file].into_iter();
@@ -66,6 +66,12 @@ impl Frame {
         texts.fold(xxh3_64(numbers.as_flattened()), |hash, text| {
             xxh3_64_with_seed(text.as_bytes(), hash)
         })
+    }
+
+    /// A hash that stays the same while a process lives. Its file does not: Go gives a function the
+    /// file of whichever of its lines it meets first, and that can be a line of inlined code.
+    pub fn counter_key(&self) -> u64 {
+        xxh3_64_with_seed(self.name().as_bytes(), self.line as u64)
     }
 
     /// The bytes of text that this frame adds to a table.

@@ -80,8 +80,8 @@ impl Profile {
     }
 
     /// Per sample, a hash of its stack and labels that is the same in any profile.
-    pub fn sample_keys(&self) -> Vec<u128> {
-        let frames: Vec<u64> = self.frames.iter().map(Frame::fingerprint).collect();
+    pub(crate) fn sample_keys(&self, hash_frame: fn(&Frame) -> u64) -> Vec<u128> {
+        let frames: Vec<u64> = self.frames.iter().map(hash_frame).collect();
         let labels: Vec<u64> = self.label_sets.iter().map(SampleLabels::fingerprint).collect();
         let mut parts = Vec::new();
         let key = |sample: Sample<'_>| {
@@ -97,7 +97,7 @@ impl Profile {
     pub fn fingerprint(&self) -> u128 {
         let mut samples = 0u128;
         let mut bytes = Vec::new();
-        for (sample, key) in self.samples().zip(self.sample_keys()) {
+        for (sample, key) in self.samples().zip(self.sample_keys(Frame::fingerprint)) {
             bytes.clear();
             bytes.extend(key.to_le_bytes());
             bytes.extend(sample.values.iter().flat_map(|value| value.to_le_bytes()));

@@ -127,7 +127,7 @@ fn answers_are_aligned_in_human_units_and_in_every_format() {
     ];
     assert_has(
         cli.ok(&windows).stdout,
-        "+0.250 cores    0.150 cores    0.400 cores  +0.250 cores  =<b>",
+        "+0.250 cores  0.150 cores  0.400 cores  +0.250 cores  =<b>",
     );
     assert_has(
         cli.ok(&[&windows[..], &["--format", "svg"]].concat()).stdout,

@@ -216,6 +216,16 @@ async fn a_restart_is_found_even_when_the_total_grew() {
 }
 
 #[tokio::test]
+async fn a_function_that_changes_its_file_is_no_restart() {
+    let lake = Lake::with([
+        counter("instance=a", 0, "f@inlined.go:3 100"),
+        counter("instance=a", 60, "f@f.go:3 101"),
+    ])
+    .await;
+    assert_eq!(lake.folded("type=alloc_space").await, "f 1");
+}
+
+#[tokio::test]
 async fn readings_that_cannot_be_subtracted_are_never_added() {
     for labels in [["", ""], ["instance=a", "instance=b"]] {
         let lake =

@@ -67,7 +67,7 @@ pub fn rate_factor(unit: &str, seconds: f64) -> f64 {
 /// Takes a plain unit too.
 pub fn rate(value: f64, rate_unit: &str) -> String {
     match (rate_unit, rate_unit.strip_suffix("/s")) {
-        (CORES, _) if value != 0.0 && value.abs() < 0.01 => format!("{value:.5} cores"),
+        (CORES, _) if value != 0.0 && value.abs() < 0.001 => format!("{value:.5} cores"),
         (CORES, _) => format!("{value:.3} cores"),
         (SECONDS_PER_SECOND, _) => format!("{}/s", amount(value * 1e9, NANOSECONDS)),
         (_, Some(unit)) => format!("{}/s", amount(value, unit)),

@@ -12,8 +12,8 @@ use flamelake_render::Merged;
 use flamelake_schemas::record::{Header, Round};
 use flamelake_schemas::time::Clock;
 use flamelake_schemas::{
-    Frame, Kind, Measure, Origin, ProfileBuilder, ProfileId, Record, SampleLabels, Source, Status,
-    UnixNanos, pprof,
+    Frame, Function, Kind, Measure, Origin, ProfileBuilder, ProfileId, Record, SampleLabels,
+    Source, Status, UnixNanos, pprof,
 };
 use flamelake_store::{Objects, Store};
 use object_store::memory::InMemory;
@@ -33,7 +33,7 @@ pub struct Sketch {
     pub labels: String,
     pub second: i64,
     pub seconds_long: u64,
-    /// Like `main;work:12 7, main 2 thread=x`. A frame may carry its line.
+    /// Like `main;work@w.go:12 7, main 2 thread=x`. A frame may carry its file and line.
     pub stacks: String,
 }
 
@@ -56,8 +56,11 @@ impl Sketch {
             let words: Vec<&str> = sample.split(' ').collect();
             let frames = words[0].split(';').filter(|name| !name.is_empty()).map(|frame| {
                 let (name, line) = frame.split_once(':').unwrap_or((frame, "0"));
+                let (name, file) = name.split_once('@').unwrap_or((name, ""));
+                let function =
+                    Function { name: name.into(), file: file.into(), ..Function::default() };
                 builder
-                    .add_frame(Frame { line: line.parse().unwrap(), ..Frame::named(name) })
+                    .add_frame(Frame { line: line.parse().unwrap(), ..Frame::new(function) })
                     .unwrap()
             });
             let stack: Vec<_> = frames.collect();

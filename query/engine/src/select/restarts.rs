@@ -46,7 +46,7 @@ pub async fn find(
 /// Per node, a hash of its stack that is the same in every block.
 fn stack_hashes(tree: &Tree) -> Vec<u64> {
     let frames: Vec<_> =
-        tree.frames().iter().map(|frame| frame.fingerprint().to_le_bytes()).collect();
+        tree.frames().iter().map(|frame| frame.counter_key().to_le_bytes()).collect();
     let mut hashes = vec![0; tree.node_count()];
     for node in tree.nodes() {
         let frame = &frames[tree.frame_id(node) as usize];
