@@ -107,6 +107,15 @@ fn the_api_takes_profiles_answers_and_describes_itself() {
             parameters.flatten().all(|p| p["in"] == "path" || p["required"] == false),
             "{item}"
         );
+        let responses = item
+            .as_object()
+            .unwrap()
+            .values()
+            .flat_map(|operation| operation["responses"].as_object());
+        assert!(
+            responses.flat_map(|all| all.values()).all(|r| r["description"].is_string()),
+            "{item}"
+        );
         let Some(reference) =
             item["get"]["responses"]["200"]["content"]["application/json"]["schema"]["$ref"]
                 .as_str()

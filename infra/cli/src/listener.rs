@@ -10,7 +10,7 @@ use axum::{Json, Router};
 use flamelake_http::{ApiError, ErrorCode};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
-use utoipa::openapi::{InfoBuilder, OpenApiBuilder};
+use utoipa::openapi::{ComponentsBuilder, InfoBuilder, OpenApiBuilder};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
@@ -54,7 +54,9 @@ impl Listener {
 /// The OpenAPI document lists just the routes that this process has.
 pub fn with_common_routes(routes: OpenApiRouter) -> Router {
     let info = InfoBuilder::new().title("Flamelake").version(env!("CARGO_PKG_VERSION"));
-    let api = OpenApiRouter::with_openapi(OpenApiBuilder::new().info(info).build());
+    let errors = ComponentsBuilder::new().schema_from::<ApiError>().schema_from::<ErrorCode>();
+    let document = OpenApiBuilder::new().info(info).components(Some(errors.build()));
+    let api = OpenApiRouter::with_openapi(document.build());
     let (router, document) = api.merge(routes).routes(routes!(ready)).split_for_parts();
     router
         .route(OPENAPI_PATH, get(async move || Json(document)))
@@ -69,7 +71,7 @@ pub fn with_common_routes(routes: OpenApiRouter) -> Router {
 }
 
 /// Answers once the process has started
-#[utoipa::path(get, path = "/ready", tag = "health", responses((status = OK, body = String)))]
+#[utoipa::path(get, path = "/ready", tag = "health", responses((status = OK, description = "It has started", body = String)))]
 async fn ready() -> &'static str {
     "ready\n"
 }

@@ -1,10 +1,12 @@
+use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use axum::Json;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
+use utoipa::openapi::{self, Ref, RefOr, ResponseBuilder};
+use utoipa::{IntoResponses, ToSchema};
 
 /// The body of every reply that is not a success.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -43,6 +45,16 @@ impl ApiError {
 
     pub fn internal(message: impl Display) -> Self {
         Self::new(ErrorCode::Internal, message)
+    }
+}
+
+/// Every route's reply when it fails.
+impl IntoResponses for ApiError {
+    fn responses() -> BTreeMap<String, RefOr<openapi::Response>> {
+        let json = openapi::Content::new(Some(Ref::from_schema_name(Self::name())));
+        let failure =
+            ResponseBuilder::new().description("Why it failed").content("application/json", json);
+        [("default".to_owned(), failure.build().into())].into()
     }
 }
 

@@ -102,7 +102,7 @@ impl Receiver {
 #[utoipa::path(
     post, path = "/api/v1/push", tag = "write", params(FileParams),
     request_body(content = [u8], content_type = "application/octet-stream"),
-    responses((status = OK, body = Receipt), (status = "default", body = ApiError)),
+    responses((status = OK, description = "The bus has it for good", body = Receipt), ApiError),
 )]
 async fn push(
     State(receiver): State<Arc<Receiver>>,
@@ -118,7 +118,7 @@ async fn push(
 #[utoipa::path(
     post, path = "/api/v1/import", tag = "write", params(FileParams),
     request_body(content = [u8], content_type = "application/octet-stream"),
-    responses((status = OK, body = Receipt), (status = "default", body = ApiError)),
+    responses((status = OK, description = "The bus has it for good", body = Receipt), ApiError),
 )]
 async fn import(
     State(receiver): State<Arc<Receiver>>,
@@ -134,7 +134,7 @@ async fn import(
 #[utoipa::path(
     post, path = "/api/v1/records", tag = "write",
     request_body(content = [u8], content_type = "application/octet-stream"),
-    responses((status = OK, body = Receipt), (status = "default", body = ApiError)),
+    responses((status = OK, description = "The bus has it for good", body = Receipt), ApiError),
 )]
 async fn records(
     State(receiver): State<Arc<Receiver>>,

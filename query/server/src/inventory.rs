@@ -15,7 +15,7 @@ use crate::reply::{Reply, download};
 /// Without `type`, those of every type.
 #[utoipa::path(
     get, path = "/api/v1/labels", tag = "query", params(SelectionParams),
-    responses((status = OK, body = LabelList), (status = "default", body = ApiError)),
+    responses((status = OK, description = "What matched", body = LabelList), ApiError),
 )]
 pub async fn labels(State(engine): State<Arc<Engine>>, params: Params) -> Reply<Json<LabelList>> {
     let selection = params.finish::<SelectionParams>()?.parse(engine.now())?;
@@ -25,7 +25,7 @@ pub async fn labels(State(engine): State<Arc<Engine>>, params: Params) -> Reply<
 /// The store's size, services and losses
 #[utoipa::path(
     get, path = "/api/v1/status", tag = "query",
-    responses((status = OK, body = Status), (status = "default", body = ApiError)),
+    responses((status = OK, description = "The store as of now", body = Status), ApiError),
 )]
 pub async fn status(State(engine): State<Arc<Engine>>) -> Reply<Json<Status>> {
     Ok(Json(engine.status().await?))
@@ -36,8 +36,8 @@ pub async fn status(State(engine): State<Arc<Engine>>) -> Reply<Json<Status>> {
     get, path = "/api/v1/profiles/{profile_id}/original", tag = "query",
     params(("profile_id" = String, Path)),
     responses(
-        (status = OK, body = [u8], content_type = "application/octet-stream"),
-        (status = "default", body = ApiError),
+        (status = OK, description = "The file", body = [u8], content_type = "application/octet-stream"),
+        ApiError,
     ),
 )]
 pub async fn original(State(engine): State<Arc<Engine>>, Path(profile_id): Path<String>) -> Reply {

@@ -45,11 +45,11 @@ pub struct SqlParams {
     post, path = "/api/v1/sql", tag = "query", params(SqlParams),
     request_body(content = String, content_type = "text/plain", example = "SELECT * FROM top('cpu') LIMIT 10"),
     responses(
-        (status = OK, content(
+        (status = OK, description = "The rows, in the format asked for", content(
             (Vec<Object> = "application/json"), (String = "text/csv"),
             ([u8] = "application/vnd.apache.arrow.stream"),
         )),
-        (status = "default", body = ApiError),
+        ApiError,
     ),
 )]
 pub async fn sql(State(engine): State<Arc<Engine>>, params: Params, body: Body) -> Reply {

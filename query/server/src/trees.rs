@@ -69,11 +69,11 @@ fn tree_params(params: &mut Params) -> Result<TreeParams, ApiError> {
     get, path = "/api/v1/flamegraph", tag = "query",
     params(SelectionParams, FilterParams, FrameParams, FlameParams, FlameFormatParams),
     responses(
-        (status = OK, content(
+        (status = OK, description = "The graph, in the format asked for", content(
             (FlameGraph = "application/json"), (String = "image/svg+xml"), (String = "text/plain"),
             ([u8] = "application/octet-stream"),
         )),
-        (status = "default", body = ApiError),
+        ApiError,
     ),
 )]
 pub async fn flamegraph(State(engine): State<Arc<Engine>>, mut params: Params) -> Reply {
@@ -104,7 +104,7 @@ pub async fn flamegraph(State(engine): State<Arc<Engine>>, mut params: Params) -
 #[utoipa::path(
     get, path = "/api/v1/top", tag = "query",
     params(SelectionParams, FilterParams, FrameParams, TableParams),
-    responses((status = OK, body = Top), (status = "default", body = ApiError)),
+    responses((status = OK, description = "The ranked functions", body = Top), ApiError),
 )]
 pub async fn top(State(engine): State<Arc<Engine>>, mut params: Params) -> Reply {
     let query = tree_params(&mut params)?.parse(false, engine.now())?;
@@ -117,7 +117,7 @@ pub async fn top(State(engine): State<Arc<Engine>>, mut params: Params) -> Reply
 #[utoipa::path(
     get, path = "/api/v1/diff", tag = "query",
     params(SelectionParams, BaseParams, FilterParams, FrameParams, TableParams),
-    responses((status = OK, body = Diff), (status = "default", body = ApiError)),
+    responses((status = OK, description = "The ranked changes", body = Diff), ApiError),
 )]
 pub async fn diff(State(engine): State<Arc<Engine>>, mut params: Params) -> Reply {
     let query = tree_params(&mut params)?.parse_diff(&params.group()?, false, engine.now())?;
@@ -132,8 +132,8 @@ pub async fn diff(State(engine): State<Arc<Engine>>, mut params: Params) -> Repl
     get, path = "/api/v1/diff-flamegraph", tag = "query",
     params(SelectionParams, BaseParams, FilterParams, FrameParams, FlameParams, DiffFormatParams),
     responses(
-        (status = OK, content((DiffFlameGraph = "application/json"), (String = "image/svg+xml"))),
-        (status = "default", body = ApiError),
+        (status = OK, description = "The graph, in the format asked for", content((DiffFlameGraph = "application/json"), (String = "image/svg+xml"))),
+        ApiError,
     ),
 )]
 pub async fn diff_flamegraph(State(engine): State<Arc<Engine>>, mut params: Params) -> Reply {
@@ -158,7 +158,7 @@ pub async fn diff_flamegraph(State(engine): State<Arc<Engine>>, mut params: Para
 #[utoipa::path(
     get, path = "/api/v1/series", tag = "query",
     params(SelectionParams, FilterParams, SeriesParams),
-    responses((status = OK, body = TimeSeries), (status = "default", body = ApiError)),
+    responses((status = OK, description = "A series per group", body = TimeSeries), ApiError),
 )]
 pub async fn series(
     State(engine): State<Arc<Engine>>,
