@@ -168,3 +168,37 @@ pub struct Record {
     pub profile: Profile,
     pub original: Option<Original>,
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Frame, Kind, Measure, ProfileBuilder, SampleLabels};
+
+    /// Stored ids are compared with new ones, so a change would let a resend count twice.
+    #[test]
+    fn ids_never_change() {
+        let origin =
+            Origin::from_labels([("cluster".into(), "c".into())].into(), "api", "a:1").unwrap();
+        let mut builder = ProfileBuilder::new(
+            vec![Measure::standard("cpu", Kind::Delta)],
+            Duration::from_secs(10),
+        )
+        .unwrap();
+        let frame = builder.add_frame(Frame { line: 7, ..Frame::named("main") }).unwrap();
+        let labels = builder.add_labels(SampleLabels::one("thread", "t")).unwrap();
+        builder.add_sample(&[frame], labels, &[3]).unwrap();
+        let start = UnixNanos::from_seconds(1_800_000_000);
+        let ids = [
+            ProfileId::of_content(&origin, Some(start), &builder.finish().unwrap()),
+            ProfileId::of_round(
+                &origin,
+                "heap",
+                Round { start, interval: Duration::from_secs(60) },
+            ),
+        ];
+        assert_eq!(
+            ids.map(|id| id.to_string()),
+            ["71b81b424c777338d413afb76f668ed7", "79ed49ca50de0e2ba00be58672c9a066"]
+        );
+    }
+}

@@ -56,9 +56,10 @@ fn total_of(top: &Value, function: &str) -> i64 {
 }
 
 fn find_what_was_planted(programs: &mut Programs, cli: &Cli, receiver: &str) {
-    let pusher = Process::start(&mut binary("planted-rust", &[receiver]));
+    let mut pusher = Process::start(&mut binary("planted-rust", &[receiver]));
     wait_for_cpu_profiles(cli, &["go", "rust", "pusher"], "2020-01-01");
-    drop(pusher);
+    pusher.close_input();
+    assert!(pusher.wait().success());
     // A profile that starts before this cannot reach the change.
     let before = (now() - Duration::from_secs(2)).to_string();
     programs.running.iter_mut().for_each(Process::start_regression);
@@ -223,17 +224,11 @@ fn the_demo_shows_a_flame_graph_of_its_own_work() {
 
     // Each command that it suggests works.
     demo.wait_for("Ctrl-C");
-    let flamelake = binary("flamelake", &[]).get_program().to_str().unwrap().to_owned();
     let log = demo.log();
-    let suggested: Vec<_> =
-        log.lines().filter_map(|line| line.trim().strip_prefix("flamelake ")).collect();
+    let suggested: Vec<_> = log.lines().filter(|line| line.contains(" --server ")).collect();
     assert_eq!(suggested.len(), 3);
-    for words in suggested {
-        succeed(std::process::Command::new("sh").args([
-            "-c",
-            &format!("\"$0\" {words}"),
-            &flamelake,
-        ]));
+    for line in suggested {
+        succeed(std::process::Command::new("sh").args(["-c", line]));
     }
     assert!(demo.terminate().success());
     assert!(!files_under(scratch.path()).iter().any(|file| file.starts_with("flamelake-demo-")));

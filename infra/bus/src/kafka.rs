@@ -88,10 +88,17 @@ impl Kafka {
 
     fn failure(&self) -> impl Fn(KafkaError) -> BusError + Send + use<> {
         let place = format!("Kafka at {}, topic {}", self.brokers, self.topic);
-        move |error| match error.rdkafka_error_code() {
+        let code = |error: &KafkaError| match error {
+            KafkaError::AdminOp(code) => Some(*code),
+            other => other.rdkafka_error_code(),
+        };
+        move |error| match code(&error) {
             Some(RDKafkaErrorCode::MessageSizeTooLarge) => BusError::Refused(format!(
                 "{place}, refuses a record this large; raise the topic's max.message.bytes"
             )),
+            Some(RDKafkaErrorCode::OperationTimedOut | RDKafkaErrorCode::MessageTimedOut) => {
+                BusError::Unavailable(format!("{place}, did not answer within {TIMEOUT:?}"))
+            }
             Some(code) => BusError::Unavailable(format!("{place}, is unavailable: {code}")),
             None => BusError::Unavailable(format!("{place}, is unavailable: {error}")),
         }

@@ -142,6 +142,10 @@ impl Process {
         writeln!(self.child.stdin.as_ref().unwrap()).unwrap();
     }
 
+    pub fn close_input(&mut self) {
+        self.child.stdin.take();
+    }
+
     pub fn signal_stop(&self) {
         succeed(Command::new("sh").args(["-c", &format!("kill -TERM {}", self.child.id())]));
     }

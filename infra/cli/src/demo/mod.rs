@@ -38,6 +38,7 @@ pub async fn run(DemoArgs { listen, store }: DemoArgs) -> anyhow::Result<()> {
     print(format!(
         "Flamelake is profiling itself, and a small shop that runs inside it.\n\n    {url}\n\n"
     ))?;
+    let program = own_command();
     let announce = async {
         let progress = spinner("Taking the first profile");
         while !stop.is_cancelled()
@@ -51,13 +52,22 @@ pub async fn run(DemoArgs { listen, store }: DemoArgs) -> anyhow::Result<()> {
         }
         print(format!(
             "The first flame graph is there. From another terminal, try:\n\n    \
-             flamelake top --server {url}\n    \
-             flamelake diff --server {url} --from 20s --base-from 40s --base-to 20s\n    \
-             flamelake sql --server {url} \"SELECT sample_labels['thread'], sum(value) / 1e9 FROM samples GROUP BY 1\"\n\n\
+             {program} top --server {url}\n    \
+             {program} diff --server {url} --from 20s --base-from 40s --base-to 20s\n    \
+             {program} sql --server {url} \"SELECT sample_labels['thread'], sum(value) / 1e9 FROM samples GROUP BY 1\"\n\n\
              Ctrl-C stops it.\n"
         ))
     };
     let (served, announced) =
         tokio::join!(all_in_one(listener, store.clone(), bus, &scrape, stop.clone()), announce);
     served.and(announced)
+}
+
+/// This program as it was called, quoted for a shell: after `cargo run` it is not on the path.
+fn own_command() -> String {
+    let called = std::env::args_os().next().unwrap_or_default().to_string_lossy().into_owned();
+    match called.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c)) {
+        true => called,
+        false => format!("'{}'", called.replace('\'', r"'\''")),
+    }
 }

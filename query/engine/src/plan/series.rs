@@ -124,9 +124,9 @@ impl SeriesPlan {
             for start in starts.take_while(|start| *start <= last && *start < UnixNanos::MAX) {
                 steps.entry(start).or_default().push(*term);
                 entries += 1;
-            }
-            if entries > terms.len() + 10 * MAX_POINTS {
-                return Err(too_many_points());
+                if entries > terms.len() + 10 * MAX_POINTS {
+                    return Err(too_many_points());
+                }
             }
         }
         let mut series = Vec::new();
