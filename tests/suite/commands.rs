@@ -151,7 +151,11 @@ fn answers_are_aligned_in_human_units_and_in_every_format() {
         cli.ok(&["sql", sql, "--format", "csv"]).stdout,
         "function,n\n'=<b>,-5500000000\nmain,-40000000\n"
     );
-    assert_eq!(cli.json(&["sql", "SELECT * FROM samples LIMIT 0"]), serde_json::json!([]));
+    for (format, expected) in [("table", "value\n"), ("csv", "value\n"), ("json", "[]\n")] {
+        let empty = cli.ok(&["sql", "SELECT value FROM samples LIMIT 0", "--format", format]);
+        assert_eq!(empty.stdout, expected);
+        assert_has(empty.stderr, "No rows. The store has data from 2026-01-01T00:00:00Z");
+    }
 
     for command in
         [&["top", "--from", "1h"][..], &["flamegraph", "--format", "folded", "--from", "now-30m"]]

@@ -81,6 +81,16 @@ fn the_api_takes_profiles_answers_and_describes_itself() {
         (post("/api/v1/push?time=2099-01-01", file.clone()), 400, "more than a day ahead"),
         (post("/api/v1/push", vec![0; MAX_FILE_BYTES + 1]), 413, "the limit is 67108864 bytes"),
         (post("/api/v1/records", file.clone()), 400, "not a Flamelake record"),
+        (
+            post("/api/v1/sql", format!("SELECT 1{}", "+1".repeat(32_000)).into()),
+            413,
+            "2000 words and operators",
+        ),
+        (
+            post("/api/v1/sql", format!("{}SELECT 1", "EXPLAIN ".repeat(1999)).into()),
+            400,
+            "EXPLAIN",
+        ),
         (post("/api/v1/sql", "SELECT nothing".into()), 400, "No field named nothing"),
     ] {
         let (actual, error) = json(request);

@@ -254,6 +254,21 @@ async fn different_units_are_never_added() {
 }
 
 #[tokio::test]
+async fn a_function_is_one_node_whether_or_not_it_was_inlined() {
+    let lake = Lake::with([cpu("", 0, "outer:1;+inner 3, outer:2 2, outer:3;inner 4")]).await;
+    let nodes = lake.merge("").await.unwrap().flame_graph(9).unwrap().nodes;
+    let nodes: Vec<_> =
+        nodes.iter().map(|node| (node.level, &*node.name, node.own, node.total)).collect();
+    assert_eq!(nodes, [(0, "total", 0, 9), (1, "outer", 2, 9), (2, "inner", 7, 7)]);
+}
+
+#[tokio::test]
+async fn the_same_content_from_two_instances_counts_twice() {
+    let lake = Lake::with(["instance=a", "instance=b"].map(|labels| cpu(labels, 0, "f 4"))).await;
+    assert_eq!(lake.folded("").await, "f 8");
+}
+
+#[tokio::test]
 async fn filters_keep_drop_and_reshape_stacks() {
     let lake =
         Lake::with([cpu("", 0, "m:1;a:2;gc:3 1, m:1;a:4 2, m:5;(*T).b:6;gc:3 4, m:5;(*T).b:6 8")])

@@ -7,6 +7,7 @@ mod import;
 mod listener;
 mod output;
 mod read;
+mod report;
 mod roles;
 mod table;
 
@@ -15,7 +16,7 @@ use std::process::ExitCode;
 use args::Command;
 use flamelake_process::{exit_code, flags, start_logging};
 
-/// Planning SQL recurses on its nesting, which the limit on its length bounds.
+/// Planning SQL recurses on its nesting, as deep as the engine's limits allow.
 const STACK_BYTES: usize = 64 << 20;
 
 fn main() -> ExitCode {

@@ -2,18 +2,11 @@
 
 use std::io::Read;
 
-use arrow::ipc::reader::StreamReader;
-use arrow::util::display::{ArrayFormatter, FormatOptions};
-use flamelake_engine::Status;
 use flamelake_engine::params::{TableParams, TreeParams};
-use flamelake_render::csv::{self, Cell};
-use flamelake_render::{Diff, FlameGraph, Top, units};
-use flamelake_schemas::measure::BYTES;
+use flamelake_render::{Diff, FlameGraph, Top};
 use flamelake_server::{
     DiffFormat, DiffFormatParams, FlameFormat, FlameFormatParams, SqlFormat, SqlParams,
 };
-use serde::Serialize;
-use serde_json::Value;
 
 use crate::args::{
     DiffArgs, DiffOutput, FlamegraphArgs, RowsFormat, Source, SqlArgs, StatusArgs, StatusFormat,
@@ -21,8 +14,7 @@ use crate::args::{
 };
 use crate::client::{Answer, Client, Route};
 use crate::output::{extension, file_if_terminal, print, remark, spinner, write};
-use crate::table::Align::{Left, Right};
-use crate::table::{printable, table};
+use crate::report::{csv_of, diff_table, extent, sql_table, status_text, top_table};
 
 const TABLE_ROWS: usize = 25;
 
@@ -43,40 +35,6 @@ fn json_line(answer: &Answer) -> Vec<u8> {
 /// People get a screenful, and programs everything.
 fn limited(table: TableParams, for_people: bool) -> TableParams {
     TableParams { limit: table.limit.or(for_people.then_some(TABLE_ROWS)), ..table }
-}
-
-/// The columns are the JSON fields.
-fn csv_of(columns: &[&str], rows: &[impl Serialize]) -> anyhow::Result<Vec<u8>> {
-    let mut out = Vec::new();
-    csv::write_row(&mut out, columns.iter().map(|name| Cell::Text((*name).to_owned())));
-    for row in rows {
-        let mut row = serde_json::to_value(row)?;
-        let cells = columns.iter().map(|name| match row[name].take() {
-            Value::String(text) => Cell::Text(text),
-            other => Cell::plain(other.as_number()),
-        });
-        csv::write_row(&mut out, cells);
-    }
-    Ok(out)
-}
-
-fn place(function: &str, file: Option<&str>, line: Option<i64>) -> String {
-    let line = line.map(|line| format!(":{line}")).unwrap_or_default();
-    printable(format!("{function}  {}{line}", file.unwrap_or_default()).trim_end())
-}
-
-/// Without rows there is no result, and the reason goes to standard error.
-fn report(lines: &[String], table: String, shown: usize, functions: usize) -> String {
-    if shown == 0 {
-        remark(lines);
-        return String::new();
-    }
-    let lines: Vec<String> = lines.iter().map(|line| printable(line)).collect();
-    let more = match functions - shown {
-        0 => String::new(),
-        more => format!("… and {} more; --limit 0 shows all.\n", units::grouped(more as i64)),
-    };
-    format!("{}\n\n{table}{more}", lines.join("\n"))
 }
 
 pub async fn flamegraph(
@@ -112,10 +70,10 @@ pub async fn top(TopArgs { tree, table: params, format, source }: TopArgs) -> an
         ask(source, tree_route("top", &tree)?.with(&limited(params, format == RowsFormat::Table))?)
             .await?;
     let top: Top = answer.json()?;
-    if format == RowsFormat::Table {
+    if format == RowsFormat::Table && !top.rows.is_empty() {
         return print(top_table(&top));
     }
-    remark(&top.summary.notes);
+    remark(&if top.rows.is_empty() { top.summary.lines() } else { top.summary.notes.clone() });
     let columns = [
         "function",
         "self",
@@ -127,28 +85,11 @@ pub async fn top(TopArgs { tree, table: params, format, source }: TopArgs) -> an
         "file",
         "line",
     ];
-    print(if format == RowsFormat::Csv { csv_of(&columns, &top.rows)? } else { json_line(&answer) })
-}
-
-fn top_table(Top { summary, functions, rows }: &Top) -> String {
-    let amount = |value: i64| units::amount(value as f64, &summary.unit);
-    let mut columns = vec![("SELF", Right), ("SELF%", Right), ("TOTAL", Right), ("TOTAL%", Right)];
-    columns.extend(summary.rate.map(|_| ("TOTAL RATE", Right)));
-    columns.push(("FUNCTION", Left));
-    let cells = rows.iter().map(|row| {
-        let mut cells = vec![
-            amount(row.own),
-            units::percent(row.self_share),
-            amount(row.total),
-            units::percent(row.total_share),
-        ];
-        cells.extend(
-            summary.rate.map(|_| units::rate(row.total_rate.unwrap_or(0.0), &summary.rate_unit)),
-        );
-        cells.push(place(&row.function, row.file.as_deref(), row.line));
-        cells
-    });
-    report(&summary.lines(), table(&columns, cells), rows.len(), *functions)
+    match format {
+        RowsFormat::Table => Ok(()),
+        RowsFormat::Csv => print(csv_of(&columns, &top.rows)?),
+        RowsFormat::Json => print(json_line(&answer)),
+    }
 }
 
 pub async fn diff(
@@ -170,7 +111,7 @@ pub async fn diff(
     let params = limited(params, format == DiffOutput::Table);
     let answer = ask(source, tree_route("diff", &tree)?.with(&base)?.with(&params)?).await?;
     let diff: Diff = answer.json()?;
-    if format == DiffOutput::Table {
+    if format == DiffOutput::Table && !diff.rows.is_empty() {
         return write(output.as_deref(), diff_table(&diff));
     }
     remark(&diff.summary.lines_against(&diff.base));
@@ -185,30 +126,11 @@ pub async fn diff(
         "file",
         "line",
     ];
-    write(
-        output.as_deref(),
-        if format == DiffOutput::Csv { csv_of(&columns, &diff.rows)? } else { json_line(&answer) },
-    )
-}
-
-fn diff_table(Diff { base, summary, basis, functions, rows }: &Diff) -> String {
-    let columns = [
-        ("SELF CHANGE", Right),
-        ("BASE SELF", Right),
-        ("NOW SELF", Right),
-        ("TOTAL CHANGE", Right),
-        ("FUNCTION", Left),
-    ];
-    let cells = rows.iter().map(|row| {
-        vec![
-            units::change(row.self_change, &basis.unit),
-            units::rate(row.base_self as f64 * basis.base_factor, &basis.unit),
-            units::rate(row.own as f64 * basis.factor, &basis.unit),
-            units::change(row.total_change, &basis.unit),
-            place(&row.function, row.file.as_deref(), row.line),
-        ]
-    });
-    report(&summary.lines_against(base), table(&columns, cells), rows.len(), *functions)
+    match format {
+        DiffOutput::Table | DiffOutput::Svg => Ok(()),
+        DiffOutput::Csv => write(output.as_deref(), csv_of(&columns, &diff.rows)?),
+        DiffOutput::Json => write(output.as_deref(), json_line(&answer)),
+    }
 }
 
 pub async fn sql(SqlArgs { mut statement, format, source }: SqlArgs) -> anyhow::Result<()> {
@@ -226,43 +148,19 @@ pub async fn sql(SqlArgs { mut statement, format, source }: SqlArgs) -> anyhow::
     let answer =
         client.post(Route::new("sql").with(&SqlParams { format: wire })?, statement).await?;
     drop(progress);
-    if format != RowsFormat::Table {
-        return print(answer.body);
-    }
-
-    let batches = StreamReader::try_new(&answer.body[..], None)?;
-    let schema = batches.schema();
-    let options = FormatOptions::new().with_null("NULL");
-    let mut rows = Vec::new();
-    for batch in batches {
-        let batch = batch?;
-        let columns =
-            batch.columns().iter().map(|column| ArrayFormatter::try_new(column, &options));
-        let columns = columns.collect::<Result<Vec<_>, _>>()?;
-        rows.extend(
-            (0..batch.num_rows())
-                .map(|at| columns.iter().map(|c| c.value(at).to_string()).collect()),
-        );
-    }
-    let align = |is_number| if is_number { Right } else { Left };
-    let columns: Vec<_> = schema
-        .fields()
-        .iter()
-        .map(|f| (f.name().as_str(), align(f.data_type().is_numeric())))
-        .collect();
-    let is_empty = rows.is_empty();
-    print(table(&columns, rows))?;
+    let text =
+        if format == RowsFormat::Table { sql_table(&answer.body)?.into() } else { answer.body };
+    print(&text)?;
+    let is_empty = match format {
+        RowsFormat::Json => text.trim_ascii() == b"[]",
+        RowsFormat::Table | RowsFormat::Csv => {
+            text.iter().filter(|byte| **byte == b'\n').count() == 1
+        }
+    };
     if is_empty {
         eprintln!("No rows. {}", extent(&client.get(Route::new("status")).await?.json()?));
     }
     Ok(())
-}
-
-fn extent(status: &Status) -> String {
-    match status.oldest.zip(status.newest) {
-        Some((oldest, newest)) => format!("The store has data {}.", units::span(oldest, newest)),
-        None => "The store has no profiles yet.".to_owned(),
-    }
 }
 
 pub async fn status(StatusArgs { format, source }: StatusArgs) -> anyhow::Result<()> {
@@ -272,54 +170,4 @@ pub async fn status(StatusArgs { format, source }: StatusArgs) -> anyhow::Result
     } else {
         status_text(&answer.json()?).into_bytes()
     })
-}
-
-fn status_text(status: &Status) -> String {
-    let bytes = |count: u64| units::amount(count as f64, BYTES);
-    let mut text = format!("{}\n", extent(status));
-    if !status.services.is_empty() {
-        text += &format!(
-            "{} and {} take {}, in {} sealed and {} fresh blocks.\n",
-            units::counted(status.profiles, "profile"),
-            units::counted(status.samples, "sample"),
-            bytes(status.stored_bytes),
-            status.sealed_blocks,
-            status.fresh_blocks,
-        );
-    }
-    if status.set_aside_records > 0 {
-        let records = units::counted(status.set_aside_records, "record");
-        text += &format!("Not decoded, and kept in set-aside/: {records}.\n");
-    }
-    for gap in &status.gaps {
-        let (from, to) = (gap.from.0, gap.to.0);
-        text += &format!(
-            "Lost before they were stored: offsets {from} to {to} of {} partition {}.\n",
-            gap.bus, gap.partition
-        );
-    }
-    if status.services.is_empty() {
-        return text;
-    }
-    let columns = [
-        ("SERVICE", Left),
-        ("PROFILES", Right),
-        ("FAILED", Right),
-        ("SIZE", Right),
-        ("OLDEST", Left),
-        ("NEWEST", Left),
-        ("TYPES", Left),
-    ];
-    let rows = status.services.iter().map(|service| {
-        vec![
-            service.service.clone(),
-            units::grouped(service.profiles as i64),
-            units::grouped(service.failures as i64),
-            bytes(service.stored_bytes),
-            units::time(service.oldest),
-            units::time(service.newest),
-            service.types.iter().map(String::as_str).collect::<Vec<_>>().join(" "),
-        ]
-    });
-    format!("{text}\n{}", table(&columns, rows))
 }

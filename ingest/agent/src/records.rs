@@ -75,7 +75,7 @@ impl Recorder {
             (Status::Failed(reason), _) if is_news => tracing::warn!("{place}: {reason}"),
             (Status::Ok, Some(Status::Failed(_))) => tracing::info!("{place}: it answers again"),
             // Said once: a Rust program will not grow goroutines.
-            (Status::NotApplicable(_), _) if !is_news => return Vec::new(),
+            (Status::NotApplicable(_), Some(Status::NotApplicable(_))) => return Vec::new(),
             _ => {}
         }
         outcome.unwrap_or_else(|status| self.failures(endpoint, round, time, &status))

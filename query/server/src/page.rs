@@ -78,10 +78,10 @@ fn links(status: &Status) -> String {
 fn form(selection: &SelectionParams, filter: &FilterParams) -> String {
     let fields = [
         ("type", selection.type_name.as_ref(), 12),
-        ("select", selection.select.as_ref(), 36),
+        ("select", selection.select.as_ref(), 30),
         ("from", selection.from.as_ref(), 20),
         ("to", selection.to.as_ref(), 20),
-        ("focus", filter.focus.first(), 24),
+        ("focus", filter.focus.first(), 18),
     ];
     let inputs = fields.map(|(name, value, size)| {
         let value = escape(value.map_or("", String::as_str));

@@ -33,7 +33,8 @@ pub struct Sketch {
     pub labels: String,
     pub second: i64,
     pub seconds_long: u64,
-    /// Like `main;work@w.go:12 7, main 2 thread=x`. A frame may carry its file and line.
+    /// Like `main;work@w.go:12 7, main 2 thread=x`. A frame may carry its file and line,
+    /// and starts with `+` if it is inlined.
     pub stacks: String,
 }
 
@@ -57,10 +58,16 @@ impl Sketch {
             let frames = words[0].split(';').filter(|name| !name.is_empty()).map(|frame| {
                 let (name, line) = frame.split_once(':').unwrap_or((frame, "0"));
                 let (name, file) = name.split_once('@').unwrap_or((name, ""));
+                let (name, inlined) =
+                    name.strip_prefix('+').map_or((name, false), |name| (name, true));
                 let function =
                     Function { name: name.into(), file: file.into(), ..Function::default() };
                 builder
-                    .add_frame(Frame { line: line.parse().unwrap(), ..Frame::new(function) })
+                    .add_frame(Frame {
+                        line: line.parse().unwrap(),
+                        inlined,
+                        ..Frame::new(function)
+                    })
                     .unwrap()
             });
             let stack: Vec<_> = frames.collect();

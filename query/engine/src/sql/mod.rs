@@ -19,11 +19,15 @@ use datafusion::physical_plan::execute_stream;
 use datafusion::prelude::{SQLOptions, SessionConfig, SessionContext};
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast;
+use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
+use flamelake_schemas::limits::{LimitError, within};
 use futures::TryStreamExt;
 
 use crate::{QueryError, Scope};
 
 pub const MAX_SQL_BYTES: usize = 64 * 1024;
+const MAX_SQL_TOKENS: usize = 2000;
 /// For the sorts, joins and groups of all running queries together.
 const MEMORY_BYTES: usize = 2 << 30;
 const MAX_RESULT_ROWS: usize = 5_000_000;
@@ -67,11 +71,7 @@ pub(crate) async fn run(
     scope: Scope,
     text: &str,
 ) -> Result<Vec<RecordBatch>, QueryError> {
-    if text.len() > MAX_SQL_BYTES {
-        return Err(QueryError::TooLarge(format!(
-            "the SQL is too long: the limit is {MAX_SQL_BYTES} bytes"
-        )));
-    }
+    check_size(text).map_err(|error| QueryError::TooLarge(format!("the SQL is {error}")))?;
     session.config_mut().set_extension(Arc::new(scope));
     session.mark_start_execution();
     let mut statement =
@@ -105,6 +105,26 @@ pub(crate) async fn run(
         batches.push(RecordBatch::new_empty(output.schema()));
     }
     Ok(batches)
+}
+
+/// The parser limits brackets, but not `1+1+1…`, `INT[][]…` or a chain of unions. Planning recurses
+/// on those, and a stack overflow would end the process. Each level takes at least one token that
+/// is no literal, so counting them bounds every such chain, and leaves long `IN` lists alone.
+fn check_size(text: &str) -> Result<(), LimitError> {
+    within(text.len(), MAX_SQL_BYTES, "bytes")?;
+    let is_free = |token: &Token| {
+        matches!(
+            token,
+            Token::Whitespace(_) | Token::Comma | Token::Number(..) | Token::SingleQuotedString(_)
+        )
+    };
+    // The parser reports text that has no tokens.
+    let tokens = Tokenizer::new(&GenericDialect, text).tokenize().unwrap_or_default();
+    within(
+        tokens.iter().filter(|token| !is_free(token)).count(),
+        MAX_SQL_TOKENS,
+        "words and operators",
+    )
 }
 
 fn not_a_query() -> QueryError {

@@ -1,0 +1,164 @@
+//! Answers as text for people, and as CSV. No IO.
+
+use arrow::ipc::reader::StreamReader;
+use arrow::util::display::{ArrayFormatter, FormatOptions};
+use flamelake_engine::Status;
+use flamelake_render::csv::{self, Cell};
+use flamelake_render::{Diff, Top, units};
+use flamelake_schemas::measure::BYTES;
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::table::Align::{Left, Right};
+use crate::table::{printable, table};
+
+/// The columns are the JSON fields.
+pub fn csv_of(columns: &[&str], rows: &[impl Serialize]) -> anyhow::Result<Vec<u8>> {
+    let mut out = Vec::new();
+    csv::write_row(&mut out, columns.iter().map(|name| Cell::Text((*name).to_owned())));
+    for row in rows {
+        let mut row = serde_json::to_value(row)?;
+        let cells = columns.iter().map(|name| match row[name].take() {
+            Value::String(text) => Cell::Text(text),
+            other => Cell::plain(other.as_number()),
+        });
+        csv::write_row(&mut out, cells);
+    }
+    Ok(out)
+}
+
+fn place(function: &str, file: Option<&str>, line: Option<i64>) -> String {
+    let line = line.map(|line| format!(":{line}")).unwrap_or_default();
+    printable(format!("{function}  {}{line}", file.unwrap_or_default()).trim_end())
+}
+
+fn framed(lines: &[String], table: String, shown: usize, functions: usize) -> String {
+    let lines: Vec<String> = lines.iter().map(|line| printable(line)).collect();
+    let more = match functions - shown {
+        0 => String::new(),
+        more => format!("… and {} more; --limit 0 shows all.\n", units::grouped(more as i64)),
+    };
+    format!("{}\n\n{table}{more}", lines.join("\n"))
+}
+
+pub fn top_table(Top { summary, functions, rows }: &Top) -> String {
+    let amount = |value: i64| units::amount(value as f64, &summary.unit);
+    let mut columns = vec![("SELF", Right), ("SELF%", Right), ("TOTAL", Right), ("TOTAL%", Right)];
+    columns.extend(summary.rate.map(|_| ("TOTAL RATE", Right)));
+    columns.push(("FUNCTION", Left));
+    let cells = rows.iter().map(|row| {
+        let mut cells = vec![
+            amount(row.own),
+            units::percent(row.self_share),
+            amount(row.total),
+            units::percent(row.total_share),
+        ];
+        cells.extend(
+            summary.rate.map(|_| units::rate(row.total_rate.unwrap_or(0.0), &summary.rate_unit)),
+        );
+        cells.push(place(&row.function, row.file.as_deref(), row.line));
+        cells
+    });
+    framed(&summary.lines(), table(&columns, cells), rows.len(), *functions)
+}
+
+pub fn diff_table(Diff { base, summary, basis, functions, rows }: &Diff) -> String {
+    let columns = [
+        ("SELF CHANGE", Right),
+        ("BASE SELF", Right),
+        ("NOW SELF", Right),
+        ("TOTAL CHANGE", Right),
+        ("FUNCTION", Left),
+    ];
+    let cells = rows.iter().map(|row| {
+        vec![
+            units::change(row.self_change, &basis.unit),
+            units::rate(row.base_self as f64 * basis.base_factor, &basis.unit),
+            units::rate(row.own as f64 * basis.factor, &basis.unit),
+            units::change(row.total_change, &basis.unit),
+            place(&row.function, row.file.as_deref(), row.line),
+        ]
+    });
+    framed(&summary.lines_against(base), table(&columns, cells), rows.len(), *functions)
+}
+
+pub fn sql_table(arrow_stream: &[u8]) -> anyhow::Result<String> {
+    let batches = StreamReader::try_new(arrow_stream, None)?;
+    let schema = batches.schema();
+    let options = FormatOptions::new().with_null("NULL");
+    let mut rows = Vec::new();
+    for batch in batches {
+        let batch = batch?;
+        let columns =
+            batch.columns().iter().map(|column| ArrayFormatter::try_new(column, &options));
+        let columns = columns.collect::<Result<Vec<_>, _>>()?;
+        rows.extend(
+            (0..batch.num_rows())
+                .map(|at| columns.iter().map(|c| c.value(at).to_string()).collect()),
+        );
+    }
+    let align = |is_number| if is_number { Right } else { Left };
+    let columns: Vec<_> = schema
+        .fields()
+        .iter()
+        .map(|f| (f.name().as_str(), align(f.data_type().is_numeric())))
+        .collect();
+    Ok(table(&columns, rows))
+}
+
+pub fn extent(status: &Status) -> String {
+    match status.oldest.zip(status.newest) {
+        Some((oldest, newest)) => format!("The store has data {}.", units::span(oldest, newest)),
+        None => "The store has no profiles yet.".to_owned(),
+    }
+}
+
+pub fn status_text(status: &Status) -> String {
+    let bytes = |count: u64| units::amount(count as f64, BYTES);
+    let mut text = format!("{}\n", extent(status));
+    if !status.services.is_empty() {
+        text += &format!(
+            "{} and {} take {}, in {} sealed and {} fresh blocks.\n",
+            units::counted(status.profiles, "profile"),
+            units::counted(status.samples, "sample"),
+            bytes(status.stored_bytes),
+            status.sealed_blocks,
+            status.fresh_blocks,
+        );
+    }
+    if status.set_aside_records > 0 {
+        let records = units::counted(status.set_aside_records, "record");
+        text += &format!("Not decoded, and kept in set-aside/: {records}.\n");
+    }
+    for gap in &status.gaps {
+        let (from, to) = (gap.from.0, gap.to.0);
+        text += &format!(
+            "Lost before they were stored: offsets {from} to {to} of {} partition {}.\n",
+            gap.bus, gap.partition
+        );
+    }
+    if status.services.is_empty() {
+        return text;
+    }
+    let columns = [
+        ("SERVICE", Left),
+        ("PROFILES", Right),
+        ("FAILED", Right),
+        ("SIZE", Right),
+        ("OLDEST", Left),
+        ("NEWEST", Left),
+        ("TYPES", Left),
+    ];
+    let rows = status.services.iter().map(|service| {
+        vec![
+            service.service.clone(),
+            units::grouped(service.profiles as i64),
+            units::grouped(service.failures as i64),
+            bytes(service.stored_bytes),
+            units::time(service.oldest),
+            units::time(service.newest),
+            service.types.iter().map(String::as_str).collect::<Vec<_>>().join(" "),
+        ]
+    });
+    format!("{text}\n{}", table(&columns, rows))
+}
