@@ -283,9 +283,10 @@ impl ProfileBuilder {
     }
 }
 
+#[cfg(test)]
 impl Profile {
     /// A profile of one measure from stacks of names, root first.
-    pub fn from_stacks<'a, S: IntoIterator<Item = &'a str>>(
+    pub(crate) fn from_stacks<'a, S: IntoIterator<Item = &'a str>>(
         measure: Measure,
         duration: Duration,
         stacks: impl IntoIterator<Item = (S, i64)>,

@@ -39,7 +39,7 @@ fn agent(target: &str, receiver: &str) -> Process {
 fn each_way_of_failing_is_stored_with_its_reason() {
     let address = target(|head, stream| match head.split([' ', '?']).nth(1).unwrap_or_default() {
         "/debug/pprof/heap" => reply(stream, "500 Internal Server Error", b"dump_prof: no space\n"),
-        "/debug/pprof/mutex" => reply(stream, "302 Found\r\nlocation: /followed", b""),
+        "/debug/pprof/mutex" => reply(stream, "302 Found\r\nlocation: /followed", b"<a>Found</a>"),
         "/debug/pprof/block" => drop(stream),
         "/debug/pprof/goroutine" => reply(stream, "200 OK", b"<html>Sign in</html>"),
         // Like TiKV, it draws a picture unless it is sent this header.

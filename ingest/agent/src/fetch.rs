@@ -62,8 +62,11 @@ impl Fetcher {
         }
         let text = body(response, QUOTED_BYTES).await.unwrap_or_default();
         let text = String::from_utf8_lossy(&text).replace(char::is_control, " ");
-        let reason =
-            format!("HTTP {status}: {}", text.trim()).trim_end_matches([':', ' ']).to_owned();
+        let reason = match text.trim() {
+            // The start of an error page is only markup.
+            text if text.is_empty() || text.starts_with('<') => format!("HTTP {status}"),
+            text => format!("HTTP {status}: {text}"),
+        };
         Err(match status {
             StatusCode::NOT_FOUND if !endpoint.is_cpu() => Status::NotApplicable(reason),
             _ => Status::Failed(reason),

@@ -12,8 +12,10 @@ use tokio_util::sync::CancellationToken;
 use crate::commit::Progress;
 use crate::{Batch, IngestError, Ingester, count};
 
-/// From a batch's first record to its commit, unless there is a backlog to fill it from.
+/// From a batch's first record to its commit.
 const FLUSH_AFTER: Duration = Duration::from_secs(2);
+/// A backlog fills large batches, but one stuck partition must not hold up the others for good.
+const BACKLOG_WAIT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy)]
 pub(crate) enum Until<'a> {
@@ -42,7 +44,8 @@ impl Ingester {
             let mut batch = Batch::default();
             let mut deadline = (!gaps.is_empty()).then(Instant::now);
             while !batch.is_full() && !is_done(&follower) {
-                let due = deadline.filter(|_| follower.is_drained());
+                let wait = if follower.is_drained() { Duration::ZERO } else { BACKLOG_WAIT };
+                let due = deadline.map(|deadline| deadline + wait);
                 let message = tokio::select! {
                     biased;
                     () = stop.cancelled() => break,
