@@ -61,7 +61,7 @@ fn find_what_was_planted(programs: &mut Programs, cli: &Cli, receiver: &str) {
     pusher.close_input();
     assert!(pusher.wait().success());
     // A profile that starts before this cannot reach the change.
-    let before = (now() - Duration::from_secs(2)).to_string();
+    let before = (now() - Duration::from_secs(3)).to_string();
     programs.running.iter_mut().for_each(Process::start_regression);
     let after = now().to_string();
     wait_for_cpu_profiles(cli, &["go", "rust"], &after);

@@ -33,7 +33,8 @@ fn ours(cli: &Cli, args: &[&str]) -> Costs {
         let costs = (row["self"].as_i64().unwrap(), row["total"].as_i64().unwrap());
         (row["function"].as_str().unwrap().to_owned(), costs)
     });
-    rows.collect()
+    // pprof counts such samples in its total, but gives them no row.
+    rows.filter(|(function, _)| function != "[no stack]").collect()
 }
 
 /// Checks the answer, and that pprof reads the same from its export.
@@ -53,7 +54,7 @@ fn self_and_total_per_function_equal_pprofs() {
     let mut program = Process::go_program();
     let url = program.url();
     let capture = |number: usize| {
-        ["profile?seconds=1", "heap?gc=1", "mutex", "block", "goroutine"].map(|endpoint| {
+        ["profile?seconds=2", "heap?gc=1", "mutex", "block", "goroutine"].map(|endpoint| {
             // Named so that only content can tell mutex from block.
             let path = folder.path().join(format!(
                 "{number}-{}",

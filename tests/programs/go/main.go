@@ -30,7 +30,7 @@ var (
 func mix(x uint64) uint64 { return x*6364136223846793005 + 1 }
 
 func finish(x uint64) {
-	for i := 0; i < 400_000; i++ {
+	for i := 0; i < 2_500_000; i++ {
 		x = mix(x) ^ x>>7
 	}
 	sink.Store(x)
@@ -39,7 +39,7 @@ func finish(x uint64) {
 //go:noinline
 func plantedHot() {
 	x := sink.Load()
-	for i := 0; i < 6_000_000; i++ {
+	for i := 0; i < 18_000_000; i++ {
 		x = x*31 ^ x>>7
 	}
 	finish(x)
@@ -48,7 +48,7 @@ func plantedHot() {
 //go:noinline
 func plantedRegression() {
 	x := sink.Load()
-	for i := 0; i < 24_000_000; i++ {
+	for i := 0; i < 60_000_000; i++ {
 		x = x*33 ^ x>>5
 	}
 	sink.Store(x)

@@ -51,8 +51,8 @@ pub(crate) fn session() -> Result<SessionState, QueryError> {
         .with_runtime_env(runtime)
         .with_default_features();
     let context = SessionContext::new_with_state(state.build());
-    context.register_table("samples", Arc::new(tables::Samples))?;
-    context.register_table("profiles", Arc::new(tables::Profiles))?;
+    context.register_table("samples", Arc::new(tables::Table::Samples))?;
+    context.register_table("profiles", Arc::new(tables::Table::Profiles))?;
     for view in views::View::ALL {
         context.register_udtf(view.name(), Arc::new(view));
     }

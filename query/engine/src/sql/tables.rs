@@ -20,47 +20,18 @@ use crate::plan::reduce::Plan;
 use crate::plan::scan::{SampleFilter, SampleScanExec};
 
 #[derive(Debug)]
-pub struct Samples;
-
-#[async_trait]
-impl TableProvider for Samples {
-    fn schema(&self) -> SchemaRef {
-        SAMPLES.clone()
-    }
-
-    fn table_type(&self) -> TableType {
-        TableType::Base
-    }
-
-    fn supports_filters_pushdown(
-        &self,
-        filters: &[&Expr],
-    ) -> Result<Vec<TableProviderFilterPushDown>> {
-        pushdown(filters, |name| PROFILE_COLUMNS.contains(&name))
-    }
-
-    async fn scan(
-        &self,
-        session: &dyn Session,
-        projection: Option<&Vec<usize>>,
-        filters: &[Expr],
-        _: Option<usize>,
-    ) -> Result<Plan> {
-        let scope = scope_of(session)?;
-        let (loaded, mut places) = matching_rows(session, &scope, filters).await?;
-        places.retain(|place| loaded.row(*place).header.status.is_ok());
-        let schema = project_schema(&SAMPLES, projection)?;
-        Ok(Arc::new(SampleScanExec::new(&scope, &loaded, places, SampleFilter::default(), schema)))
-    }
+pub enum Table {
+    Samples,
+    Profiles,
 }
 
-#[derive(Debug)]
-pub struct Profiles;
-
 #[async_trait]
-impl TableProvider for Profiles {
+impl TableProvider for Table {
     fn schema(&self) -> SchemaRef {
-        PROFILES.clone()
+        match self {
+            Self::Samples => SAMPLES.clone(),
+            Self::Profiles => PROFILES.clone(),
+        }
     }
 
     fn table_type(&self) -> TableType {
@@ -71,7 +42,7 @@ impl TableProvider for Profiles {
         &self,
         filters: &[&Expr],
     ) -> Result<Vec<TableProviderFilterPushDown>> {
-        pushdown(filters, |_| true)
+        pushdown(filters, |name| matches!(self, Self::Profiles) || PROFILE_COLUMNS.contains(&name))
     }
 
     async fn scan(
@@ -83,12 +54,32 @@ impl TableProvider for Profiles {
     ) -> Result<Plan> {
         let scope = scope_of(session)?;
         let (loaded, mut places) = matching_rows(session, &scope, filters).await?;
-        loaded.drop_superseded(&scope, &mut places).await?;
-        let mut batches = Vec::new();
-        for places in places.chunk_by(|a, b| a.block == b.block) {
-            let rows = UInt32Array::from_iter_values(places.iter().map(|place| place.row));
-            batches.push(take_record_batch(&loaded.tables[places[0].block as usize].batch, &rows)?);
+        match self {
+            Self::Samples => {
+                places.retain(|place| loaded.row(*place).header.status.is_ok());
+                let schema = project_schema(&SAMPLES, projection)?;
+                Ok(Arc::new(SampleScanExec::new(
+                    &scope,
+                    &loaded,
+                    places,
+                    SampleFilter::default(),
+                    schema,
+                )))
+            }
+            Self::Profiles => {
+                loaded.drop_superseded(&scope, &mut places).await?;
+                let mut batches = Vec::new();
+                for places in places.chunk_by(|a, b| a.block == b.block) {
+                    let table = &loaded.tables[places[0].block as usize];
+                    let rows = UInt32Array::from_iter_values(places.iter().map(|place| place.row));
+                    batches.push(take_record_batch(&table.batch, &rows)?);
+                }
+                Ok(MemorySourceConfig::try_new_exec(
+                    &[batches],
+                    PROFILES.clone(),
+                    projection.cloned(),
+                )?)
+            }
         }
-        Ok(MemorySourceConfig::try_new_exec(&[batches], PROFILES.clone(), projection.cloned())?)
     }
 }
