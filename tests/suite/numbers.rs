@@ -341,6 +341,10 @@ async fn a_miss_says_what_there_is() {
         ("select=zon!=eu", "zon!=\"eu\" excludes nothing: there is no label"),
         ("select=service=apl", "the services are api."),
         ("select=instance=c", "instance is a, b."),
+        (
+            "type=inuse_space&select=instance=c",
+            "There is inuse_space data at 2026-01-01T00:00:00Z.",
+        ),
         ("type=wall", "There is no wall data; the types are cpu, inuse_space."),
         ("from=900", "There is cpu data from 2026-01-01T00:00:00Z to 2026-01-01T00:01:30Z."),
         (

@@ -7,6 +7,7 @@ use flamelake_schemas::labels::{INSTANCE, SERVICE};
 use flamelake_schemas::measure::{CPU, STANDARD_TYPES};
 use flamelake_schemas::selector::Matcher;
 use flamelake_schemas::{Selector, Status};
+use flamelake_store::block::ProfileRow;
 use flamelake_store::catalog::State;
 
 use super::Loaded;
@@ -135,26 +136,24 @@ pub async fn explain_empty(
         format!("There is no {type_name} data{whose}{known}.")
     };
     let Some((oldest, newest)) = extent else { return Ok(vec![others()]) };
-    let elsewhere = |whose: &str, oldest, newest| {
-        format!("There is {type_name} data{whose} {}.", units::span(oldest, newest))
-    };
     if blocks.len() > MAX_BLOCKS_READ {
-        return Ok(vec![format!(
-            "Nothing matches in this window. {}",
-            elsewhere("", oldest, newest)
-        )]);
+        let span = units::span(oldest, newest);
+        return Ok(vec![format!("Nothing matches in this window. The store has data {span}.")]);
     }
+    // From the rows, since a block's own range spans its other types too.
+    let elsewhere = |whose: &str, rows: &mut dyn Iterator<Item = &ProfileRow>| {
+        let times: BTreeSet<_> =
+            rows.filter(|row| row.header.status.is_ok()).map(|row| row.header.time).collect();
+        let span = units::span(*times.first()?, *times.last()?);
+        Some(format!("There is {type_name} data{whose} {span}."))
+    };
 
     let loaded = Loaded::new(scope, blocks).await?;
     let rows = || loaded.rows().map(|(_, row)| row).filter(|row| row.measure.name == type_name);
     let matcher = RowMatcher::new(selector, catalog);
     let matches = || rows().filter(|row| matcher.matches(row));
-    let times = || matches().filter(|row| row.header.status.is_ok()).map(|row| row.header.time);
-    if let Some((oldest, newest)) = times().min().zip(times().max()) {
-        return Ok(vec![format!(
-            "Nothing matches in this window. {}",
-            elsewhere(&whose, oldest, newest)
-        )]);
+    if let Some(elsewhere) = elsewhere(&whose, &mut matches()) {
+        return Ok(vec![format!("Nothing matches in this window. {elsewhere}")]);
     }
     if matches().next().is_some() {
         let absent = matches().any(|row| matches!(row.header.status, Status::NotApplicable(_)));
@@ -171,5 +170,5 @@ pub async fn explain_empty(
     let hints: Vec<String> =
         selector.matchers.iter().filter(|m| m.name != SERVICE).map(hint).collect();
     let mismatch = format!("No {type_name} profile matches {selector}; {}.", hints.join("; "));
-    Ok(vec![mismatch, elsewhere("", oldest, newest)])
+    Ok([mismatch].into_iter().chain(elsewhere("", &mut rows())).collect())
 }
