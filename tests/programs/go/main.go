@@ -1,12 +1,11 @@
 // A program whose costs are known. It prints its address, starts a regression at the first line on
-// standard input, and exits when that closes.
+// standard input, and exits when that closes. With flags, it stands in for TiDB.
 package main
 
 import (
 	"bufio"
-	"fmt"
+	"flag"
 	"log"
-	"net"
 	"net/http"
 	_ "net/http/pprof"
 	"os"
@@ -14,6 +13,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"planted/internal/serve"
 )
 
 const waiters = 25
@@ -95,6 +96,9 @@ func work() {
 }
 
 func main() {
+	hang := flag.Bool("hang", false, "accept connections and never answer")
+	flag.Parse()
+
 	runtime.SetMutexProfileFraction(1)
 	runtime.SetBlockProfileRate(1)
 	plantedRetention()
@@ -106,12 +110,15 @@ func main() {
 	go plantedContention()
 	go work()
 
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	listener, err := serve.Listen()
 	if err != nil {
 		log.Fatal(err)
 	}
-	fmt.Printf("listening on http://%s\n", listener.Addr())
-	go http.Serve(listener, nil)
+	if *hang {
+		go serve.Hang(listener)
+	} else {
+		go http.Serve(listener, serve.Counted(http.DefaultServeMux))
+	}
 	for lines := bufio.NewScanner(os.Stdin); lines.Scan(); {
 		regressed.Store(true)
 	}
