@@ -12,7 +12,7 @@ use crate::merged::{NO_STACK, label, whole_values};
 use crate::{Merged, Overflow};
 
 /// Every line repeats its whole stack, so the text can be far larger than the tree.
-const MAX_FOLDED_BYTES: usize = 1 << 30;
+pub(crate) const MAX_TEXT_BYTES: usize = 1 << 30;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ExportError {
@@ -41,7 +41,7 @@ impl Merged {
             path.push(&names[tree.frame_id(node) as usize]);
             if values[node as usize] != 0 {
                 let _ = writeln!(text, "{} {}", path.join(";"), values[node as usize]);
-                within(text.len(), MAX_FOLDED_BYTES, "bytes")?;
+                within(text.len(), MAX_TEXT_BYTES, "bytes")?;
             }
         }
         Ok(text)

@@ -4,9 +4,11 @@
 
 pub mod csv;
 mod diff;
-mod dot;
 mod export;
 mod flame;
+mod goroutines;
+mod graph;
+mod layout;
 mod merged;
 mod svg;
 mod top;
@@ -18,6 +20,8 @@ mod tests;
 pub use diff::{Basis, Comparison, Diff, DiffRow};
 pub use export::ExportError;
 pub use flame::{DiffFlameGraph, FlameGraph, FlameNode};
+pub use goroutines::{GoroutineError, goroutine_text};
+pub use graph::{CallEdge, CallGraph, CallNode, MAX_DRAWN_EDGES, MAX_DRAWN_NODES};
 pub use merged::{Merged, Overflow, Summary, rounded};
 pub use svg::escape;
 pub use top::{Top, TopRow};

@@ -82,10 +82,14 @@ pub(crate) fn whole_values(values: &[i128], divisor: i128) -> Result<Vec<i64>, O
 
 /// A frame's name, with its line when frames are told apart by line.
 pub(crate) fn label(frame: &Frame) -> String {
-    match (frame.function.file.as_str(), frame.line) {
-        ("", 0) => frame.name().to_owned(),
-        (file, 0) => format!("{} {file}", frame.name()),
-        (file, line) => format!("{} {file}:{line}", frame.name()),
+    located(frame.name(), &frame.function.file, frame.line)
+}
+
+pub(crate) fn located(name: &str, file: &str, line: i64) -> String {
+    match (file, line) {
+        ("", 0) => name.to_owned(),
+        (file, 0) => format!("{name} {file}"),
+        (file, line) => format!("{name} {file}:{line}"),
     }
 }
 

@@ -109,8 +109,9 @@ fn fitted(name: &str, width: f64) -> String {
     }
 }
 
-fn wrapped(line: &str) -> Vec<String> {
-    let room = ((WIDTH - 2.0 * MARGIN) / CHARACTER) as usize;
+/// A line of a heading, in a picture of this width.
+pub(crate) fn wrapped(line: &str, width: f64) -> Vec<String> {
+    let room = ((width - 2.0 * MARGIN) / CHARACTER) as usize;
     let mut lines: Vec<String> = Vec::new();
     for word in line.split(' ') {
         match lines.last_mut().filter(|line| line.len() + word.len() < room) {
@@ -129,7 +130,7 @@ fn draw(
 ) -> String {
     let mut body = String::new();
     let mut top = MARGIN;
-    for line in heading.iter().flat_map(|line| wrapped(line)) {
+    for line in heading.iter().flat_map(|line| wrapped(line, WIDTH)) {
         top += ROW;
         let _ = writeln!(body, r#"<text x="{MARGIN}" y="{}">{}</text>"#, top - 5.0, escape(&line));
     }

@@ -4,7 +4,7 @@ use flamelake_schemas::{Frame, Kind};
 use super::*;
 
 /// Stacks are like `main|work 7, main 1`.
-fn merged(stacks: &str) -> Merged {
+pub(crate) fn merged(stacks: &str) -> Merged {
     let mut sum = TreeSum::default();
     for (stack, value) in stacks.split(", ").map(|line| line.rsplit_once(' ').unwrap()) {
         let frames: Vec<_> =
