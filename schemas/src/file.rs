@@ -14,6 +14,8 @@ use crate::{Labels, Origin, ProfileId, Record, Source, UnixNanos};
 /// The service of a profile that names neither a service nor a binary.
 pub const UNKNOWN_SERVICE: &str = "unknown";
 
+const GZIP: [u8; 2] = [0x1f, 0x8b];
+
 /// Why a file is refused. Each reads well after the file's name.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum FileError {
@@ -51,8 +53,13 @@ pub fn decode(bytes: &[u8], hints: &Hints) -> Result<Decoded, FileError> {
         .map_err(|e| foreign_format(&plain).map_or(e.into(), FileError::Foreign))
 }
 
+/// `pb.gz` or `pb`, for a pprof file.
+pub fn pprof_extension(bytes: &[u8]) -> &'static str {
+    if bytes.starts_with(&GZIP) { "pb.gz" } else { "pb" }
+}
+
 fn inflate(bytes: &[u8]) -> Result<Cow<'_, [u8]>, FileError> {
-    if !bytes.starts_with(&[0x1f, 0x8b]) {
+    if !bytes.starts_with(&GZIP) {
         return Ok(Cow::Borrowed(bytes));
     }
     let mut plain = Vec::with_capacity(bytes.len() * 3);
@@ -134,6 +141,6 @@ impl Submission {
         };
         let original = (self.source == Source::Import)
             .then(|| Original { name: self.hints.file_name.clone(), bytes: bytes.to_vec() });
-        Ok(Record { header, profile, original })
+        Ok(Record { header, profile, originals: original.into_iter().collect() })
     }
 }

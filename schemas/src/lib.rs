@@ -1,11 +1,17 @@
-//! What crosses a boundary: the profile model, call trees, the bus record and format codecs.
+//! What crosses a boundary: the profile model, call trees, the bus record, the settings
+//! and orders of agents, and format codecs.
 //!
 //! Invariant: no IO, no clock, no Arrow types.
 
+pub mod capture;
 pub mod checkpoint;
 pub mod counters;
+pub mod endpoint;
 pub mod file;
+pub mod fleet;
 pub mod frame;
+pub mod goroutines;
+pub mod jemalloc;
 pub mod labels;
 pub mod limits;
 pub mod measure;
@@ -13,10 +19,12 @@ pub mod pprof;
 pub mod profile;
 pub mod record;
 pub mod selector;
+pub mod settings;
 pub mod time;
 pub mod tree;
 mod wire;
 
+pub use endpoint::Endpoint;
 pub use frame::{Address, Frame, FrameId, Function};
 pub use labels::{LabelValue, Labels, Origin, SampleLabels};
 pub use measure::{Kind, Measure};
@@ -25,4 +33,4 @@ pub use record::{ProfileId, Record, Source, Status};
 pub use selector::Selector;
 pub use time::{Hour, TimeRange, UnixNanos};
 pub use tree::{CallTree, NodeId, Tree, TreeBuilder};
-pub use wire::WireError;
+pub use wire::{Payload, WireError};

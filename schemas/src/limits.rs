@@ -23,6 +23,8 @@ pub const MAX_LABELS: usize = 64;
 pub const MAX_NAME_BYTES: usize = 256;
 /// The value of a label on an instance.
 pub const MAX_LABEL_VALUE_BYTES: usize = 2048;
+/// Of one agent.
+pub const MAX_TARGETS: usize = 10_000;
 /// How far ahead of the receiver's clock a profile may be dated.
 pub const MAX_CLOCK_LEAD: Duration = Duration::from_secs(24 * 3600);
 

@@ -37,7 +37,19 @@ pub const NANOSECONDS: &str = "nanoseconds";
 pub const BYTES: &str = "bytes";
 pub const COUNT: &str = "count";
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    utoipa::ToSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
     /// The increase over the profile's interval. Deltas add up.

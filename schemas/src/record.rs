@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use xxhash_rust::xxh3::Xxh3Default;
 
-use crate::{Origin, Profile, UnixNanos};
+use crate::fleet::TargetId;
+use crate::{Endpoint, Origin, Profile, UnixNanos};
 
 /// Equal for two records that must not both count.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -26,6 +27,11 @@ impl ProfileId {
     pub fn of_round(origin: &Origin, endpoint: &str, round: Round) -> Self {
         let round = round.start.seconds().to_string();
         Self::hash(["round", origin.cluster(), &origin.service, &origin.instance, endpoint, &round])
+    }
+
+    /// For one part of a capture, so that taking it again after a restart cannot double it.
+    pub fn of_capture(capture: &str, target: &TargetId, part: &str) -> Self {
+        Self::hash(["capture", capture, &target.cluster, &target.service, &target.instance, part])
     }
 
     fn hash<'a>(parts: impl IntoIterator<Item = &'a str>) -> Self {
@@ -63,6 +69,7 @@ pub struct Round {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Source {
     Scrape,
+    Capture,
     Push,
     Import,
 }
@@ -71,13 +78,15 @@ impl Source {
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Scrape => "scrape",
+            Self::Capture => "capture",
             Self::Push => "push",
             Self::Import => "import",
         }
     }
 
     pub fn from_name(name: &str) -> Option<Self> {
-        [Self::Scrape, Self::Push, Self::Import].into_iter().find(|source| source.as_str() == name)
+        let all = [Self::Scrape, Self::Capture, Self::Push, Self::Import];
+        all.into_iter().find(|source| source.as_str() == name)
     }
 }
 
@@ -125,6 +134,8 @@ pub struct Header {
     /// The profile carried no time, so `time` is when it arrived.
     pub time_substituted: bool,
     pub source: Source,
+    /// What an agent asked for.
+    pub endpoint: Option<Endpoint>,
     pub round: Option<Round>,
     pub capture_id: Option<String>,
     /// The counters behind this delta started anew during its interval.
@@ -146,6 +157,7 @@ impl Header {
             time,
             time_substituted: false,
             source,
+            endpoint: None,
             round: None,
             capture_id: None,
             restarted: false,
@@ -154,7 +166,7 @@ impl Header {
     }
 }
 
-/// An imported file, byte for byte.
+/// An imported file or a target's reply, byte for byte.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Original {
     pub name: String,
@@ -166,7 +178,8 @@ pub struct Record {
     pub header: Header,
     /// After a failure it has no samples, and its measures say what is missing.
     pub profile: Profile,
-    pub original: Option<Original>,
+    /// An increase comes from two replies, and has the later one first.
+    pub originals: Vec<Original>,
 }
 
 #[cfg(test)]

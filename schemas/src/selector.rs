@@ -7,6 +7,7 @@ use std::str::FromStr;
 
 use regex::Regex;
 
+use crate::Origin;
 use crate::limits::{LimitError, within};
 
 pub const MAX_SELECTOR_BYTES: usize = 16 * 1024;
@@ -24,6 +25,13 @@ pub struct Matcher {
     /// Anchored at both ends. Without it, `text` is compared whole.
     pattern: Option<Regex>,
     negated: bool,
+}
+
+impl Selector {
+    /// By instance labels alone.
+    pub fn matches(&self, origin: &Origin) -> bool {
+        self.matchers.iter().all(|one| one.matches(origin.get(&one.name).unwrap_or_default()))
+    }
 }
 
 impl Matcher {

@@ -7,12 +7,14 @@ use std::time::{Duration, SystemTime};
 
 use chrono::{DateTime, NaiveDate, NaiveDateTime, SecondsFormat, Utc};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use utoipa::ToSchema;
 
 const NANOS_PER_SECOND: i64 = 1_000_000_000;
 const NANOS_PER_HOUR: i64 = 3600 * NANOS_PER_SECOND;
 
 /// An instant. Arithmetic saturates; JSON holds it as RFC 3339.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, ToSchema)]
+#[schema(as = Time, value_type = String, format = DateTime)]
 pub struct UnixNanos(pub i64);
 
 /// Tells the time to code that runs for long, so that a test can set it.
@@ -123,6 +125,22 @@ pub fn parse_duration(text: &str) -> Result<Duration, TimeError> {
     humantime::parse_duration(text.trim()).map_err(|_| TimeError::Duration(text.to_owned()))
 }
 
+/// Like [`parse_duration`], but only whole seconds, and a bare number counts them.
+pub fn parse_seconds(text: &str) -> Result<u64, TimeError> {
+    match text.trim().parse().map(Duration::from_secs).or_else(|_| parse_duration(text))? {
+        time if time.subsec_nanos() == 0 => Ok(time.as_secs()),
+        _ => Err(TimeError::Fraction(text.to_owned())),
+    }
+}
+
+/// Such as `90s`, `5m` or `3d`: the largest unit that is exact, in a form that flags read.
+pub fn format_seconds(seconds: u64) -> String {
+    let units = [(31_557_600, "y"), (86_400, "d"), (3600, "h"), (60, "m")];
+    let exact = units.into_iter().find(|(size, _)| seconds > 60 && seconds.is_multiple_of(*size));
+    let (size, unit) = exact.unwrap_or((1, "s"));
+    format!("{}{unit}", seconds / size)
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum TimeError {
     #[error(
@@ -132,6 +150,8 @@ pub enum TimeError {
     Time(String),
     #[error("cannot read {0:?} as a duration; write it with a unit, such as 30s, 5m or 1h")]
     Duration(String),
+    #[error("{0:?} is not a whole number of seconds")]
+    Fraction(String),
     #[error("the window is empty: it runs from {from} to {to}")]
     EmptyWindow { from: UnixNanos, to: UnixNanos },
 }

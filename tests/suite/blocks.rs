@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 
 use flamelake_ingester::Sealing;
 use flamelake_schemas::record::Original;
-use flamelake_schemas::{Kind, LabelValue, Measure, ProfileBuilder, Record, SampleLabels, Status};
+use flamelake_schemas::{
+    Kind, LabelValue, Measure, ProfileBuilder, Record, SampleLabels, Source, Status,
+};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -227,9 +229,9 @@ async fn sealing_keeps_all_that_a_record_holds() {
     builder.add_sample(&stack, id, &[-5]).unwrap();
     let original = Original { name: "a.pb".into(), bytes: vec![0, 255] };
     let mut header = cpu("instance=a zone=1", 0, "").scraped(0, 60, Status::Ok).header;
-    (header.capture_id, header.restarted, header.time_substituted) = (Some("c".into()), true, true);
+    (header.source, header.restarted, header.time_substituted) = (Source::Import, true, true);
     let record =
-        Record { header, profile: builder.finish().unwrap(), original: Some(original.clone()) };
+        Record { header, profile: builder.finish().unwrap(), originals: vec![original.clone()] };
 
     let lake = Lake::new();
     lake.add([record.clone()]).await;

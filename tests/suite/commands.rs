@@ -139,7 +139,7 @@ fn answers_are_aligned_in_human_units_and_in_every_format() {
         cli.ok(&["flamegraph"]).stdout,
         "<title>=&lt;b&gt;\ntotal 5.50 s (99.28%, 0.275 cores)",
     );
-    assert_has(cli.ok(&["flamegraph", "--format", "dot"]).stdout, "n1 -> n0 [label=\" 5.50 s\"");
+    assert_has(cli.ok(&["flamegraph", "--format", "dot"]).stdout, "n0 -> n1 [label=\" 5.50 s\"");
     assert_eq!(cli.json(&["flamegraph", "--invert"])["nodes"][1]["name"], "=<b>");
 
     let sql = "SELECT function, -sum(value) AS n FROM samples GROUP BY 1 ORDER BY 1";

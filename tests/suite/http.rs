@@ -27,10 +27,12 @@ fn references(value: &Value, found: &mut Vec<String>) {
 #[test]
 fn the_api_takes_profiles_answers_and_describes_itself() {
     let folder = tempfile::tempdir().unwrap();
-    let mut server = Process::role(&["serve", "--store", folder.path().to_str().unwrap()]);
+    let store = folder.path().to_str().unwrap();
+    let mut server = Process::role(&["serve", "--store", store, "--retention", "100y"]);
     let base = server.url();
     let get = |route: &str| http().get(format!("{base}{route}"));
     let post = |route: &str, body: Vec<u8>| http().post(format!("{base}{route}")).body(body);
+    let patch = |body: &'static str| http().patch(format!("{base}/api/v1/settings")).body(body);
 
     let file = cpu("", 0, "main;<script> 7 thread=x").file();
     let (status, pushed) = json(post("/api/v1/push?service=%3Cb%3E&label=pod%3Dp1", file.clone()));
@@ -80,6 +82,17 @@ fn the_api_takes_profiles_answers_and_describes_itself() {
         (post("/api/v1/push", file[..30].to_vec()), 400, "it is truncated"),
         (post("/api/v1/push?time=2099-01-01", file.clone()), 400, "more than a day ahead"),
         (post("/api/v1/push", vec![0; MAX_FILE_BYTES + 1]), 413, "the limit is 67108864 bytes"),
+        (post("/api/v1/push?time=1900-01-01", file.clone()), 400, "before any profile"),
+        (post("/api/v1/captures", "{\"instance\": []}".into()), 400, "expected one of `services`"),
+        (post("/api/v1/captures", "[]".into()), 400, "cannot read the body"),
+        (post("/api/v1/captures?instance=a", vec![]), 400, "send JSON as the body"),
+        (post("/api/v1/captures", vec![]), 400, "no running agent has reported"),
+        (post("/api/v1/captures/x/cancel", vec![]), 404, "there is no capture \"x\""),
+        (get("/api/v1/captures/last/file"), 404, "there is no capture yet"),
+        (get("/api/v1/rounds/yesterday"), 400, "as a time"),
+        (get("/api/v1/rounds/download?from=1h"), 404, "no round that matches"),
+        (patch("{\"interval\": 5}"), 400, "no setting \"interval\"; there are enabled, interval_s"),
+        (patch("{\"interval_seconds\": -5}"), 400, "invalid value: integer `-5`"),
         (post("/api/v1/records", file.clone()), 400, "not a Flamelake record"),
         (
             post("/api/v1/sql", format!("SELECT 1{}", "+1".repeat(32_000)).into()),
@@ -135,8 +148,15 @@ fn the_api_takes_profiles_answers_and_describes_itself() {
         let names = |object: &Value| {
             object.as_object().unwrap().keys().cloned().collect::<std::collections::BTreeSet<_>>()
         };
-        assert_eq!(names(&json(get(path)).1), names(&resolve(reference)["properties"]), "{path}");
+        if path.contains('{') {
+            continue;
+        }
+        let schema = resolve(reference);
+        let parts = schema["allOf"].as_array().map_or(std::slice::from_ref(schema), Vec::as_slice);
+        let parts = parts.iter().map(|part| part["$ref"].as_str().map_or(part, resolve));
+        let listed = parts.flat_map(|part| names(&part["properties"])).collect();
+        assert_eq!(names(&json(get(path)).1), listed, "{path}");
         checked += 1;
     }
-    assert_eq!(checked, 7);
+    assert_eq!(checked, 11);
 }

@@ -226,7 +226,7 @@ fn the_demo_shows_a_flame_graph_of_its_own_work() {
     demo.wait_for("Ctrl-C");
     let log = demo.log();
     let suggested: Vec<_> = log.lines().filter(|line| line.contains(" --server ")).collect();
-    assert_eq!(suggested.len(), 3);
+    assert_eq!(suggested.len(), 4);
     for line in suggested {
         succeed(std::process::Command::new("sh").args(["-c", line]));
     }

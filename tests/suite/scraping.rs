@@ -6,7 +6,7 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use crate::support::lake::cpu;
-use crate::support::process::{Cli, Process, binary};
+use crate::support::process::{Cli, Process, binary, free_address};
 use crate::support::{PATIENCE, assert_has, eventually};
 
 /// Hands each request's head, in lower case, to `answer` with its connection.
@@ -31,7 +31,16 @@ fn reply(mut stream: TcpStream, status: &str, body: &[u8]) {
 }
 
 fn agent(target: &str, receiver: &str) -> Process {
-    let flags = ["--target", &format!("kv={target}"), "--receiver", receiver, "--interval", "1s"];
+    let flags = [
+        "--target",
+        &format!("kv={target}"),
+        "--receiver",
+        receiver,
+        "--interval",
+        "1s",
+        "--timeout",
+        "2m",
+    ];
     Process::start(&mut binary("flamelake-agent", &flags))
 }
 
@@ -71,24 +80,28 @@ fn each_way_of_failing_is_stored_with_its_reason() {
 }
 
 #[test]
-fn a_stop_lets_the_running_profile_finish_and_delivers_it_to_a_late_receiver() {
+fn a_stop_lets_the_running_profile_finish_and_delivers_it_to_a_receiver_that_was_away() {
     let (asked, cpu_requests) = mpsc::channel();
     let address = target(move |head, stream| match head.contains("/profile?seconds=1 ") {
         true => asked.send(stream).unwrap(),
         false => reply(stream, "404 Not Found", b""),
     });
-    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
+    let (port, folder) = (free_address(), tempfile::tempdir().unwrap());
+    let serve = ["serve", "--store", folder.path().to_str().unwrap(), "--listen", &port];
     let mut agent = agent(&address, &port);
+    agent.wait_for("scraping waits for the first orders");
+    assert!(cpu_requests.try_recv().is_err(), "the orders might have said that it is disabled");
+    let mut server = Process::start(&mut binary("flamelake", &serve));
+    let first = cpu_requests.recv_timeout(PATIENCE).unwrap();
+    server.terminate();
+    agent.wait_for("the last orders stand");
+    reply(first, "200 OK", &cpu("", 0, "f 5").file());
     let running = cpu_requests.recv_timeout(PATIENCE).unwrap();
     agent.wait_for("waits: cannot reach the receiver");
-    let folder = tempfile::tempdir().unwrap();
-    let mut server = Process::start(&mut binary(
-        "flamelake",
-        &["serve", "--store", folder.path().to_str().unwrap(), "--listen", &port],
-    ));
+    let mut server = Process::start(&mut binary("flamelake", &serve));
     let cli = Cli::server(&server.url());
     eventually("the records that waited", || {
-        (cli.number("SELECT count(*) FROM profiles") == 9).then_some(())
+        (cli.number("SELECT count(*) FROM profiles") == 10).then_some(())
     });
 
     agent.signal_stop();
@@ -98,6 +111,6 @@ fn a_stop_lets_the_running_profile_finish_and_delivers_it_to_a_late_receiver() {
     assert!(agent.wait().success());
     assert!(cpu_requests.try_recv().is_err(), "one CPU profile at a time, and none after a stop");
     eventually("the last profile", || {
-        (cli.number("SELECT sum(value) FROM samples") == 7).then_some(())
+        (cli.number("SELECT sum(value) FROM samples") == 12).then_some(())
     });
 }

@@ -14,6 +14,7 @@ use std::ops::Range;
 use async_trait::async_trait;
 use bytes::Bytes;
 use flamelake_schemas::checkpoint::{Offset, Partition};
+use flamelake_schemas::fleet::AgentReport;
 use flamelake_schemas::{Record, WireError};
 
 pub use follower::Follower;
@@ -32,6 +33,12 @@ pub struct Parcel {
 impl Parcel {
     pub fn new(record: &Record) -> Result<Self, WireError> {
         Ok(Self::encoded(record, record.encode()?.into()))
+    }
+
+    /// One agent's reports share a partition, and so stay in order.
+    pub fn report(report: &AgentReport) -> Result<Self, WireError> {
+        let (service, instance) = (report.agent.clone(), String::new());
+        Ok(Self { service, instance, payload: report.encode()?.into() })
     }
 
     /// For a record whose encoding is at hand.

@@ -4,16 +4,21 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 
 use clap::parser::ValueSource;
-use clap::{ArgMatches, Args, Parser, ValueEnum};
-use flamelake_agent::{ScrapeArgs, parse_url};
+use clap::{ArgMatches, Args, CommandFactory, Parser, ValueEnum};
+use flamelake_agent::{TargetArgs, parse_url};
 use flamelake_bus::KafkaArgs;
 use flamelake_engine::params::{BaseParams, FlameParams, TableParams, TreeParams};
 use flamelake_receiver::FileParams;
-use flamelake_server::FlameFormat;
+use flamelake_server::{FlameFormat, LimitParams};
 use flamelake_store::Location;
 use url::Url;
 
+use crate::collection::args::{CaptureArgs, RoundsArgs, SettingValues, SettingsArgs, TargetsArgs};
+use crate::ngm::NgmArgs;
+
 pub const DEFAULT_STORE: &str = "flamelake-data";
+/// People get a screenful, and programs more.
+pub const TABLE_ROWS: usize = 25;
 pub const DEFAULT_LISTEN: &str = "127.0.0.1:4040";
 
 /// A continuous profiler that keeps profiles as Parquet and answers in flame graphs, diffs and SQL
@@ -23,10 +28,10 @@ pub enum Command {
     /// Run everything in one process, profiling real work of its own
     Demo(DemoArgs),
     /// Run everything in one process: agent, receiver, ingester and query server
-    Serve(ServeArgs),
-    /// Take pushed profiles and put them on the bus
+    Serve(Box<ServeArgs>),
+    /// Put pushed profiles on the bus, and give agents their orders
     Receiver(ReceiverArgs),
-    /// Turn the bus into Parquet
+    /// Turn the bus into Parquet, and expire what is old
     Ingester(IngesterArgs),
     /// Answer queries from the store
     Query(QueryArgs),
@@ -40,12 +45,20 @@ pub enum Command {
     Diff(DiffArgs),
     /// Run read-only SQL over `samples` and `profiles`
     Sql(SqlArgs),
+    /// Profile instances now; or list, view, download, cancel and delete such captures
+    Capture(CaptureArgs),
+    /// List the rounds of continuous profiling; or show, view and download them
+    Rounds(RoundsArgs),
+    /// List what is being profiled, with each target's last success and last error
+    Targets(TargetsArgs),
+    /// Show or change continuous profiling's schedule, retention and budget
+    Settings(SettingsArgs),
     /// Show what the store holds
     Status(StatusArgs),
 }
 
 /// Takes a host name too, and a bare `:PORT` for loopback.
-fn address(text: &str) -> Result<SocketAddr, String> {
+pub fn address(text: &str) -> Result<SocketAddr, String> {
     let whole = if text.starts_with(':') { format!("127.0.0.1{text}") } else { text.to_owned() };
     let found = whole.to_socket_addrs().ok().and_then(|all| all.min_by_key(SocketAddr::is_ipv6));
     found.ok_or_else(|| format!("write HOST:PORT, such as {DEFAULT_LISTEN}"))
@@ -60,9 +73,15 @@ pub struct Listen {
 
 #[derive(Args)]
 pub struct StoreArg {
-    /// A folder, or a bucket such as s3://profiles/prod
-    #[arg(long, value_name = "FOLDER|URL", default_value = DEFAULT_STORE)]
-    pub store: Location,
+    /// A folder, or a bucket such as s3://profiles/prod [default: flamelake-data]
+    #[arg(long, value_name = "FOLDER|URL")]
+    pub store: Option<Location>,
+}
+
+impl StoreArg {
+    pub fn location(&self) -> Location {
+        self.store.clone().unwrap_or_else(|| Location::Folder(DEFAULT_STORE.into()))
+    }
 }
 
 /// A store, and the bus that feeds it.
@@ -93,7 +112,11 @@ pub struct ServeArgs {
     #[command(flatten)]
     pub pipeline: Pipeline,
     #[command(flatten)]
-    pub scrape: ScrapeArgs,
+    pub targets: TargetArgs,
+    #[command(flatten)]
+    pub settings: SettingValues,
+    #[command(flatten)]
+    pub ngm: NgmArgs,
 }
 
 #[derive(Args)]
@@ -122,16 +145,21 @@ pub struct QueryArgs {
     pub listen: Listen,
     #[command(flatten)]
     pub store: StoreArg,
+    /// The receiver to pass imports, settings and captures on to
+    #[arg(long, value_name = "URL", value_parser = parse_url)]
+    pub receiver: Option<Url>,
+    #[command(flatten)]
+    pub ngm: NgmArgs,
 }
 
 /// With neither, the default folder if there is one here, else a server at the default address.
 #[derive(Args)]
 pub struct Source {
     /// A running server, such as http://127.0.0.1:4040
-    #[arg(long, value_name = "URL", value_parser = parse_url)]
+    #[arg(long, value_name = "URL", value_parser = parse_url, global = true)]
     pub server: Option<Url>,
     /// A folder or a bucket, used without any server
-    #[arg(long, value_name = "FOLDER|URL")]
+    #[arg(long, value_name = "FOLDER|URL", global = true)]
     pub store: Option<Location>,
 }
 
@@ -152,7 +180,7 @@ pub struct FlamegraphArgs {
     pub tree: TreeParams,
     #[command(flatten)]
     pub flame: FlameParams,
-    /// folded and pprof are always whole, and dot is the call graph; by default the output's
+    /// folded and pprof are always whole, and the call graph is callgraph as SVG, or dot; by default the output's
     /// extension, or svg
     #[arg(long)]
     pub format: Option<FlameFormat>,
@@ -223,15 +251,21 @@ pub struct SqlArgs {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum StatusFormat {
+pub enum ReportFormat {
     Table,
     Json,
+}
+
+impl ReportFormat {
+    pub fn limited(self, LimitParams { limit }: LimitParams) -> LimitParams {
+        LimitParams { limit: limit.or((self == Self::Table).then_some(TABLE_ROWS)) }
+    }
 }
 
 #[derive(Args)]
 pub struct StatusArgs {
     #[arg(long, default_value = "table")]
-    pub format: StatusFormat,
+    pub format: ReportFormat,
     #[command(flatten)]
     pub source: Source,
 }
@@ -243,18 +277,33 @@ impl Command {
 
     /// `--store` on the command line beats a server from a variable or a file.
     pub fn with_flags_first(mut self, matches: &ArgMatches) -> anyhow::Result<Self> {
+        let Some((name, own)) = matches.subcommand() else { return Ok(self) };
+        let is_flag = |id: &str| own.value_source(id) == Some(ValueSource::CommandLine);
+        if let Self::Settings(args) = &mut self {
+            args.keep_only(is_flag);
+        }
+        if let Some(action) = own.subcommand_name() {
+            // Such a flag would be ignored, and `capture --instance X delete last` delete them all.
+            let command = Self::command();
+            let mut flags =
+                command.find_subcommand(name).into_iter().flat_map(|c| c.get_arguments());
+            let stray = flags.find(|arg| !arg.is_global_set() && is_flag(arg.get_id().as_str()));
+            if let Some(flag) = stray.and_then(|arg| arg.get_long()) {
+                anyhow::bail!("--{flag} does not go before {action}; see {name} {action} --help");
+            }
+        }
         let (Self::Import(ImportArgs { source, .. })
         | Self::Flamegraph(FlamegraphArgs { source, .. })
         | Self::Top(TopArgs { source, .. })
         | Self::Diff(DiffArgs { source, .. })
         | Self::Sql(SqlArgs { source, .. })
+        | Self::Capture(CaptureArgs { source, .. })
+        | Self::Rounds(RoundsArgs { source, .. })
+        | Self::Targets(TargetsArgs { source, .. })
+        | Self::Settings(SettingsArgs { source, .. })
         | Self::Status(StatusArgs { source, .. })) = &mut self
         else {
             return Ok(self);
-        };
-        let is_flag = |id| {
-            matches.subcommand().and_then(|(_, own)| own.value_source(id))
-                == Some(ValueSource::CommandLine)
         };
         if is_flag("store") {
             anyhow::ensure!(!is_flag("server"), "give --server or --store, not both");
@@ -266,7 +315,7 @@ impl Command {
 
 #[cfg(test)]
 mod tests {
-    use clap::CommandFactory;
+    use super::CommandFactory;
 
     #[test]
     fn no_two_flags_collide() {

@@ -1,28 +1,34 @@
 //! Calls the HTTP API: on a server, or in this process over a store. Both give the same answers,
 //! since both run the same routes.
 
+use std::io::Write;
 use std::net::TcpStream;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
 use axum::Router;
-use axum::body::Body;
-use axum::http::{HeaderMap, Method, Request, StatusCode};
+use axum::body::{Body, to_bytes};
+use axum::http::header::CONTENT_DISPOSITION;
+use axum::http::{HeaderMap, Method, Request};
+use axum::response::Response;
 use bytes::Bytes;
 use flamelake_http::ApiError;
 use flamelake_process::root_cause;
 use flamelake_server::NOTES_HEADER;
 use flamelake_store::{Location, Store};
-use percent_encoding::percent_decode;
+use futures::TryStreamExt;
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode, utf8_percent_encode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tempfile::TempPath;
 use tower::ServiceExt;
 use url::Url;
 
 use crate::args::{DEFAULT_LISTEN, DEFAULT_STORE, Source};
-use crate::roles::query_routes;
+use crate::output::{free_name, spinner};
+use crate::roles::store_routes;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Longer than the server allows a query.
@@ -81,6 +87,11 @@ impl Route {
         Self(format!("/api/v1/{name}?"))
     }
 
+    /// One of a collection, by a name that a person typed.
+    pub fn item(collection: &str, name: &str, rest: &str) -> Self {
+        Self::new(&format!("{collection}/{}{rest}", utf8_percent_encode(name, NON_ALPHANUMERIC)))
+    }
+
     pub fn with(mut self, params: &impl Serialize) -> anyhow::Result<Self> {
         self.0 += &serde_html_form::to_string(params)?;
         self.0.push('&');
@@ -93,7 +104,7 @@ impl Client {
         match source.backend()? {
             Some(Backend::Server(url)) => Self::server(url),
             Some(Backend::Store(location)) => Ok(Self::Local(
-                query_routes(Arc::new(Store::open_to_read(&location).await?))?.into(),
+                store_routes(Arc::new(Store::open_to_read(&location).await?))?.into(),
             )),
             None => bail!(
                 "there is no ./{DEFAULT_STORE}, and no server at {DEFAULT_LISTEN}; give --store or --server"
@@ -102,7 +113,8 @@ impl Client {
     }
 
     pub fn server(url: Url) -> anyhow::Result<Self> {
-        let builder = reqwest::Client::builder().connect_timeout(CONNECT_TIMEOUT).timeout(TIMEOUT);
+        let builder =
+            reqwest::Client::builder().connect_timeout(CONNECT_TIMEOUT).read_timeout(TIMEOUT);
         // A proxy cannot reach this machine's loopback.
         let is_local = matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"));
         Ok(Self::Server(if is_local { builder.no_proxy() } else { builder }.build()?, url))
@@ -116,35 +128,100 @@ impl Client {
         self.call(Method::POST, route, body.into()).await
     }
 
+    pub async fn patch(&self, route: Route, body: impl Into<Bytes>) -> anyhow::Result<Answer> {
+        self.call(Method::PATCH, route, body.into()).await
+    }
+
+    pub async fn delete(&self, route: Route) -> anyhow::Result<Answer> {
+        self.call(Method::DELETE, route, Bytes::new()).await
+    }
+
+    /// Writes a download of any size to `output`, or under the name that the server suggests. A
+    /// file appears only once it is whole.
+    pub async fn save(&self, route: Route, output: Option<&Path>) -> anyhow::Result<()> {
+        let progress = spinner("Downloading");
+        let (head, body) = self.send(Method::GET, route, Bytes::new()).await?.into_parts();
+        let copy = async |out: &mut (dyn Write + Send)| {
+            let mut chunks = body.into_data_stream();
+            while let Some(chunk) = chunks.try_next().await.map_err(cut_short)? {
+                out.write_all(&chunk)?;
+            }
+            anyhow::Ok(out.flush()?)
+        };
+        let path = match output {
+            Some(path) if path == Path::new("-") => return copy(&mut std::io::stdout()).await,
+            Some(folder) if folder.is_dir() => suggested_name(folder, &head.headers),
+            Some(path) => path.to_owned(),
+            None => suggested_name(Path::new(""), &head.headers),
+        };
+        let unwritable = || format!("cannot write {}", path.display());
+        // Such as /dev/stdout, which must not be replaced.
+        if path.exists() && !path.symlink_metadata().is_ok_and(|found| found.is_file()) {
+            return copy(&mut std::fs::File::create(&path).with_context(unwritable)?).await;
+        }
+        let draft = TempPath::try_from_path(path.with_added_extension("part"))?;
+        copy(&mut std::fs::File::create(&draft).with_context(unwritable)?).await?;
+        draft.persist(&path).with_context(unwritable)?;
+        drop(progress);
+        eprintln!("Wrote {}.", path.display());
+        Ok(())
+    }
+
+    async fn call(&self, method: Method, route: Route, body: Bytes) -> anyhow::Result<Answer> {
+        let (head, body) = self.send(method, route, body).await?.into_parts();
+        Ok(Answer {
+            headers: head.headers,
+            body: to_bytes(body, usize::MAX).await.map_err(cut_short)?,
+        })
+    }
+
     /// A refusal by the server is an [`ApiError`].
-    async fn call(
+    async fn send(
         &self,
         method: Method,
         Route(route): Route,
         body: Bytes,
-    ) -> anyhow::Result<Answer> {
-        let (status, headers, body): (StatusCode, _, _) = match self {
+    ) -> anyhow::Result<Response> {
+        let response = match self {
             Self::Server(client, server) => {
                 let name = server.origin().ascii_serialization();
                 let lost =
                     |error| anyhow!("cannot reach the server at {name}: {}", root_cause(&error));
                 let url = format!("{}{route}", server.as_str().trim_end_matches('/'));
                 let reply = client.request(method, url).body(body).send().await.map_err(lost)?;
-                (reply.status(), reply.headers().clone(), reply.bytes().await.map_err(lost)?)
+                axum::http::Response::from(reply).map(Body::new)
             }
             Self::Local(router) => {
                 let request =
                     Request::builder().method(method).uri(route).body(Body::from(body))?;
-                let (head, body) = router.clone().oneshot(request).await?.into_parts();
-                (head.status, head.headers, axum::body::to_bytes(body, usize::MAX).await?)
+                router.clone().oneshot(request).await?
             }
         };
+        let status = response.status();
         if status.is_success() {
-            return Ok(Answer { headers, body });
+            return Ok(response);
         }
+        let body = to_bytes(response.into_body(), usize::MAX).await.unwrap_or_default();
         Err(match serde_json::from_slice::<ApiError>(&body) {
             Ok(error) => error.into(),
             Err(_) => anyhow!("the server answered {status}, and does not seem to be Flamelake"),
         })
     }
+}
+
+fn cut_short(error: axum::Error) -> anyhow::Error {
+    anyhow!("the reply was cut short: {}", root_cause(&error))
+}
+
+/// Within `folder`, whatever the server says, and not over a file that is there.
+fn suggested_name(folder: &Path, headers: &HeaderMap) -> PathBuf {
+    let disposition = headers.get(CONTENT_DISPOSITION).and_then(|value| value.to_str().ok());
+    let name =
+        disposition.and_then(|text| Path::new(text.split('"').nth(1)?).file_name()?.to_str());
+    let name = name.unwrap_or("download").trim_start_matches('.');
+    let (stem, extension) = match name.strip_suffix(".pb.gz") {
+        Some(stem) => (stem, "pb.gz"),
+        None => name.rsplit_once('.').unwrap_or((name, "bin")),
+    };
+    free_name(&folder.join(stem).to_string_lossy(), extension)
 }

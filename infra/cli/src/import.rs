@@ -22,8 +22,8 @@ use serde_json::Value;
 use crate::args::{DEFAULT_STORE, ImportArgs};
 use crate::client::{Backend, Client, Route};
 use crate::output::{print, progress_bar};
-use crate::table::Align::Left;
-use crate::table::{printable, table};
+use flamelake_render::table::Align::Left;
+use flamelake_render::table::{printable, table};
 
 /// A longer import is only summed up.
 const LISTED_FILES: usize = 30;

@@ -20,24 +20,37 @@ const LAST_REQUESTS: std::time::Duration = std::time::Duration::from_secs(15);
 
 pub struct Listener {
     socket: TcpListener,
-    pub url: String,
+    pub address: SocketAddr,
 }
 
 impl Listener {
     pub async fn bind(address: SocketAddr) -> anyhow::Result<Self> {
-        let socket = TcpListener::bind(address).await;
-        let socket = socket
-            .with_context(|| format!("cannot listen on {address}; choose another with --listen"))?;
+        let listener = Self::bind_for(address, "--listen").await?;
         if !address.ip().is_loopback() {
             tracing::warn!("there is no access control: whoever reaches {address} can use it");
         }
-        Ok(Self { url: format!("http://{}", socket.local_addr()?), socket })
+        Ok(listener)
+    }
+
+    pub async fn bind_for(address: SocketAddr, flag: &str) -> anyhow::Result<Self> {
+        let socket = TcpListener::bind(address).await;
+        let socket = socket
+            .with_context(|| format!("cannot listen on {address}; choose another with {flag}"))?;
+        Ok(Self { address: socket.local_addr()?, socket })
+    }
+
+    pub fn url(&self) -> String {
+        format!("http://{}", self.address)
     }
 
     pub async fn serve(self, routes: OpenApiRouter, stop: CancellationToken) -> anyhow::Result<()> {
-        tracing::info!("listening on {}", self.url);
-        let service =
-            with_common_routes(routes).into_make_service_with_connect_info::<SocketAddr>();
+        tracing::info!("listening on {}", self.url());
+        self.run(with_common_routes(routes), stop).await
+    }
+
+    /// Serves these routes and no others.
+    pub async fn run(self, routes: Router, stop: CancellationToken) -> anyhow::Result<()> {
+        let service = routes.into_make_service_with_connect_info::<SocketAddr>();
         let server = axum::serve(self.socket, service)
             .with_graceful_shutdown(stop.clone().cancelled_owned());
         let overdue = async {

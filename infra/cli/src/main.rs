@@ -2,14 +2,16 @@
 
 mod args;
 mod client;
+mod collection;
 mod demo;
+mod forward;
 mod import;
 mod listener;
+mod ngm;
 mod output;
 mod read;
 mod report;
 mod roles;
-mod table;
 
 use std::process::ExitCode;
 
@@ -40,8 +42,9 @@ fn run() -> anyhow::Result<ExitCode> {
 async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Import(args) => return import::run(args).await,
+        Command::Capture(args) => return collection::capture(args).await,
         Command::Demo(args) => demo::run(args).await?,
-        Command::Serve(args) => roles::serve(args).await?,
+        Command::Serve(args) => roles::serve(*args).await?,
         Command::Receiver(args) => roles::receiver(args).await?,
         Command::Ingester(args) => roles::ingester(args).await?,
         Command::Query(args) => roles::query(args).await?,
@@ -49,6 +52,9 @@ async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Top(args) => read::top(args).await?,
         Command::Diff(args) => read::diff(args).await?,
         Command::Sql(args) => read::sql(args).await?,
+        Command::Rounds(args) => collection::rounds(args).await?,
+        Command::Targets(args) => collection::targets(args).await?,
+        Command::Settings(args) => collection::settings(args).await?,
         Command::Status(args) => read::status(args).await?,
     }
     Ok(ExitCode::SUCCESS)

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Context;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use crate::table::printable;
+use flamelake_render::table::printable;
 
 /// Drawn only on a terminal, and gone when it is dropped.
 pub fn spinner(message: &'static str) -> ProgressBar {
@@ -43,12 +43,20 @@ pub fn write(output: Option<&Path>, bytes: impl AsRef<[u8]>) -> anyhow::Result<(
     Ok(())
 }
 
-/// A picture or a binary file is no use on a terminal, so it gets a file with a free name.
+pub fn json_line(json: &[u8]) -> Vec<u8> {
+    [json, b"\n"].concat()
+}
+
+/// A name that no file in this folder has.
+pub fn free_name(stem: &str, extension: &str) -> PathBuf {
+    let plain = PathBuf::from(format!("{stem}.{extension}"));
+    let numbered = (2..).map(|number| PathBuf::from(format!("{stem}-{number}.{extension}")));
+    [plain.clone()].into_iter().chain(numbered).find(|name| !name.exists()).unwrap_or(plain)
+}
+
+/// A picture or a binary file is no use on a terminal, so it gets a file.
 pub fn file_if_terminal(output: Option<PathBuf>, stem: &str, extension: &str) -> Option<PathBuf> {
-    let numbered = (2..).map(|number| format!("{stem}-{number}.{extension}"));
-    let mut names =
-        std::iter::once(format!("{stem}.{extension}")).chain(numbered).map(PathBuf::from);
-    output.or_else(|| std::io::stdout().is_terminal().then(|| names.find(|name| !name.exists()))?)
+    output.or_else(|| std::io::stdout().is_terminal().then(|| free_name(stem, extension)))
 }
 
 pub fn extension(output: Option<&Path>) -> &str {

@@ -3,20 +3,19 @@
 use std::io::Read;
 
 use flamelake_engine::params::{TableParams, TreeParams};
+use flamelake_render::text::{diff_table, top_table};
 use flamelake_render::{Diff, FlameGraph, Top};
 use flamelake_server::{
     DiffFormat, DiffFormatParams, FlameFormat, FlameFormatParams, SqlFormat, SqlParams,
 };
 
 use crate::args::{
-    DiffArgs, DiffOutput, FlamegraphArgs, RowsFormat, Source, SqlArgs, StatusArgs, StatusFormat,
-    TopArgs,
+    DiffArgs, DiffOutput, FlamegraphArgs, ReportFormat, RowsFormat, Source, SqlArgs, StatusArgs,
+    TABLE_ROWS, TopArgs,
 };
 use crate::client::{Answer, Client, Route};
-use crate::output::{extension, file_if_terminal, print, remark, spinner, write};
-use crate::report::{csv_of, diff_table, extent, sql_table, status_text, top_table};
-
-const TABLE_ROWS: usize = 25;
+use crate::output::{extension, file_if_terminal, json_line, print, remark, spinner, write};
+use crate::report::{csv_of, extent, sql_table, status_text};
 
 async fn ask(source: Source, route: Route) -> anyhow::Result<Answer> {
     let client = Client::open(source).await?;
@@ -28,11 +27,6 @@ fn tree_route(name: &str, tree: &TreeParams) -> anyhow::Result<Route> {
     Route::new(name).with(&tree.selection)?.with(&tree.filter)?.with(&tree.frames)
 }
 
-fn json_line(answer: &Answer) -> Vec<u8> {
-    [&answer.body[..], b"\n"].concat()
-}
-
-/// People get a screenful, and programs everything.
 fn limited(table: TableParams, for_people: bool) -> TableParams {
     TableParams { limit: table.limit.or(for_people.then_some(TABLE_ROWS)), ..table }
 }
@@ -54,11 +48,12 @@ pub async fn flamegraph(
     .await?;
     if format == FlameFormat::Json {
         remark(&answer.json::<FlameGraph>()?.summary.notes);
-        return write(output.as_deref(), json_line(&answer));
+        return write(output.as_deref(), json_line(&answer.body));
     }
     remark(&answer.notes());
     let output = match format {
         FlameFormat::Svg => file_if_terminal(output, "flamegraph", "svg"),
+        FlameFormat::Callgraph => file_if_terminal(output, "callgraph", "svg"),
         FlameFormat::Pprof => file_if_terminal(output, "profile", "pb.gz"),
         _ => output,
     };
@@ -88,7 +83,7 @@ pub async fn top(TopArgs { tree, table: params, format, source }: TopArgs) -> an
     match format {
         RowsFormat::Table => Ok(()),
         RowsFormat::Csv => print(csv_of(&columns, &top.rows)?),
-        RowsFormat::Json => print(json_line(&answer)),
+        RowsFormat::Json => print(json_line(&answer.body)),
     }
 }
 
@@ -129,7 +124,7 @@ pub async fn diff(
     match format {
         DiffOutput::Table | DiffOutput::Svg => Ok(()),
         DiffOutput::Csv => write(output.as_deref(), csv_of(&columns, &diff.rows)?),
-        DiffOutput::Json => write(output.as_deref(), json_line(&answer)),
+        DiffOutput::Json => write(output.as_deref(), json_line(&answer.body)),
     }
 }
 
@@ -165,8 +160,8 @@ pub async fn sql(SqlArgs { mut statement, format, source }: SqlArgs) -> anyhow::
 
 pub async fn status(StatusArgs { format, source }: StatusArgs) -> anyhow::Result<()> {
     let answer = ask(source, Route::new("status")).await?;
-    print(if format == StatusFormat::Json {
-        json_line(&answer)
+    print(if format == ReportFormat::Json {
+        json_line(&answer.body)
     } else {
         status_text(&answer.json()?).into_bytes()
     })

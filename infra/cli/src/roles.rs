@@ -4,19 +4,27 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use anyhow::bail;
-use flamelake_agent::{Agent, ScrapeArgs};
+use anyhow::{bail, ensure};
+use async_trait::async_trait;
+use axum::Router;
+use axum::routing::MethodFilter;
+use flamelake_agent::{Agent, OrderSource, TargetArgs};
 use flamelake_bus::{Bus, Kafka, LocalLog};
 use flamelake_engine::Engine;
 use flamelake_ingester::{Counts, Ingester, Sealing};
 use flamelake_process::{now, stop_signal};
+use flamelake_receiver::{Control, control_router, ngm_router};
 use flamelake_render::units::counted;
+use flamelake_schemas::capture::Orders;
+use flamelake_schemas::settings::SettingsChange;
 use flamelake_store::{Location, Store, layout};
 use tokio_util::sync::CancellationToken;
 use utoipa_axum::router::OpenApiRouter;
 
 use crate::args::{IngesterArgs, Pipeline, QueryArgs, ReceiverArgs, ServeArgs};
+use crate::forward::Forwarder;
 use crate::listener::Listener;
+use crate::ngm::{Ngm, NgmArgs};
 use crate::output::spinner;
 
 /// At a stop, how long the ingester may take to store what was just acknowledged.
@@ -26,7 +34,7 @@ fn open_bus(Pipeline { store, data_dir, kafka }: &Pipeline) -> anyhow::Result<Ar
     if let Some(kafka) = Kafka::from_args(kafka) {
         return Ok(Arc::new(kafka));
     }
-    match (data_dir, &store.store) {
+    match (data_dir, &store.location()) {
         (Some(folder), _) | (None, Location::Folder(folder)) => {
             Ok(Arc::new(LocalLog::open(&folder.join(layout::LOG))?))
         }
@@ -36,67 +44,151 @@ fn open_bus(Pipeline { store, data_dir, kafka }: &Pipeline) -> anyhow::Result<Ar
     }
 }
 
-pub fn query_routes(store: Arc<Store>) -> anyhow::Result<OpenApiRouter> {
-    Ok(flamelake_server::router(Arc::new(Engine::new(store, Arc::new(now))?)))
+fn engine(store: &Arc<Store>) -> anyhow::Result<Arc<Engine>> {
+    Ok(Arc::new(Engine::new(store.clone(), Arc::new(now))?))
 }
 
-pub async fn serve(ServeArgs { listen, pipeline, scrape }: ServeArgs) -> anyhow::Result<()> {
-    let listener = Listener::bind(listen.listen).await?;
-    let bus = open_bus(&pipeline)?;
-    let store = Arc::new(Store::open_to_write(&pipeline.store.store).await?);
-    tracing::info!(targets = scrape.targets.len(), "storing in {}", pipeline.store.store);
-    all_in_one(listener, store, bus, &scrape, stop_signal()?).await
+fn control(store: &Arc<Store>) -> Arc<Control> {
+    Arc::new(Control::new(Some(store.clone()), Arc::new(now)))
 }
 
-/// Stops from the outside in, so that each part can hand what it holds to the next.
-pub async fn all_in_one(
-    listener: Listener,
-    store: Arc<Store>,
-    bus: Arc<dyn Bus>,
-    scrape: &ScrapeArgs,
-    stop: CancellationToken,
+/// All that needs no bus, for a command that is given `--store`.
+pub fn store_routes(store: Arc<Store>) -> anyhow::Result<OpenApiRouter> {
+    Ok(flamelake_server::router(engine(&store)?).merge(control_router(control(&store))))
+}
+
+pub async fn serve(
+    ServeArgs { listen, pipeline, targets, settings, ngm }: ServeArgs,
 ) -> anyhow::Result<()> {
-    let agent = Agent::new(scrape, Arc::new(now))?;
-    let routes =
-        query_routes(store.clone())?.merge(flamelake_receiver::router(bus.clone(), Arc::new(now)));
-    let ingester = Ingester::new(store, Arc::new(now));
-    let (stop_listener, stop_ingester) = (CancellationToken::new(), CancellationToken::new());
-    let scraping = async {
-        tokio::join!(agent.run(bus.clone(), stop.clone()), stop.cancelled());
-        stop_listener.cancel();
-    };
-    let serving = async {
-        let served = listener.serve(routes, stop_listener.clone()).await;
-        stop.cancel();
-        stop_ingester.cancel();
-        served
-    };
-    let ((), served, ()) = tokio::join!(scraping, serving, ingester.run(&*bus, &stop_ingester));
-    if !matches!(tokio::time::timeout(LAST_DRAIN, ingester.drain(&*bus)).await, Ok(Ok(()))) {
-        tracing::warn!("what is still on the bus will be stored at the next start");
+    if targets.ngm_register.is_some() {
+        ensure!(
+            ngm.ngm_listen.is_some(),
+            "--ngm-register needs --ngm-listen, for Dashboard to come to"
+        );
+        if ngm.ngm_topsql.is_none() {
+            tracing::warn!(
+                "Dashboard will ask here for Top SQL too, which fails without --ngm-topsql"
+            );
+        }
     }
-    served
+    let ngm_cluster =
+        ngm.ngm_cluster.clone().or_else(|| targets.ngm_register.as_ref()?.cluster.clone());
+    let (listener, ngm) =
+        (Listener::bind(listen.listen).await?, Ngm::bind(NgmArgs { ngm_cluster, ..ngm }).await?);
+    let bus = open_bus(&pipeline)?;
+    let store = Arc::new(Store::open_to_write(&pipeline.store.location()).await?);
+    tracing::info!("storing in {}", pipeline.store.location());
+    AllInOne { listener, ngm, store, bus, targets, settings: settings.change() }
+        .run(stop_signal()?)
+        .await
+}
+
+pub struct AllInOne {
+    pub listener: Listener,
+    pub ngm: Ngm,
+    pub store: Arc<Store>,
+    pub bus: Arc<dyn Bus>,
+    pub targets: TargetArgs,
+    /// From the flags.
+    pub settings: SettingsChange,
+}
+
+/// The receiver in the agent's own process.
+struct OwnOrders(Arc<Control>);
+
+#[async_trait]
+impl OrderSource for OwnOrders {
+    async fn orders(&self, agent: &str) -> Result<Orders, String> {
+        self.0.orders(agent).await.map_err(|error| error.message)
+    }
+}
+
+impl AllInOne {
+    /// Stops from the outside in, so that each part can hand what it holds to the next.
+    pub async fn run(self, stop: CancellationToken) -> anyhow::Result<()> {
+        let Self { listener, ngm, store, bus, targets, settings: flags } = self;
+        let agent = Agent::new(&targets, SettingsChange::default(), Arc::new(now))?;
+        let (engine, control) = (engine(&store)?, control(&store));
+        // Before the ingester starts, since it expires by them at once.
+        let settings = control.apply_flags(&flags).await?;
+        if flags.over(&store.catalog.refresh().await?.settings.chosen).resolve() != settings {
+            tracing::warn!(
+                "settings that were changed at run time overrule some flags; see flamelake settings"
+            );
+        }
+        if !settings.enabled && !targets.is_empty() {
+            tracing::warn!(
+                "continuous profiling is disabled; flamelake settings --enable starts it"
+            );
+        }
+        let ngm_routes = ngm.routes(engine.clone(), ngm_router(control.clone()));
+        let routes = flamelake_server::router(engine)
+            .merge(flamelake_receiver::router(bus.clone(), control.clone()))
+            .merge(ngm_routes.clone().into());
+
+        let ingester = Ingester::new(store, Arc::new(now));
+        let (stop_listener, stop_ingester) = (CancellationToken::new(), CancellationToken::new());
+        let scraping = async {
+            if !targets.is_empty() {
+                agent.run(bus.clone(), Some(Arc::new(OwnOrders(control))), stop.clone()).await;
+            }
+            stop.cancelled().await;
+            stop_listener.cancel();
+        };
+        let serving = async {
+            let main = listener.serve(routes, stop_listener.clone());
+            let served = tokio::try_join!(main, ngm.serve(ngm_routes, stop_listener.clone()));
+            stop.cancel();
+            stop_ingester.cancel();
+            served.map(drop)
+        };
+        let ((), served, ()) = tokio::join!(scraping, serving, ingester.run(&*bus, &stop_ingester));
+        if !matches!(tokio::time::timeout(LAST_DRAIN, ingester.drain(&*bus)).await, Ok(Ok(()))) {
+            tracing::warn!("what is still on the bus will be stored at the next start");
+        }
+        served
+    }
 }
 
 pub async fn receiver(ReceiverArgs { listen, pipeline }: ReceiverArgs) -> anyhow::Result<()> {
     let listener = Listener::bind(listen.listen).await?;
-    listener
-        .serve(flamelake_receiver::router(open_bus(&pipeline)?, Arc::new(now)), stop_signal()?)
-        .await
+    let bus = open_bus(&pipeline)?;
+    // With Kafka, the default folder would be a store that no other role sees.
+    let control = if pipeline.kafka.brokers.is_some() && pipeline.store.store.is_none() {
+        tracing::warn!("without --store, no setting or capture can be made through this receiver");
+        Arc::new(Control::new(None, Arc::new(now)))
+    } else {
+        control(&Arc::new(Store::open_to_write(&pipeline.store.location()).await?))
+    };
+    let routes = flamelake_receiver::router(bus, control.clone()).merge(ngm_router(control).into());
+    listener.serve(routes, stop_signal()?).await
 }
 
-pub async fn query(QueryArgs { listen, store }: QueryArgs) -> anyhow::Result<()> {
-    let listener = Listener::bind(listen.listen).await?;
+pub async fn query(QueryArgs { listen, store, receiver, ngm }: QueryArgs) -> anyhow::Result<()> {
+    let (listener, ngm) = (Listener::bind(listen.listen).await?, Ngm::bind(ngm).await?);
     // It may start before the first ingester has made the folder.
-    store.store.create()?;
-    let routes = query_routes(Arc::new(Store::open_to_read(&store.store).await?))?;
-    listener.serve(routes, stop_signal()?).await
+    store.location().create()?;
+    let engine = engine(&Arc::new(Store::open_to_read(&store.location()).await?))?;
+    let receiver = Forwarder::new(receiver, "--receiver")?;
+    let ngm_routes =
+        ngm.routes(engine.clone(), Router::new().route("/config", receiver.on(MethodFilter::POST)));
+    let writes = Router::new()
+        .route("/api/v1/import", receiver.on(MethodFilter::POST))
+        .route("/api/v1/settings", receiver.on(MethodFilter::PATCH))
+        .route("/api/v1/captures", receiver.on(MethodFilter::POST))
+        .route("/api/v1/captures/{id}", receiver.on(MethodFilter::DELETE))
+        .route("/api/v1/captures/{id}/cancel", receiver.on(MethodFilter::POST));
+    let routes = flamelake_server::router(engine).merge(writes.merge(ngm_routes.clone()).into());
+    let stop = stop_signal()?;
+    tokio::try_join!(listener.serve(routes, stop.clone()), ngm.serve(ngm_routes, stop)).map(drop)
 }
 
 pub async fn ingester(IngesterArgs { once, listen, pipeline }: IngesterArgs) -> anyhow::Result<()> {
     let bus = open_bus(&pipeline)?;
-    let ingester =
-        Ingester::new(Arc::new(Store::open_to_write(&pipeline.store.store).await?), Arc::new(now));
+    let ingester = Ingester::new(
+        Arc::new(Store::open_to_write(&pipeline.store.location()).await?),
+        Arc::new(now),
+    );
     if once {
         return ingest_once(&ingester, &*bus).await;
     }
@@ -110,7 +202,7 @@ pub async fn ingester(IngesterArgs { once, listen, pipeline }: IngesterArgs) -> 
         }
     };
     let ingesting = async {
-        tracing::info!("storing in {}", pipeline.store.store);
+        tracing::info!("storing in {}", pipeline.store.location());
         ingester.run(&*bus, &stop).await;
         Ok(())
     };

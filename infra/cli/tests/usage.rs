@@ -7,7 +7,12 @@ use std::process::Command;
 fn a_mistake_names_its_remedy() {
     for (words, code, expected) in [
         ("serve --target localhost:6060", 2, "write SERVICE=URL"),
-        ("serve --interval 1.5s", 2, "whole seconds"),
+        ("serve --interval 1.5s", 2, "not a whole number of seconds"),
+        ("serve --pd pd-1", 2, "such as pd-1:2379"),
+        ("settings --retention 3", 2, "write it with a unit"),
+        ("settings --budget lots", 2, "such as 500MB"),
+        ("capture --instance a delete last", 1, "--instance does not go before delete"),
+        ("serve --pd 127.0.0.1:1 --ngm-register 127.0.0.1:2", 1, "needs --ngm-listen"),
         ("query --listen 4040", 2, "write HOST:PORT"),
         ("status --store ftp://x/y", 2, "a folder or an s3://"),
         ("top --store a --server b:1", 1, "not both"),

@@ -24,7 +24,7 @@ pub enum ErrorCode {
     Invalid,
     /// 404.
     NotFound,
-    /// 409: only one of these runs at a time.
+    /// 409: wait for what is running.
     Busy,
     /// 413: send or ask for less.
     TooLarge,
@@ -41,6 +41,16 @@ impl ApiError {
 
     pub fn invalid(message: impl Display) -> Self {
         Self::new(ErrorCode::Invalid, message)
+    }
+
+    pub fn not_found(message: impl Display) -> Self {
+        Self::new(ErrorCode::NotFound, message)
+    }
+
+    /// As ng-monitoring answers any failure.
+    pub fn into_ngm_response(self) -> Response {
+        let body = serde_json::json!({ "status": "error", "message": self.message });
+        (StatusCode::SERVICE_UNAVAILABLE, Json(body)).into_response()
     }
 
     pub fn internal(message: impl Display) -> Self {

@@ -4,6 +4,6 @@ mod body;
 mod error;
 mod params;
 
-pub use body::read_body;
+pub use body::{read_body, read_json};
 pub use error::{ApiError, ErrorCode};
 pub use params::Params;

@@ -32,6 +32,14 @@ impl Params {
             .map_err(|error| ApiError::invalid(format!("cannot read the parameter {error}")))
     }
 
+    /// For a route that takes all it needs from its body.
+    pub fn refuse_any(self) -> Result<(), ApiError> {
+        match self.query.trim_matches('&') {
+            "" => Ok(()),
+            _ => Err(ApiError::invalid("this route takes no parameters; send JSON as the body")),
+        }
+    }
+
     /// Reads the last group. A name that no group has is refused, since ignoring a misspelt filter
     /// would give a wrong answer.
     pub fn finish<T: DeserializeOwned + IntoParams>(mut self) -> Result<T, ApiError> {

@@ -40,7 +40,8 @@ fn read_file(path: &str, command: &Command) -> anyhow::Result<Table> {
 
 /// A misspelt key would otherwise be ignored in silence.
 fn check_keys(file: &Table, command: &Command) -> anyhow::Result<()> {
-    let commands = command.get_subcommands().chain([command]);
+    let inner = command.get_subcommands().flat_map(|own| own.get_subcommands().chain([own]));
+    let commands = inner.chain([command]);
     let mut known: Vec<&str> =
         commands.flat_map(Command::get_arguments).filter_map(Arg::get_long).collect();
     known.sort_unstable();

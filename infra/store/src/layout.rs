@@ -7,6 +7,7 @@ use crate::block::{BlockId, Table};
 
 pub const CATALOG: &str = "catalog";
 pub const FRESH: &str = "fresh";
+pub const SET_ASIDE: &str = "set-aside";
 pub const PROBE: &str = "probe";
 /// The local log's folder, inside a store that is a folder.
 pub const LOG: &str = "log";
@@ -49,7 +50,7 @@ pub fn block_of(path: &str) -> Option<BlockId> {
 
 /// Named by content, so that a replay writes the same file.
 pub fn set_aside(payload: &[u8]) -> String {
-    format!("set-aside/{:032x}.bin", xxhash_rust::xxh3::xxh3_128(payload))
+    format!("{SET_ASIDE}/{:032x}.bin", xxhash_rust::xxh3::xxh3_128(payload))
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

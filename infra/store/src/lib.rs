@@ -4,16 +4,20 @@
 
 pub mod block;
 mod blocks;
+pub mod captures;
 pub mod catalog;
 pub mod layout;
 mod local;
 mod objects;
+pub mod pick;
 pub mod tables;
+pub mod tasks;
 
 pub use blocks::Blocks;
 pub use objects::{Location, Objects};
 
-use catalog::Catalog;
+use catalog::{Catalog, Commit, Retired, State};
+use flamelake_schemas::UnixNanos;
 
 /// The version of the stored format that this release writes, and the newest that it reads.
 pub const FORMAT: u32 = 1;
@@ -65,6 +69,25 @@ impl Store {
         let store = Self::open_to_read(location).await?;
         store.objects.probe_conditional_puts().await?;
         Ok(store)
+    }
+
+    /// Deletes the files of the removed blocks that `due` picks. A query that still needs one
+    /// starts again.
+    pub async fn purge(
+        &self,
+        now: UnixNanos,
+        due: impl Fn(&Retired) -> bool,
+    ) -> Result<(), StoreError> {
+        let state = self.catalog.refresh().await?;
+        let due: Vec<_> = state.retired.iter().filter(|(_, block)| due(block)).collect();
+        if due.is_empty() {
+            return Ok(());
+        }
+        // Delete first: after a crash the entry is still there, and it is done again.
+        self.objects.delete_all(due.iter().flat_map(|(_, b)| b.paths.clone()).collect()).await?;
+        let purged: Vec<_> = due.iter().map(|(id, _)| **id).collect();
+        let forget = |_: &State| Some(Commit { purged: purged.clone(), ..Commit::new(now) });
+        self.catalog.transact(forget).await.map(drop)
     }
 }
 

@@ -18,6 +18,15 @@ pub fn create_folders(folder: &Path) -> io::Result<()> {
 
 /// `false` if the path is taken. The file appears whole or not at all.
 pub fn create_file(path: &Path, bytes: &[u8]) -> io::Result<bool> {
+    // A deletion removes the folders that it empties, perhaps just after they were made.
+    let vanished = |attempt: &io::Result<bool>| {
+        attempt.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound)
+    };
+    let mut attempts = (0..3).map(|_| try_create_file(path, bytes));
+    attempts.find(|attempt| !vanished(attempt)).unwrap_or_else(|| try_create_file(path, bytes))
+}
+
+fn try_create_file(path: &Path, bytes: &[u8]) -> io::Result<bool> {
     create_folders(path.parent().unwrap_or(path))?;
     // object_store hides names that end in `#` and digits.
     let draft =

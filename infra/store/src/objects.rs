@@ -87,6 +87,8 @@ impl Objects {
             }
             Location::Folder(folder) => {
                 let store = LocalFileSystem::new_with_prefix(folder).map_err(unusable)?;
+                // Or each expired hour would leave a tree of empty folders.
+                let store = store.with_automatic_cleanup(true);
                 Ok(Self { store: Arc::new(store), folder: Some(folder.clone()) })
             }
             Location::Bucket(url) => {

@@ -1,18 +1,15 @@
 //! Carries records to the bus, so that a slow bus never holds up a scrape.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use async_trait::async_trait;
 use flamelake_bus::{BusError, Parcel, Publisher};
-use flamelake_process::root_cause;
 use flamelake_schemas::Record;
 use flamelake_schemas::limits::MAX_RECORD_BYTES;
 use futures::{StreamExt, stream};
-use reqwest::{Client, StatusCode};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
-use url::Url;
 
 /// While the bus is away, records past this are dropped and counted.
 const MAX_WAITING_BYTES: usize = MAX_RECORD_BYTES;
@@ -20,7 +17,6 @@ const PARALLEL_SENDS: usize = 32;
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const LONGEST_RETRY: Duration = Duration::from_secs(15);
 const LAST_CHANCE: Duration = Duration::from_secs(10);
-const RECEIVER_TIMEOUT: Duration = Duration::from_secs(30);
 
 type Waiting = (Parcel, OwnedSemaphorePermit);
 
@@ -62,17 +58,17 @@ impl Outbox {
 
 impl Courier {
     /// Delivers until `scraping` is over and the queue is empty, or a last chance has passed.
-    pub async fn run_until_after(mut self, scraping: impl Future) {
+    pub async fn run_until_after(mut self, scraping: impl Future<Output = ()>) {
         let publisher = &*self.publisher;
         let deliveries = stream::poll_fn(|context| self.queue.poll_recv(context))
             .for_each_concurrent(PARALLEL_SENDS, |waiting| deliver(publisher, waiting));
-        let give_up = async {
-            scraping.await;
-            tokio::time::sleep(LAST_CHANCE).await;
-        };
+        let (mut deliveries, mut scraping) = (pin!(deliveries), pin!(scraping));
         tokio::select! {
-            () = deliveries => {}
-            () = give_up => tracing::error!("the bus is away: profiles that were waiting are lost"),
+            () = &mut deliveries => return scraping.await,
+            () = &mut scraping => {}
+        }
+        if tokio::time::timeout(LAST_CHANCE, deliveries).await.is_err() {
+            tracing::error!("the bus is away: profiles that were waiting are lost");
         }
     }
 }
@@ -92,43 +88,5 @@ async fn deliver(publisher: &dyn Publisher, (parcel, _room): Waiting) {
         }
         tokio::time::sleep(wait).await;
         wait = (wait * 2).min(LONGEST_RETRY);
-    }
-}
-
-/// Delivers through a receiver, for an agent that does not speak to Kafka.
-pub struct ReceiverClient {
-    client: Client,
-    url: String,
-    /// Without any password.
-    name: String,
-}
-
-impl ReceiverClient {
-    pub fn new(receiver: &Url) -> reqwest::Result<Self> {
-        Ok(Self {
-            client: Client::builder().timeout(RECEIVER_TIMEOUT).build()?,
-            url: format!("{}/api/v1/records", receiver.as_str().trim_end_matches('/')),
-            name: format!("the receiver at {}", receiver.origin().ascii_serialization()),
-        })
-    }
-}
-
-#[async_trait]
-impl Publisher for ReceiverClient {
-    async fn publish(&self, parcel: &Parcel) -> Result<(), BusError> {
-        let sent = self.client.post(&self.url).body(parcel.payload.clone()).send().await;
-        let reply = sent.map_err(|error| {
-            BusError::Unavailable(format!("cannot reach {}: {}", self.name, root_cause(&error)))
-        })?;
-        let status = reply.status();
-        if status.is_success() {
-            return Ok(());
-        }
-        let reason =
-            format!("{} answered {status}: {}", self.name, reply.text().await.unwrap_or_default());
-        Err(match status {
-            StatusCode::BAD_REQUEST | StatusCode::PAYLOAD_TOO_LARGE => BusError::Refused(reason),
-            _ => BusError::Unavailable(reason),
-        })
     }
 }

@@ -1,132 +1,118 @@
-//! Scrapes pprof endpoints, differences their counters, and delivers decoded profiles.
+//! Finds targets, scrapes their pprof endpoints, differences their counters, and delivers decoded
+//! profiles.
 //!
-//! Invariant: no Arrow, no DataFusion. It asks a target for one thing at a time, follows no
-//! redirect, and never abandons a running CPU profile, which can jam a profiler.
+//! Invariant: no Arrow, no DataFusion. It asks only targets that it found itself, each for one CPU
+//! profile at a time, follows no redirect, and never abandons a running CPU profile, which can jam
+//! a profiler.
 
+mod address;
+mod args;
+mod backoff;
+mod client;
 mod delivery;
-mod endpoint;
+mod discovery;
 mod fetch;
+mod orders;
+mod probe;
+mod receiver;
 mod records;
+mod reporting;
+mod roster;
 mod schedule;
+mod scraper;
+mod symbols;
 mod target;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
-use delivery::Outbox;
-pub use delivery::ReceiverClient;
-use endpoint::ENDPOINTS;
-use fetch::Fetcher;
+pub use address::{InCluster, parse_url};
+pub use args::{ScheduleArgs, TargetArgs};
+use client::Http;
+use discovery::Discovery;
 use flamelake_bus::Publisher;
-use flamelake_schemas::labels::parse_pair;
-use flamelake_schemas::time::{Clock, parse_duration};
-use records::Recorder;
-use schedule::Schedule;
-pub use target::{Target, parse_url};
-use tokio::task::JoinSet;
+use flamelake_schemas::capture::Orders;
+use flamelake_schemas::fleet::AgentReport;
+use flamelake_schemas::limits::{MAX_NAME_BYTES, within};
+use flamelake_schemas::settings::SettingsChange;
+use flamelake_schemas::time::Clock;
+pub use orders::OrderSource;
+pub use receiver::ReceiverClient;
+use roster::Roster;
+use scraper::Crew;
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
-
-/// The wall clock may jump, or the machine sleep, during a longer wait.
-const LONGEST_SLEEP: Duration = Duration::from_secs(1);
-
-#[derive(Debug, Clone, clap::Args)]
-#[command(next_help_heading = "Scraping")]
-pub struct ScrapeArgs {
-    /// A program that serves /debug/pprof, such as api=http://10.0.0.5:6060 (repeatable)
-    #[arg(long = "target", value_name = "SERVICE=URL")]
-    pub targets: Vec<Target>,
-    /// A label for every target, such as cluster=prod (repeatable)
-    #[arg(long = "label", value_name = "NAME=VALUE", value_parser = parse_pair)]
-    pub labels: Vec<(String, String)>,
-    /// How often each target is scraped
-    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = whole_seconds)]
-    pub interval: Duration,
-    /// How long each CPU profile runs [default: 10s, or the interval if that is shorter]
-    #[arg(long, value_name = "TIME", value_parser = whole_seconds)]
-    pub duration: Option<Duration>,
-}
-
-fn whole_seconds(text: &str) -> Result<Duration, String> {
-    let time = text.parse().map(Duration::from_secs).or_else(|_| parse_duration(text));
-    match time.map_err(|error| error.to_string())? {
-        time if time.subsec_nanos() == 0 && (1..=86_400).contains(&time.as_secs()) => Ok(time),
-        _ => Err("it must be whole seconds, from 1s to 24h".to_owned()),
-    }
-}
+use tokio_util::task::AbortOnDropHandle;
 
 pub struct Agent {
-    recorders: Vec<(Target, Recorder)>,
-    interval: Duration,
-    fetcher: Fetcher,
+    name: String,
+    discovery: Discovery,
+    http: Http,
+    /// For the settings that its orders leave open.
+    flags: SettingsChange,
     clock: Clock,
 }
 
 impl Agent {
-    pub fn new(args: &ScrapeArgs, clock: Clock) -> anyhow::Result<Self> {
-        let duration = args.duration.unwrap_or(Duration::from_secs(10).min(args.interval));
-        anyhow::ensure!(duration <= args.interval, "--duration must not be longer than --interval");
-        // Listed twice, a target would be asked for two CPU profiles at once.
-        let mut targets = BTreeMap::new();
-        for target in &args.targets {
-            targets.insert(target.origin(&args.labels)?, target.clone());
-        }
-        let recorders =
-            targets.into_iter().map(|(origin, target)| (target, Recorder::new(origin, duration)));
-        let fetcher = Fetcher::new(duration)?;
-        Ok(Self { recorders: recorders.collect(), interval: args.interval, fetcher, clock })
+    pub fn new(args: &TargetArgs, flags: SettingsChange, clock: Clock) -> anyhow::Result<Self> {
+        flags.check()?;
+        let http = Http::new(&args.tls)?;
+        let discovery = Discovery::new(args, &http)?;
+        let name = args.agent_name.clone().unwrap_or_else(|| {
+            let host = nix::unistd::gethostname().unwrap_or_default();
+            format!("{}-{:06x}", host.to_string_lossy(), discovery.fingerprint() >> 40)
+        });
+        within(name.len(), MAX_NAME_BYTES, "bytes in an agent's name")?;
+        Ok(Self { name, discovery, http, flags, clock })
     }
 
-    /// Scrapes until `stop`, then lets running requests finish and delivers what it holds.
-    pub async fn run(self, publisher: Arc<dyn Publisher>, stop: CancellationToken) {
+    /// Scrapes until `stop`, then lets running requests finish and delivers what it holds. Without
+    /// a source of orders, its flags are all its settings.
+    pub async fn run(
+        self,
+        publisher: Arc<dyn Publisher>,
+        source: Option<Arc<dyn OrderSource>>,
+        stop: CancellationToken,
+    ) {
+        let Self { name, discovery, http, flags, clock } = self;
+        let takes_orders = source.is_some();
+        let (ordered, mut orders) = watch::channel((!takes_orders).then(Orders::default));
+        let polling = source.map(|source| orders::poll(source, name.clone(), ordered.clone()));
+        let _polling = polling.map(|polling| AbortOnDropHandle::new(tokio::spawn(polling)));
+        let (interval, intervals) = watch::channel(flags.resolve().interval());
+        let (mut found, searching) = discovery.start(intervals, clock.clone(), stop.clone());
+
+        let report = AgentReport { agent: name, takes_orders, ..AgentReport::default() };
+        let (report, reports) = watch::channel(report);
+        let reporting = reporting::report(publisher.clone(), reports, clock.clone());
         let (outbox, courier) = delivery::outbox(publisher);
-        let (now, fleet) = ((self.clock)(), self.recorders.len());
-        let mut scrapes = JoinSet::new();
-        for (target, recorder) in self.recorders {
-            let scraper = Scraper {
-                schedule: Schedule::new(self.interval, recorder.origin(), now, fleet),
-                target,
-                recorder,
-                fetcher: self.fetcher.clone(),
-                outbox: outbox.clone(),
-                clock: self.clock.clone(),
-            };
-            scrapes.spawn(scraper.run(stop.clone()));
-        }
-        drop(outbox);
-        courier.run_until_after(scrapes.join_all()).await;
-    }
-}
+        let (capturing, mut captures) = watch::channel(Default::default());
+        let mut roster = Roster::new(Crew { outbox, clock, capturing }, http);
 
-struct Scraper {
-    target: Target,
-    schedule: Schedule,
-    recorder: Recorder,
-    fetcher: Fetcher,
-    outbox: Outbox,
-    clock: Clock,
-}
+        let supervise = async move {
+            while !stop.is_cancelled() {
+                let orders_now = orders.borrow_and_update().clone();
+                let chosen = orders_now.as_ref().map(|orders| orders.settings.over(&flags));
+                let settings = chosen.as_ref().unwrap_or(&flags).resolve();
+                let interval_seconds = settings.interval_seconds;
+                interval.send_replace(settings.interval());
+                let (targets, problems) = discovery::merge(&found.borrow_and_update());
+                roster.update(targets, settings, orders_now.as_ref());
 
-impl Scraper {
-    async fn run(mut self, stop: CancellationToken) {
-        while !stop.is_cancelled() {
-            let round = match self.schedule.take_due((self.clock)()) {
-                Ok(round) => round,
-                Err(wait) => {
-                    stop.run_until_cancelled(tokio::time::sleep(wait.min(LONGEST_SLEEP))).await;
-                    continue;
+                let before = report.borrow().clone();
+                let targets = roster.report();
+                let now = AgentReport { interval_seconds, targets, problems, ..before.clone() };
+                if now != before {
+                    report.send_replace(now);
                 }
-            };
-            for endpoint in ENDPOINTS.iter().take_while(|_| !stop.is_cancelled()) {
-                let time = (self.clock)();
-                let reply = self.fetcher.fetch(&self.target, endpoint).await;
-                // Decoding a large heap takes tens of milliseconds.
-                tokio::task::block_in_place(|| {
-                    for record in self.recorder.record(endpoint, round, time, reply) {
-                        self.outbox.send(&record);
-                    }
-                });
+                tokio::select! {
+                    Ok(()) = found.changed() => {}
+                    Ok(()) = orders.changed() => {}
+                    Ok(()) = captures.changed() => {}
+                    () = stop.cancelled() => {}
+                }
             }
-        }
+            tokio::join!(roster.dismiss(), searching.join_all());
+        };
+        tokio::join!(courier.run_until_after(supervise), reporting);
     }
 }

@@ -1,207 +1,289 @@
 //! From one target's replies to records. No IO, no clock.
+//!
+//! Each stretch between two readings of a counter is booked once: to a round, or to a capture.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use flamelake_schemas::counters::Reading;
+use flamelake_schemas::endpoint::Part;
+use flamelake_schemas::fleet::TargetId;
 use flamelake_schemas::measure::longest_hold;
-use flamelake_schemas::pprof::{Counters, Hints};
 use flamelake_schemas::profile::ProfileError;
-use flamelake_schemas::record::{Header, Round};
+use flamelake_schemas::record::{Header, Original, Round};
 use flamelake_schemas::{
-    Kind, Measure, Origin, Profile, ProfileBuilder, ProfileId, Record, Source, Status, UnixNanos,
-    file,
+    Endpoint, Kind, Measure, Origin, Profile, ProfileBuilder, ProfileId, Record, Source, Status,
+    UnixNanos,
 };
-use foldhash::HashMap;
 
-use crate::endpoint::Endpoint;
+use crate::fetch::{Cause, Failure};
+use crate::probe::Reply;
+use crate::target::{Runtime, Target};
 
+/// Why a target is asked.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Occasion<'a> {
+    Round(Round),
+    CaptureStart(&'a str),
+    /// The second reading of its counters.
+    CaptureEnd(&'a str),
+}
+
+/// One request.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Attempt<'a> {
+    pub target: &'a Target,
+    pub endpoint: Endpoint,
+    pub occasion: Occasion<'a>,
+    /// When it was sent. The target's own clock is not trusted.
+    pub time: UnixNanos,
+}
+
+#[derive(Default)]
 pub(crate) struct Recorder {
-    origin: Arc<Origin>,
-    cpu_duration: Duration,
-    baselines: HashMap<&'static str, Baseline>,
-    last_status: HashMap<&'static str, Status>,
+    baselines: BTreeMap<Endpoint, Baseline>,
+    /// Said once: a Rust program will not grow goroutines.
+    known_missing: BTreeSet<Endpoint>,
 }
 
 /// The last good reading of an endpoint's counters.
 struct Baseline {
     reading: Reading,
-    round: Round,
-    time: UnixNanos,
+    /// Of the increase that starts here.
+    header: Header,
+    /// A capture's first reading, if no other record holds it.
+    original: Option<Original>,
 }
 
-/// A heap reply makes two records, since its levels and its increase start at different times.
-#[derive(Clone, Copy)]
-enum Part {
-    Direct,
-    Increase,
+impl Attempt<'_> {
+    fn header(&self, part: Part) -> Header {
+        let (origin, key) = (self.target.origin.clone(), self.endpoint.key(part));
+        let header = match self.occasion {
+            Occasion::Round(round) => round_header(origin, &key, round, self.time),
+            Occasion::CaptureStart(capture) | Occasion::CaptureEnd(capture) => {
+                let id = ProfileId::of_capture(capture, &self.target.id(), &key);
+                let capture_id = Some(capture.to_owned());
+                Header { capture_id, ..Header::new(id, origin, self.time, Source::Capture) }
+            }
+        };
+        Header { endpoint: Some(self.endpoint), ..header }
+    }
+
+    /// Those that must each get a record, or the failure would be seen only in part.
+    fn parts(&self) -> &'static [Part] {
+        match self.occasion {
+            Occasion::Round(_) if self.target.runtime == Runtime::Store => &[Part::Direct],
+            Occasion::Round(_) | Occasion::CaptureStart(_) => self.endpoint.parts(),
+            Occasion::CaptureEnd(_) => &[Part::Increase],
+        }
+    }
+
+    fn original(&self, (bytes, extension): (Vec<u8>, &str)) -> Original {
+        let id = TargetId::of(&self.target.origin);
+        Original { name: id.file_name(self.endpoint.as_str(), self.time, extension), bytes }
+    }
+
+    fn without_profile(&self, part: Part, status: Status) -> Option<Record> {
+        let builder = ProfileBuilder::new(self.endpoint.measures(part), Duration::ZERO);
+        let profile = builder.and_then(ProfileBuilder::finish).ok()?;
+        Some(Record { header: Header { status, ..self.header(part) }, profile, originals: vec![] })
+    }
+}
+
+fn round_header(origin: Arc<Origin>, key: &str, round: Round, time: UnixNanos) -> Header {
+    let id = ProfileId::of_round(&origin, key, round);
+    Header { round: Some(round), ..Header::new(id, origin, time, Source::Scrape) }
 }
 
 impl Recorder {
-    pub fn new(origin: Origin, cpu_duration: Duration) -> Self {
-        let (baselines, last_status) = Default::default();
-        Self { origin: Arc::new(origin), cpu_duration, baselines, last_status }
-    }
-
-    pub fn origin(&self) -> &Origin {
-        &self.origin
-    }
-
-    /// `time` is when the request was sent. The target's own clock is not trusted.
-    pub fn record(
-        &mut self,
-        endpoint: &Endpoint,
-        round: Round,
-        time: UnixNanos,
-        reply: Result<Vec<u8>, Status>,
-    ) -> Vec<Record> {
-        let unusable = |error: &dyn ToString| {
-            Status::Failed(format!("the reply is unusable: {}", error.to_string()))
-        };
-        let outcome = reply.and_then(|bytes| {
-            let type_name = endpoint.counters.first().map(|name| (*name).to_owned());
-            let hints =
-                Hints { type_name, counters: Some(Counters::Cumulative), ..Hints::default() };
-            let decoded = file::decode(&bytes, &hints).map_err(|error| unusable(&error))?;
-            self.successes(endpoint, round, time, &decoded.profile)
-                .map_err(|error| unusable(&error))
-        });
-        let status = outcome.as_ref().err().cloned().unwrap_or(Status::Ok);
-        let before = self.last_status.insert(endpoint.name, status.clone());
-        let is_news = before.as_ref() != Some(&status);
-        let place =
-            format_args!("{} {} {}", self.origin.service, self.origin.instance, endpoint.name);
-        match (&status, before) {
-            (Status::Failed(reason), _) if is_news => tracing::warn!("{place}: {reason}"),
-            (Status::Ok, Some(Status::Failed(_))) => tracing::info!("{place}: it answers again"),
-            // Said once: a Rust program will not grow goroutines.
-            (Status::NotApplicable(_), Some(Status::NotApplicable(_))) => return Vec::new(),
-            _ => {}
-        }
-        outcome.unwrap_or_else(|status| self.failures(endpoint, round, time, &status))
-    }
-
-    fn header(&self, endpoint: &Endpoint, part: Part, round: Round, time: UnixNanos) -> Header {
-        let id = match part {
-            Part::Direct => ProfileId::of_round(&self.origin, endpoint.name, round),
-            Part::Increase => {
-                ProfileId::of_round(&self.origin, &format!("{}/increase", endpoint.name), round)
+    pub fn record(&mut self, attempt: Attempt<'_>, reply: Result<Reply, Failure>) -> Vec<Record> {
+        let outcome = reply.and_then(|r| self.successes(attempt, r).map_err(Failure::unusable));
+        let failure = match outcome {
+            Ok(records) => {
+                self.known_missing.remove(&attempt.endpoint);
+                return records;
             }
+            Err(failure) => failure,
         };
-        Header { round: Some(round), ..Header::new(id, self.origin.clone(), time, Source::Scrape) }
+        if let (Occasion::Round(_), Cause::Missing) = (attempt.occasion, failure.cause)
+            && !self.known_missing.insert(attempt.endpoint)
+        {
+            return Vec::new();
+        }
+        let parts = attempt.parts().iter();
+        let mut records: Vec<Record> =
+            parts.filter_map(|part| attempt.without_profile(*part, failure.status())).collect();
+        if let (Some(record), Some(reply)) = (records.first_mut(), failure.reply) {
+            let extension = if std::str::from_utf8(&reply).is_ok() { "txt" } else { "bin" };
+            record
+                .originals
+                .extend((!reply.is_empty()).then(|| attempt.original((reply, extension))));
+        }
+        records
     }
 
     fn successes(
         &mut self,
-        endpoint: &Endpoint,
-        round: Round,
-        time: UnixNanos,
-        profile: &Profile,
+        attempt: Attempt<'_>,
+        reply: Reply,
     ) -> Result<Vec<Record>, ProfileError> {
+        let Reply { profile, file, restarted } = reply;
+        let mut original = file.map(|file| attempt.original(file));
         let mut records = Vec::new();
-        let measures = profile.measures().iter().cloned().enumerate();
-        let (columns, direct): (Vec<usize>, Vec<Measure>) =
-            measures.filter(|(_, measure)| measure.kind != Kind::Cumulative).unzip();
-        if !direct.is_empty() {
-            let mut profile = profile.project(direct, |_, sample, values| {
-                values.iter_mut().zip(&columns).for_each(|(value, at)| *value = sample.values[*at]);
-            })?;
-            if endpoint.is_cpu() && profile.duration.is_zero() {
-                profile.duration = self.cpu_duration;
-            }
-            let header = self.header(endpoint, Part::Direct, round, time);
-            records.push(Record { header, profile, original: None });
+        let is_end = matches!(attempt.occasion, Occasion::CaptureEnd(_));
+        if let Some(profile) = direct_part(&profile)?.filter(|_| !is_end) {
+            let header = Header { restarted, ..attempt.header(Part::Direct) };
+            records.push(Record {
+                header,
+                profile,
+                originals: original.take().into_iter().collect(),
+            });
         }
-        if columns.len() == profile.measures().len() {
-            return Ok(records);
+        let has_counters = profile.measures().iter().any(|one| one.kind == Kind::Cumulative);
+        if has_counters {
+            records.extend(self.advance(attempt, &profile, original)?);
         }
-
-        // A first reading is only a baseline. So is one after a long gap, which would book all
-        // that time on one moment.
-        let is_recent = |before: &Baseline| {
-            before.time < time && time.since(before.time) <= longest_hold(Some(round.interval))
-        };
-        let reading = match self.baselines.remove(endpoint.name).filter(is_recent) {
-            None => Reading::of(profile),
-            Some(mut before) => {
-                let mut increase = before.reading.advance(profile)?;
-                increase.profile.duration = time.since(before.time);
-                // It belongs to the round in which it started.
-                let header = self.header(endpoint, Part::Increase, before.round, before.time);
-                let header = Header { restarted: increase.restarted, ..header };
-                records.push(Record { header, profile: increase.profile, original: None });
-                before.reading
-            }
-        };
-        self.baselines.insert(endpoint.name, Baseline { reading, round, time });
+        // A capture waits for every part, so it must hear of those that will never come.
+        let has_direct = records.iter().any(|one| one.header.id == attempt.header(Part::Direct).id);
+        let lacks = |part: &&Part| if **part == Part::Direct { !has_direct } else { !has_counters };
+        if !matches!(attempt.occasion, Occasion::Round(_)) {
+            let status = Status::NotApplicable("the target's profile has no such values".into());
+            let missing = attempt.parts().iter().filter(lacks);
+            records
+                .extend(missing.filter_map(|part| attempt.without_profile(*part, status.clone())));
+        }
         Ok(records)
     }
 
-    fn failures(
-        &self,
-        endpoint: &Endpoint,
-        round: Round,
-        time: UnixNanos,
-        status: &Status,
-    ) -> Vec<Record> {
-        let direct = endpoint.direct.iter().map(|(name, kind)| Measure::standard(name, *kind));
-        let counters = endpoint.counters.iter().map(|name| Measure::standard(name, Kind::Delta));
-        let parts: [(Part, Vec<Measure>); 2] =
-            [(Part::Direct, direct.collect()), (Part::Increase, counters.collect())];
-        let record = |(part, measures)| {
-            let profile = ProfileBuilder::new(measures, Duration::ZERO)
-                .and_then(ProfileBuilder::finish)
-                .ok()?;
-            let header =
-                Header { status: status.clone(), ..self.header(endpoint, part, round, time) };
-            Some(Record { header, profile, original: None })
+    /// Books the increase since the last reading, and starts the next.
+    fn advance(
+        &mut self,
+        attempt: Attempt<'_>,
+        profile: &Profile,
+        mut original: Option<Original>,
+    ) -> Result<Option<Record>, ProfileError> {
+        // A first reading is only a baseline. So is one after a long gap, which would book all
+        // that time on one moment.
+        let is_recent = |Baseline { header, .. }: &Baseline| {
+            let longest = |round: Round| header.time + longest_hold(Some(round.interval));
+            header
+                .round
+                .is_none_or(|round| header.time < attempt.time && attempt.time <= longest(round))
         };
-        parts.into_iter().filter(|(_, measures)| !measures.is_empty()).filter_map(record).collect()
+        let kept = original.take_if(|_| matches!(attempt.occasion, Occasion::CaptureStart(_)));
+        let (reading, record) = match self.baselines.remove(&attempt.endpoint).filter(is_recent) {
+            None => (Reading::of(profile), None),
+            Some(mut before) => {
+                let mut increase = before.reading.advance(profile)?;
+                increase.profile.duration = attempt.time.since(before.header.time);
+                let header = Header { restarted: increase.restarted, ..before.header };
+                let originals = original.into_iter().chain(before.original).collect();
+                (before.reading, Some(Record { header, profile: increase.profile, originals }))
+            }
+        };
+        let baseline = Baseline { reading, header: attempt.header(Part::Increase), original: kept };
+        self.baselines.insert(attempt.endpoint, baseline);
+        Ok(record)
     }
+
+    /// Whether a capture has read this endpoint's counters, and so must read them again.
+    pub fn is_counting(&self, endpoint: Endpoint) -> bool {
+        self.baselines.get(&endpoint).is_some_and(|baseline| baseline.header.capture_id.is_some())
+    }
+
+    /// After a capture, however it ended: what follows its last readings belongs to the schedule.
+    pub fn hand_back(&mut self, interval: Duration) {
+        for (endpoint, Baseline { header, original, .. }) in &mut self.baselines {
+            let Some(capture) = header.capture_id.take() else { continue };
+            // The round's own id may be taken, by the stretch before the capture.
+            let key = format!("{}/after/{capture}", endpoint.key(Part::Increase));
+            let round = Round { start: header.time.floor(interval), interval };
+            let resumed = round_header(header.origin.clone(), &key, round, header.time);
+            (*header, *original) = (Header { endpoint: Some(*endpoint), ..resumed }, None);
+        }
+    }
+
+    /// For when the time from here on is not this agent's to count.
+    pub fn forget_counters(&mut self) {
+        self.baselines.clear();
+    }
+}
+
+/// All but the counters. `None` if there is nothing else.
+fn direct_part(profile: &Profile) -> Result<Option<Profile>, ProfileError> {
+    let measures = profile.measures().iter().cloned().enumerate();
+    let (columns, direct): (Vec<usize>, Vec<Measure>) =
+        measures.filter(|(_, measure)| measure.kind != Kind::Cumulative).unzip();
+    if direct.is_empty() {
+        return Ok(None);
+    }
+    let projected = profile.project(direct, |_, sample, values| {
+        values.iter_mut().zip(&columns).for_each(|(value, at)| *value = sample.values[*at]);
+    });
+    projected.map(Some)
 }
 
 #[cfg(test)]
 mod tests {
-    use flamelake_schemas::{Frame, pprof};
+    use flamelake_schemas::{Frame, Labels};
 
     use super::*;
-    use crate::endpoint::ENDPOINTS;
+    use crate::address::parse_url;
 
-    fn heap(allocated: i64, in_use: i64) -> Result<Vec<u8>, Status> {
-        let measures =
-            ["alloc_space", "inuse_space"].map(|name| Measure::standard(name, Kind::Gauge));
+    const MINUTE: Duration = Duration::from_secs(60);
+    const START: Occasion<'_> = Occasion::CaptureStart("c");
+    const END: Occasion<'_> = Occasion::CaptureEnd("c");
+
+    fn heap(allocated: i64, in_use: i64) -> Result<Reply, Failure> {
+        let measures = [("alloc_space", Kind::Cumulative), ("inuse_space", Kind::Gauge)];
+        let measures = measures.map(|(name, kind)| Measure::standard(name, kind));
         let mut builder = ProfileBuilder::new(measures.to_vec(), Duration::ZERO).unwrap();
         let frame = builder.add_frame(Frame::named("f")).unwrap();
         builder.add_sample(&[frame], 0, &[allocated, in_use]).unwrap();
-        Ok(pprof::encode(&builder.finish().unwrap(), None, &[]))
+        Ok(Reply { profile: builder.finish().unwrap(), file: None, restarted: false })
     }
 
-    fn scrape(recorder: &mut Recorder, minute: i64, reply: Result<Vec<u8>, Status>) -> Vec<Record> {
-        let round = Round {
-            start: UnixNanos::from_seconds(minute * 60),
-            interval: Duration::from_secs(60),
+    fn refused() -> Result<Reply, Failure> {
+        Err(Failure::new(Cause::Refused, "refused"))
+    }
+
+    /// A request's occasion and second.
+    fn round(minute: i64) -> (Occasion<'static>, i64) {
+        let start = UnixNanos::from_seconds(minute * 60);
+        (Occasion::Round(Round { start, interval: MINUTE }), minute * 60 + 7)
+    }
+
+    type Step = ((Occasion<'static>, i64), Result<Reply, Failure>);
+
+    /// The schedule takes over again whenever a round follows a capture.
+    fn records(steps: Vec<Step>) -> Vec<Record> {
+        let target = Target::new("a", parse_url("h:1").unwrap(), Labels::new()).unwrap();
+        let mut recorder = Recorder::default();
+        let record = |((occasion, second), reply): Step| {
+            if matches!(occasion, Occasion::Round(_)) {
+                recorder.hand_back(MINUTE);
+            }
+            let time = UnixNanos::from_seconds(second);
+            recorder.record(
+                Attempt { target: &target, endpoint: Endpoint::Heap, occasion, time },
+                reply,
+            )
         };
-        recorder.record(&ENDPOINTS[0], round, round.start + Duration::from_secs(7), reply)
+        steps.into_iter().flat_map(record).collect()
     }
 
-    fn recorder() -> Recorder {
-        Recorder::new(Origin::default(), Duration::from_secs(10))
-    }
-
-    /// Each record as `type@start+duration=total`.
-    fn check(replies: Vec<(i64, Result<Vec<u8>, Status>)>, expected: &[&str]) {
-        let mut recorder = recorder();
-        let records =
-            replies.into_iter().flat_map(|(minute, reply)| scrape(&mut recorder, minute, reply));
-        let described = records.map(|Record { header, profile, .. }| {
+    /// Each record as `type@start+duration=total`. No two successes may share an id.
+    fn check(steps: Vec<Step>, expected: &[&str]) {
+        let mut ids = BTreeSet::new();
+        let described = records(steps).into_iter().map(|Record { header, profile, .. }| {
+            assert!(!header.status.is_ok() || ids.insert(header.id));
             let name = &profile.measures().last().unwrap().name;
             let outcome = header.status.reason().map_or(profile.total(0).to_string(), Into::into);
             let restart = if header.restarted { " restarted" } else { "" };
-            format!(
-                "{name}@{}+{}={outcome}{restart}",
-                header.time.seconds(),
-                profile.duration.as_secs()
-            )
+            let capture = if header.capture_id.is_some() { " captured" } else { "" };
+            let (start, seconds) = (header.time.seconds(), profile.duration.as_secs());
+            format!("{name}@{start}+{seconds}={outcome}{restart}{capture}")
         });
         assert_eq!(described.collect::<Vec<_>>(), expected);
     }
@@ -209,7 +291,11 @@ mod tests {
     #[test]
     fn counters_are_differenced_and_levels_are_not() {
         check(
-            vec![(0, heap(1_000_000, 9)), (1, heap(1_000_050, 9)), (2, heap(20, 4))],
+            vec![
+                (round(0), heap(1_000_000, 9)),
+                (round(1), heap(1_000_050, 9)),
+                (round(2), heap(20, 4)),
+            ],
             &[
                 "inuse_space@7+0=9",
                 "inuse_space@67+0=9",
@@ -223,7 +309,7 @@ mod tests {
     #[test]
     fn a_failure_is_recorded_and_the_increase_across_it_is_kept() {
         check(
-            vec![(0, heap(100, 9)), (1, Err(Status::Failed("refused".into()))), (2, heap(150, 9))],
+            vec![(round(0), heap(100, 9)), (round(1), refused()), (round(2), heap(150, 9))],
             &[
                 "inuse_space@7+0=9",
                 "inuse_space@67+0=refused",
@@ -237,32 +323,54 @@ mod tests {
     #[test]
     fn a_reading_after_a_long_gap_is_a_new_baseline() {
         check(
-            vec![(0, heap(100, 9)), (60, heap(9999, 9))],
+            vec![(round(0), heap(100, 9)), (round(60), heap(9999, 9))],
             &["inuse_space@7+0=9", "inuse_space@3607+0=9"],
         );
     }
 
     #[test]
-    fn a_picture_in_place_of_a_profile_is_a_failure_that_says_so() {
-        let records = scrape(&mut recorder(), 0, Ok(b"<svg></svg>".to_vec()));
-        assert!(records[0].header.status.reason().unwrap().contains("an SVG image"));
+    fn a_capture_and_the_schedule_share_out_the_increase() {
+        check(
+            vec![
+                (round(0), heap(100, 9)),
+                ((START, 20), heap(101, 8)),
+                ((END, 50), heap(121, 7)),
+                (round(1), heap(421, 6)),
+            ],
+            &[
+                "inuse_space@7+0=9",
+                "inuse_space@20+0=8 captured",
+                "alloc_space@7+13=1",
+                "alloc_space@20+30=20 captured",
+                "inuse_space@67+0=6",
+                "alloc_space@50+17=300",
+            ],
+        );
+    }
+
+    #[test]
+    fn the_schedule_counts_what_a_capture_could_not() {
+        check(
+            vec![((START, 20), heap(100, 8)), ((END, 50), refused()), (round(1), heap(130, 6))],
+            &[
+                "inuse_space@20+0=8 captured",
+                "alloc_space@50+0=refused captured",
+                "inuse_space@67+0=6",
+                "alloc_space@20+47=30",
+            ],
+        );
     }
 
     #[test]
     fn an_endpoint_that_the_target_lacks_is_recorded_once() {
-        let mut recorder = recorder();
-        let missing = || Err(Status::NotApplicable("HTTP 404".into()));
-        assert_eq!([0, 1].map(|minute| scrape(&mut recorder, minute, missing()).len()), [2, 0]);
+        let missing = || Err(Failure::new(Cause::Missing, "HTTP 404"));
+        assert_eq!(records(vec![(round(0), missing()), (round(1), missing())]).len(), 2);
     }
 
     #[test]
     fn two_agents_give_a_round_the_same_ids_whatever_they_read() {
-        let ids = |records: Vec<Record>| {
-            records.iter().map(|record| record.header.id).collect::<Vec<_>>()
-        };
-        let mut lucky = recorder();
-        let mut succeeded = ids(scrape(&mut lucky, 0, heap(1, 1)));
-        succeeded.push(ids(scrape(&mut lucky, 1, heap(2, 1)))[1]);
-        assert_eq!(ids(scrape(&mut recorder(), 0, Err(Status::Failed("busy".into())))), succeeded);
+        let ids = |steps| records(steps).iter().map(|r| r.header.id).collect::<Vec<_>>();
+        let lucky = ids(vec![(round(0), heap(1, 1)), (round(1), heap(2, 1))]);
+        assert_eq!(ids(vec![(round(0), refused())]), [lucky[0], lucky[2]]);
     }
 }

@@ -1,97 +1,111 @@
-//! A program to scrape.
+//! A program to scrape. No IO.
 
-use std::str::FromStr;
+use std::sync::Arc;
 
+use flamelake_schemas::fleet::{Presence, TIFLASH, TIKV, TargetId};
 use flamelake_schemas::labels::{INSTANCE, LabelError, SERVICE};
-use flamelake_schemas::{Labels, Origin};
+use flamelake_schemas::{Endpoint, Labels, Origin};
 use url::Url;
 
-const PPROF_PATH: &str = "/debug/pprof";
+use crate::address::{PPROF_PATH, host_and_port};
 
-#[derive(Debug, Clone)]
-pub struct Target {
-    service: String,
+/// What a target is known to be built on, which decides what it is asked for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Runtime {
+    /// A Go part of a TiDB cluster.
+    Go,
+    /// TiKV or TiFlash: pprof-rs and jemalloc.
+    Store,
+    Unknown,
+}
+
+impl Runtime {
+    /// CPU comes last, so that it does not measure the writing of the others.
+    pub fn scheduled(self) -> &'static [Endpoint] {
+        use Endpoint::{Block, Cpu, Goroutine, Heap, Mutex};
+        match self {
+            // None of them samples blocking.
+            Self::Go => &[Heap, Mutex, Goroutine, Cpu],
+            Self::Store => &[Heap, Cpu],
+            Self::Unknown => &[Heap, Mutex, Block, Goroutine, Cpu],
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Target {
+    pub origin: Arc<Origin>,
     /// What comes before `/debug/pprof`.
-    base: Url,
-}
-
-/// Reads an HTTP URL, with or without its scheme.
-pub fn parse_url(text: &str) -> Result<Url, String> {
-    let whole = if text.contains("://") { text.to_owned() } else { format!("http://{text}") };
-    match Url::parse(&whole) {
-        Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(url),
-        Ok(_) => Err("the URL must start with http:// or https://".to_owned()),
-        Err(error) => Err(format!("it is not a URL such as http://127.0.0.1:4040: {error}")),
-    }
-}
-
-impl FromStr for Target {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let pair = text
-            .split_once('=')
-            .filter(|(service, _)| !service.is_empty() && !service.contains("://"));
-        let (service, url) = pair.ok_or("write SERVICE=URL, such as api=http://127.0.0.1:6060")?;
-        let mut base = parse_url(url.trim())?;
-        // People paste the address of a profile, or of its index page.
-        let path = base
-            .path()
-            .split(PPROF_PATH)
-            .next()
-            .unwrap_or_default()
-            .trim_end_matches('/')
-            .to_owned();
-        base.set_path(&path);
-        base.set_query(None);
-        Ok(Self { service: service.trim().to_owned(), base })
-    }
+    pub base: Url,
+    pub runtime: Runtime,
+    pub presence: Presence,
+    /// When its process started, if discovery says.
+    pub started: Option<i64>,
 }
 
 impl Target {
-    fn prefix(&self) -> &str {
-        self.base.path().trim_end_matches('/')
+    /// Unless a label names it, the instance is the host and port, with the path when a proxy tells
+    /// instances apart by it.
+    pub fn new(service: &str, base: Url, mut labels: Labels) -> Result<Self, LabelError> {
+        labels.insert(SERVICE.to_owned(), service.to_owned());
+        labels.retain(|_, value| !value.is_empty());
+        labels.entry(INSTANCE.to_owned()).or_insert_with(|| place(&base));
+        let is_store = [TIKV, TIFLASH].iter().any(|name| service.eq_ignore_ascii_case(name));
+        Ok(Self {
+            origin: Arc::new(Origin::from_labels(labels, "", "")?),
+            base,
+            runtime: if is_store { Runtime::Store } else { Runtime::Unknown },
+            presence: Presence::Up,
+            started: None,
+        })
     }
 
-    /// The instance is the host and port, with the path when a proxy tells instances apart by it.
-    pub(crate) fn origin(&self, shared: &[(String, String)]) -> Result<Origin, LabelError> {
-        let host = self.base.host_str().unwrap_or_default();
-        let port = self.base.port_or_known_default().unwrap_or_default();
-        let mut labels: Labels = shared.iter().cloned().collect();
-        labels.insert(SERVICE.to_owned(), self.service.clone());
-        labels.insert(INSTANCE.to_owned(), format!("{host}:{port}{}", self.prefix()));
-        Origin::from_labels(labels, "", "")
+    pub fn id(&self) -> TargetId {
+        TargetId::of(&self.origin)
     }
 
-    pub(crate) fn url(&self, endpoint: &str) -> Url {
+    /// Equal for two targets that are one process, whatever they are called.
+    pub fn place(&self) -> String {
+        place(&self.base)
+    }
+
+    /// Without any password.
+    pub fn shown_url(&self) -> String {
+        format!("{}://{}", self.base.scheme(), self.place())
+    }
+
+    pub fn url(&self, route: &str) -> Url {
         let mut url = self.base.clone();
-        url.set_path(&format!("{}{PPROF_PATH}/{endpoint}", self.prefix()));
+        url.set_path(&format!("{}{PPROF_PATH}/{route}", self.base.path().trim_end_matches('/')));
         url
     }
+}
+
+fn place(base: &Url) -> String {
+    format!("{}{}", host_and_port(base), base.path().trim_end_matches('/'))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::address::base_url;
 
     #[test]
     fn a_target_is_read_as_people_type_it() {
         for (text, instance, url) in [
-            ("a=localhost:6060", "localhost:6060", "http://localhost:6060/debug/pprof/heap"),
-            ("a=https://h/", "h:443", "https://h/debug/pprof/heap"),
-            ("a=http://h:1/debug/pprof/profile?seconds=5", "h:1", "http://h:1/debug/pprof/heap"),
+            ("localhost:6060", "localhost:6060", "http://localhost:6060/debug/pprof/heap"),
+            ("https://h/", "h:443", "https://h/debug/pprof/heap"),
+            ("http://h:1/debug/pprof/profile?seconds=5", "h:1", "http://h:1/debug/pprof/heap"),
             (
-                "a=http://u:p@[::1]:1/pod/7/",
+                "http://u:p@[::1]:1/pod/7/",
                 "[::1]:1/pod/7",
                 "http://u:p@[::1]:1/pod/7/debug/pprof/heap",
             ),
         ] {
-            let target: Target = text.parse().unwrap();
-            assert_eq!(target.origin(&[]).unwrap().instance, instance);
+            let target = Target::new("a", base_url(text, "http").unwrap(), Labels::new()).unwrap();
+            assert_eq!(target.origin.instance, instance);
             assert_eq!(target.url("heap").as_str(), url);
-        }
-        for text in ["localhost:6060", "http://h/?a=b", "=h:1", "a=ftp://h", "a="] {
-            assert!(text.parse::<Target>().is_err(), "{text}");
+            assert!(!target.shown_url().contains('@'));
         }
     }
 }

@@ -6,7 +6,11 @@ use std::process::Command;
 #[test]
 fn a_mistake_names_its_remedy() {
     for (words, expected) in [
-        ("--interval 5s", "give --target SERVICE=URL"),
+        ("--interval 5s", "give --pd ADDR, --target SERVICE=URL"),
+        ("--pd 127.0.0.1:1 --cluster-cert c.pem", "go together"),
+        ("--pd 127.0.0.1:1 --cluster-ca no.crt", "cannot read no.crt"),
+        ("--pd 127.0.0.1:1 --cluster-ca Cargo.toml", "holds no PEM certificate"),
+        ("--pd a=127.0.0.1:1 --pd b=127.0.0.1:2 --ngm-register h:1", "write CLUSTER=ADDR"),
         ("--target a=127.0.0.1:1", "give --kafka BROKERS or --receiver URL"),
         ("--target a=127.0.0.1:1 --interval 5s --duration 6s", "must not be longer"),
         ("--target a=127.0.0.1:1 --label __x=1", "reserved"),

@@ -1,10 +1,12 @@
 //! Records on their way into one commit. No IO.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use bytes::Bytes;
-use flamelake_schemas::{Hour, ProfileId, Record};
-use flamelake_store::block::{Block, BlockBuilder};
+use flamelake_schemas::fleet::AgentReport;
+use flamelake_schemas::{Hour, Payload, ProfileId, Record};
+use flamelake_store::block::{Block, BlockBuilder, Keep};
 use foldhash::HashMap;
 
 /// Roughly the memory that a batch may take.
@@ -16,13 +18,15 @@ const FULL_BLOCKS: usize = 256;
 
 #[derive(Default)]
 pub struct Batch {
-    builders: BTreeMap<(String, Hour), BlockBuilder>,
+    builders: BTreeMap<(String, Hour, Keep), BlockBuilder>,
     /// Whether each id is here as a success.
     seen: HashMap<ProfileId, bool>,
     bytes: usize,
     pub(crate) duplicates: usize,
     /// Payloads that are not records, and why.
     pub(crate) undecodable: Vec<(Bytes, String)>,
+    /// Each agent's last.
+    pub(crate) reports: BTreeMap<String, Arc<AgentReport>>,
 }
 
 /// An id counts once, but a success supersedes a failure.
@@ -41,23 +45,29 @@ impl Batch {
         self.seen.insert(header.id, header.status.is_ok());
         let per_measure = BYTES_PER_ROW + record.profile.samples().len() * BYTES_PER_SAMPLE;
         self.bytes += record.profile.measures().len() * per_measure;
-        self.bytes += record.original.as_ref().map_or(0, |original| original.bytes.len());
-        let place = (header.origin.service.clone(), header.time.hour());
+        self.bytes += record.originals.iter().map(|original| original.bytes.len()).sum::<usize>();
+        let place = (header.origin.service.clone(), header.time.hour(), Keep::of(header));
         let builder = self.builders.entry(place);
         builder
-            .or_insert_with_key(|(service, hour)| BlockBuilder::new(service, *hour))
+            .or_insert_with_key(|(service, hour, _)| BlockBuilder::new(service, *hour))
             .add_record(record);
         true
     }
 
-    pub(crate) fn add_payload(&mut self, payload: Bytes) {
-        match Record::decode(&payload) {
-            Ok(record) => drop(self.add(record)),
+    /// Says whether it was meant as a profile.
+    pub(crate) fn add_payload(&mut self, payload: Bytes) -> bool {
+        match Payload::decode(&payload) {
+            Ok(Payload::Record(record)) => drop(self.add(*record)),
+            Ok(Payload::Report(report)) => {
+                self.reports.insert(report.agent.clone(), Arc::new(report));
+                return false;
+            }
             Err(error) => {
                 self.bytes += BYTES_PER_ROW + payload.len();
                 self.undecodable.push((payload, error.to_string()));
             }
         }
+        true
     }
 
     pub fn is_full(&self) -> bool {

@@ -16,15 +16,10 @@ const ORPHAN_GRACE: Duration = Duration::from_secs(3600);
 
 pub(crate) async fn purge_retired(store: &Store, now: UnixNanos) -> Result<(), StoreError> {
     let state = store.catalog.refresh().await?;
-    let due = || state.retired.iter().filter(|(_, block)| block.since + RETIRED_GRACE <= now);
-    if !due().any(|(_, block)| block.since + RETIRED_GRACE + PURGE_EVERY <= now) {
-        return Ok(());
+    if state.retired.values().any(|block| block.since + RETIRED_GRACE + PURGE_EVERY <= now) {
+        store.purge(now, |block| block.since + RETIRED_GRACE <= now).await?;
     }
-    // Delete first: after a crash the entry is still there, and it is done again.
-    store.objects.delete_all(due().flat_map(|(_, block)| block.paths.clone()).collect()).await?;
-    let purged: Vec<_> = due().map(|(id, _)| *id).collect();
-    let forget = |_: &State| Some(Commit { purged: purged.clone(), ..Commit::new(now) });
-    store.catalog.transact(forget).await.map(drop)
+    Ok(())
 }
 
 /// Orphans are files whose writer crashed, or lost a race, before committing them.

@@ -55,6 +55,7 @@ impl Ingester {
             commit.offsets.insert(bus.clone(), to.clone());
             commit.gaps.clone_from(gaps);
         }
+        commit.reports = std::mem::take(&mut batch.reports).into_values().collect();
         let repeats = batch.duplicates;
         let blocks = blocking(|| batch.into_blocks()).await;
         let blocks: Vec<Arc<Block>> = blocks.into_iter().map(Arc::new).collect();

@@ -54,12 +54,10 @@ impl Ingester {
                 };
                 let Some(message) = message else { continue };
                 deadline.get_or_insert_with(|| Instant::now() + FLUSH_AFTER);
-                count(&self.counts.read, 1);
-                batch = blocking(move || {
-                    batch.add_payload(message.payload);
-                    batch
-                })
-                .await;
+                let is_profile;
+                (is_profile, batch) =
+                    blocking(move || (batch.add_payload(message.payload), batch)).await;
+                count(&self.counts.read, is_profile.into());
             }
             let reached = follower.checkpoints().clone();
             if reached != stored {

@@ -1,4 +1,4 @@
-//! Turns the bus into Parquet blocks, then merges and seals them.
+//! Turns the bus into Parquet blocks, then merges, seals and expires them.
 //!
 //! An ingester keeps nothing of its own. After any failure it drops what it holds and resumes from
 //! the catalog's offsets, so it may be killed at any moment, and several may run at once.
@@ -6,6 +6,7 @@
 mod batch;
 mod cleanup;
 mod commit;
+mod expiry;
 mod follow;
 mod merge;
 mod plan;
@@ -77,9 +78,9 @@ impl Ingester {
         let maintain = async {
             loop {
                 let failure = self.maintain(Sealing::QuietHours).await.err();
-                failure
-                    .iter()
-                    .for_each(|error| tracing::warn!("merging will be tried again: {error}"));
+                failure.iter().for_each(|error| {
+                    tracing::warn!("tending the store will be tried again: {error}")
+                });
                 tokio::time::sleep(failure.map_or(MAINTAIN_EVERY, |_| RETRY_MAINTENANCE_AFTER))
                     .await;
             }
@@ -103,12 +104,14 @@ impl Ingester {
         self.commit(batch, Stage { sealed, level: 0 }, None).await
     }
 
-    /// Merges and seals what is due, and deletes what no query can still need.
+    /// Expires, merges and seals what is due, and deletes what no query can still need.
     pub async fn maintain(&self, sealing: Sealing) -> Result<(), StoreError> {
-        // One damaged block must not keep the disk from being freed.
+        // First, since merging needs room. One damaged block must not keep the disk from being freed.
+        let expired = self.expire().await;
         let merged = self.merge_all(sealing).await;
+        let expired = expired.and(self.expire().await);
         cleanup::purge_retired(&self.store, (self.clock)()).await?;
         cleanup::delete_orphans(&self.store, (self.clock)()).await?;
-        merged
+        expired.and(merged)
     }
 }

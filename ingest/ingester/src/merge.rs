@@ -1,4 +1,4 @@
-//! Replaces blocks by one that holds the same profiles.
+//! Replaces blocks by one that holds the same profiles, less any that have expired.
 
 use std::sync::Arc;
 
@@ -7,7 +7,7 @@ use flamelake_store::catalog::{Commit, State};
 use flamelake_store::{StoreError, blocking};
 use foldhash::HashSet;
 
-use crate::plan::{self, Merge};
+use crate::plan::{self, Merge, Trim};
 use crate::{Ingester, Sealing, count};
 
 impl Ingester {
@@ -21,13 +21,17 @@ impl Ingester {
             }
             let mut outcome = Ok(());
             for merge in merges {
-                outcome = outcome.and(self.merge(merge).await);
+                outcome = outcome.and(self.merge(merge, Trim::NOTHING).await);
             }
             outcome?;
         }
     }
 
-    async fn merge(&self, Merge { inputs, stage }: Merge) -> Result<(), StoreError> {
+    pub(crate) async fn merge(
+        &self,
+        Merge { inputs, stage }: Merge,
+        trim: Trim,
+    ) -> Result<(), StoreError> {
         let all_live =
             |state: &State| inputs.iter().all(|input| state.blocks.contains_key(&input.id));
         let state = self.store.catalog.refresh().await?;
@@ -40,12 +44,15 @@ impl Ingester {
         let successes = Arc::new(successes.collect::<HashSet<_>>());
         let mut builder = BlockBuilder::new(&first.service, first.hour());
         for input in &inputs {
-            let (block, successes) = (self.store.blocks.load(input).await?, successes.clone());
+            let (mut block, successes) = (self.store.blocks.load(input).await?, successes.clone());
             builder = blocking(move || {
                 let superseded = |row: &ProfileRow| {
                     !row.header.status.is_ok() && successes.contains(&row.header.id)
                 };
-                builder.add_block(&block, |row| !superseded(row));
+                block.originals.retain(|_| !trim.originals);
+                builder.add_block(&block, |row| {
+                    !superseded(row) && row.header.time >= trim.profiles_before
+                });
                 builder
             })
             .await;

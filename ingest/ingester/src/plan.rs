@@ -26,9 +26,20 @@ pub enum Sealing {
 
 #[derive(Debug)]
 pub(crate) struct Merge {
-    /// Of one service and hour.
+    /// Of one service and hour, and kept equally long.
     pub inputs: Vec<Arc<BlockMeta>>,
     pub stage: Stage,
+}
+
+/// What a merge leaves out, since it has expired.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Trim {
+    pub profiles_before: UnixNanos,
+    pub originals: bool,
+}
+
+impl Trim {
+    pub const NOTHING: Self = Self { profiles_before: UnixNanos::MIN, originals: false };
 }
 
 fn weight(block: &BlockMeta) -> u64 {
@@ -46,10 +57,10 @@ pub(crate) fn merges<'a>(
     let mut hours: BTreeMap<_, Vec<&Arc<BlockMeta>>> = BTreeMap::new();
     // A large sealed block is final: late data does not pay for rewriting it.
     for block in blocks.filter(|block| !block.sealed || weight(block) < MAX_WEIGHT / 2) {
-        hours.entry((block.hour(), &block.service)).or_default().push(block);
+        hours.entry((block.hour(), &block.service, &block.keep)).or_default().push(block);
     }
     let mut merges = Vec::new();
-    for ((hour, _), blocks) in hours {
+    for ((hour, ..), blocks) in hours {
         let quiet = blocks.iter().all(|block| block.id.begun() + QUIET_FOR <= now);
         let closed = match sealing {
             Sealing::QuietHours => quiet && hour.end() + HOUR_CLOSES_AFTER <= now,
@@ -95,7 +106,7 @@ fn pack(blocks: &[&Arc<BlockMeta>], stage: Stage) -> Vec<Merge> {
 
 #[cfg(test)]
 mod tests {
-    use flamelake_store::block::BlockId;
+    use flamelake_store::block::{BlockId, Keep};
 
     use super::*;
 
@@ -108,6 +119,7 @@ mod tests {
         Arc::new(BlockMeta {
             id: BlockId::new(minute(written)),
             service: "api".into(),
+            keep: Keep::Rolling,
             oldest: minute(1),
             newest: minute(2),
             sealed,

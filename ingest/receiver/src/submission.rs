@@ -87,7 +87,6 @@ pub struct Receipt {
     pub profile_id: String,
     pub service: String,
     pub instance: String,
-    #[schema(value_type = String, format = DateTime)]
     pub time: UnixNanos,
     /// The file has no time, so it is filed under its arrival.
     pub time_substituted: bool,
@@ -99,8 +98,6 @@ pub struct ReceivedType {
     #[serde(rename = "type")]
     pub name: String,
     pub unit: String,
-    /// `delta`, `gauge` or `cumulative`.
-    #[schema(value_type = String)]
     pub kind: Kind,
     pub total: i64,
 }

@@ -10,6 +10,9 @@ pub enum QueryError {
     /// Mend the query.
     #[error("{0}")]
     Invalid(String),
+    /// It has expired, or was never there.
+    #[error("{0}")]
+    NotFound(String),
     /// Ask for less.
     #[error("{0}")]
     TooLarge(String),

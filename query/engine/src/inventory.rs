@@ -31,9 +31,7 @@ pub struct Status {
     pub profiles: u64,
     pub failures: u64,
     pub samples: u64,
-    #[schema(value_type = Option<String>, format = DateTime)]
     pub oldest: Option<UnixNanos>,
-    #[schema(value_type = Option<String>, format = DateTime)]
     pub newest: Option<UnixNanos>,
     /// Records from the bus that could not be decoded.
     pub set_aside_records: u64,
@@ -49,9 +47,7 @@ pub struct ServiceStatus {
     pub profiles: u64,
     pub failures: u64,
     pub stored_bytes: u64,
-    #[schema(value_type = String, format = DateTime)]
     pub oldest: UnixNanos,
-    #[schema(value_type = String, format = DateTime)]
     pub newest: UnixNanos,
     /// Those with at least one successful profile.
     pub types: BTreeSet<String>,
@@ -84,7 +80,7 @@ impl Status {
             format: catalog.format.max(1),
             commits: catalog.version,
             stored_bytes: catalog.stored_bytes(),
-            replaced_bytes: catalog.retired.values().map(|block| block.bytes).sum(),
+            replaced_bytes: catalog.retired_bytes(),
             fresh_blocks: sum(|block| u64::from(!block.sealed)),
             sealed_blocks: sum(|block| u64::from(block.sealed)),
             profiles: sum(|block| block.profiles),

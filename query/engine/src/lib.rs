@@ -3,6 +3,7 @@
 //! There is one scan. SQL reads it as the `samples` table; flame graphs, diffs and series read it
 //! as integers, and turn them into names last. Invariant: nothing here writes to the store.
 
+pub mod collection;
 mod error;
 mod inventory;
 pub mod params;
@@ -34,6 +35,7 @@ use tokio::sync::Semaphore;
 /// Waiting included. The ingester keeps replaced files for longer than this.
 const TIMEOUT: Duration = Duration::from_secs(120);
 const PARALLEL_QUERIES: usize = 16;
+const ATTEMPTS: usize = 4;
 
 pub struct Engine {
     store: Arc<Store>,
@@ -66,15 +68,29 @@ impl Engine {
         (self.clock)()
     }
 
-    async fn limited<T, F>(&self, query: impl FnOnce(Scope) -> F) -> Result<T, QueryError>
+    async fn limited<T, F>(&self, query: impl Fn(Scope) -> F) -> Result<T, QueryError>
     where
         F: Future<Output = Result<T, QueryError>>,
     {
         let run = async {
             let _turn = self.queries.acquire().await;
-            let catalog = self.store.catalog.refresh().await?;
             let partitions = self.session.config().target_partitions();
-            query(Scope { store: self.store.clone(), catalog, now: self.now(), partitions }).await
+            let mut catalog = self.store.catalog.refresh().await?;
+            let mut attempts = 0;
+            loop {
+                attempts += 1;
+                let (store, now) = (self.store.clone(), self.now());
+                let answer =
+                    query(Scope { store, catalog: catalog.clone(), now, partitions }).await;
+                if attempts == ATTEMPTS || !matches!(answer, Err(QueryError::Internal(_))) {
+                    return answer;
+                }
+                // Expiry deletes files at once, even under a running query.
+                let before = std::mem::replace(&mut catalog, self.store.catalog.refresh().await?);
+                if before.blocks.keys().all(|id| catalog.blocks.contains_key(id)) {
+                    return answer;
+                }
+            }
         };
         let late = |_| QueryError::TooLarge(format!("the query was stopped after {TIMEOUT:?}"));
         tokio::time::timeout(TIMEOUT, run).await.map_err(late)?
@@ -82,22 +98,23 @@ impl Engine {
 
     /// The whole call tree of a selection. Every view of it is made from this.
     pub async fn merge(&self, query: &TreeQuery) -> Result<Merged, QueryError> {
-        let context = self.session.task_ctx();
-        self.limited(|scope| async move { TreePlan::new(&scope, query).await?.run(context).await })
-            .await
+        self.limited(|scope| async move {
+            TreePlan::new(&scope, query).await?.run(self.session.task_ctx()).await
+        })
+        .await
     }
 
     pub async fn compare(&self, query: &DiffQuery) -> Result<Comparison, QueryError> {
-        let context = self.session.task_ctx();
-        self.limited(|scope| async move { DiffPlan::new(&scope, query).await?.run(context).await })
-            .await
+        self.limited(|scope| async move {
+            DiffPlan::new(&scope, query).await?.run(self.session.task_ctx()).await
+        })
+        .await
     }
 
     pub async fn series(&self, query: &SeriesQuery) -> Result<TimeSeries, QueryError> {
-        let context = self.session.task_ctx();
-        self.limited(
-            |scope| async move { SeriesPlan::new(&scope, query).await?.run(context).await },
-        )
+        self.limited(|scope| async move {
+            SeriesPlan::new(&scope, query).await?.run(self.session.task_ctx()).await
+        })
         .await
     }
 
@@ -115,7 +132,7 @@ impl Engine {
         self.limited(|scope| async move { inventory::labels(&scope, selection).await }).await
     }
 
-    /// The file that was imported under this id.
+    /// The file that was imported or captured under this id.
     pub async fn original(&self, id: ProfileId) -> Result<Option<Original>, QueryError> {
         self.limited(|scope| async move { inventory::original(&scope, id).await }).await
     }

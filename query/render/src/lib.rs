@@ -11,6 +11,8 @@ mod graph;
 mod layout;
 mod merged;
 mod svg;
+pub mod table;
+pub mod text;
 mod top;
 pub mod units;
 

@@ -30,14 +30,10 @@ pub struct Summary {
     pub kind: Option<Kind>,
     pub selector: String,
     /// The window that was asked for. Null where it is open.
-    #[schema(value_type = Option<String>, format = DateTime)]
     pub from: Option<UnixNanos>,
-    #[schema(value_type = Option<String>, format = DateTime)]
     pub to: Option<UnixNanos>,
     /// The first and last start time among the profiles used.
-    #[schema(value_type = Option<String>, format = DateTime)]
     pub oldest: Option<UnixNanos>,
-    #[schema(value_type = Option<String>, format = DateTime)]
     pub newest: Option<UnixNanos>,
     pub profiles: u64,
     pub instances: u64,

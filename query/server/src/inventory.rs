@@ -6,7 +6,7 @@ use axum::Json;
 use axum::extract::{Path, State};
 use flamelake_engine::params::SelectionParams;
 use flamelake_engine::{Engine, LabelList, Status};
-use flamelake_http::{ApiError, ErrorCode, Params};
+use flamelake_http::{ApiError, Params};
 
 use crate::reply::{Reply, download};
 
@@ -31,7 +31,7 @@ pub async fn status(State(engine): State<Arc<Engine>>) -> Reply<Json<Status>> {
     Ok(Json(engine.status().await?))
 }
 
-/// An imported file, byte for byte
+/// An imported or captured file, byte for byte
 #[utoipa::path(
     get, path = "/api/v1/profiles/{profile_id}/original", tag = "query",
     params(("profile_id" = String, Path)),
@@ -44,8 +44,7 @@ pub async fn original(State(engine): State<Arc<Engine>>, Path(profile_id): Path<
     let id = profile_id
         .parse()
         .map_err(|_| ApiError::invalid("a profile id is 32 hexadecimal digits"))?;
-    let missing =
-        || ApiError::new(ErrorCode::NotFound, format!("no imported file has the id {id}"));
+    let missing = || ApiError::not_found(format!("no file is kept under the id {id}"));
     let file = engine.original(id).await?.ok_or_else(missing)?;
     Ok(download(if file.name.is_empty() { &profile_id } else { &file.name }, file.bytes))
 }

@@ -1,16 +1,24 @@
 //! The HTTP query API. Invariant: no route here changes anything.
 
+mod archive;
+mod captures;
+mod files;
+mod fleet;
 mod inventory;
+pub mod ngm;
 mod page;
 mod reply;
+mod rounds;
 mod sql;
 mod trees;
 
 use std::sync::Arc;
 
 use axum::routing::get;
+pub use files::{FileFormat, FileParams};
 use flamelake_engine::Engine;
 pub use reply::NOTES_HEADER;
+pub use rounds::{LimitParams, RangeParams};
 pub use sql::{SqlFormat, SqlParams};
 pub use trees::{DiffFormat, DiffFormatParams, FlameFormat, FlameFormatParams};
 use utoipa_axum::router::OpenApiRouter;
@@ -27,6 +35,17 @@ pub fn router(engine: Arc<Engine>) -> OpenApiRouter {
         .routes(routes!(inventory::labels))
         .routes(routes!(inventory::status))
         .routes(routes!(inventory::original))
+        .routes(routes!(fleet::targets))
+        .routes(routes!(fleet::settings))
+        .routes(routes!(captures::list))
+        .routes(routes!(captures::detail))
+        .routes(routes!(captures::file))
+        .routes(routes!(captures::download))
+        .routes(routes!(rounds::list))
+        .routes(routes!(rounds::detail))
+        .routes(routes!(rounds::file))
+        .routes(routes!(rounds::download))
+        .routes(routes!(rounds::download_range))
         .route("/", get(page::page))
         .with_state(engine)
 }

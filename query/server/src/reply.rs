@@ -1,5 +1,6 @@
 //! Turns answers and failures into responses.
 
+use axum::body::Body;
 use axum::http::header::{
     CONTENT_DISPOSITION, CONTENT_SECURITY_POLICY, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS,
 };
@@ -10,6 +11,8 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 /// For a body that has no place for a summary: its lines, percent-encoded.
 pub const NOTES_HEADER: &str = "flamelake-notes";
+pub const SVG: &str = "image/svg+xml";
+pub const TEXT: &str = "text/plain; charset=utf-8";
 /// Proxies refuse long headers.
 const MAX_NOTES_CHARS: usize = 1500;
 
@@ -28,6 +31,7 @@ impl From<QueryError> for Failure {
     fn from(error: QueryError) -> Self {
         let code = match error {
             QueryError::Invalid(_) => ErrorCode::Invalid,
+            QueryError::NotFound(_) => ErrorCode::NotFound,
             QueryError::TooLarge(_) => ErrorCode::TooLarge,
             QueryError::Unavailable(_) => ErrorCode::Unavailable,
             QueryError::Internal(_) => ErrorCode::Internal,
@@ -48,7 +52,7 @@ pub async fn render(work: impl FnOnce() -> Result<Response, QueryError> + Send +
 }
 
 /// Names come from profiles, so a browser is told to run nothing that it finds here.
-pub fn document(content_type: &'static str, body: impl Into<Vec<u8>>) -> Response {
+pub fn document(content_type: &'static str, body: impl Into<Body>) -> Response {
     let headers = [
         (CONTENT_TYPE, content_type),
         (CONTENT_SECURITY_POLICY, "default-src 'none'; style-src 'unsafe-inline'"),
@@ -57,7 +61,7 @@ pub fn document(content_type: &'static str, body: impl Into<Vec<u8>>) -> Respons
     (headers, body.into()).into_response()
 }
 
-pub fn download(name: &str, body: Vec<u8>) -> Response {
+pub fn download(name: &str, body: impl Into<Body>) -> Response {
     let safe = |c: char| if c.is_ascii_alphanumeric() || ".-".contains(c) { c } else { '_' };
     let name: String = name.chars().take(200).map(safe).collect();
     let disposition = [(CONTENT_DISPOSITION, format!("attachment; filename=\"{name}\""))];

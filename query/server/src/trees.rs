@@ -16,11 +16,9 @@ use flamelake_render::{Diff, DiffFlameGraph, FlameGraph, Top};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::reply::{Reply, document, download, render, with_notes};
+use crate::reply::{Reply, SVG, TEXT, document, download, render, with_notes};
 
-const CALL_GRAPH_NODES: usize = 80;
-const SVG: &str = "image/svg+xml";
-const TEXT: &str = "text/plain; charset=utf-8";
+pub const CALL_GRAPH_NODES: usize = 80;
 
 #[derive(
     Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema, clap::ValueEnum,
@@ -32,6 +30,7 @@ pub enum FlameFormat {
     Pprof,
     #[default]
     Json,
+    Callgraph,
     Dot,
 }
 
@@ -39,7 +38,7 @@ pub enum FlameFormat {
 #[serde(default)]
 #[into_params(parameter_in = Query)]
 pub struct FlameFormatParams {
-    /// `folded` and `pprof` are always whole, and `dot` is the call graph
+    /// `folded` and `pprof` are always whole, and the call graph is `callgraph` as SVG, or `dot`
     #[param(inline)]
     pub format: FlameFormat,
 }
@@ -90,6 +89,9 @@ pub async fn flamegraph(State(engine): State<Arc<Engine>>, mut params: Params) -
             FlameFormat::Json => return Ok(Json(graph()?).into_response()),
             FlameFormat::Svg => document(SVG, graph()?.svg()),
             FlameFormat::Folded => document(TEXT, merged.folded()?),
+            FlameFormat::Callgraph => {
+                document(SVG, merged.call_graph_svg(flame.budget(CALL_GRAPH_NODES)))
+            }
             FlameFormat::Dot => document(TEXT, merged.dot(flame.budget(CALL_GRAPH_NODES))),
             FlameFormat::Pprof => {
                 download(&format!("{}.pb.gz", merged.summary.type_name), merged.pprof()?)

@@ -12,8 +12,8 @@ use flamelake_render::Merged;
 use flamelake_schemas::record::{Header, Round};
 use flamelake_schemas::time::Clock;
 use flamelake_schemas::{
-    Frame, Function, Kind, Measure, Origin, ProfileBuilder, ProfileId, Record, SampleLabels,
-    Source, Status, UnixNanos, pprof,
+    Endpoint, Frame, Function, Kind, Measure, Origin, ProfileBuilder, ProfileId, Record,
+    SampleLabels, Source, Status, UnixNanos, pprof,
 };
 use flamelake_store::{Objects, Store};
 use object_store::memory::InMemory;
@@ -86,7 +86,7 @@ impl Sketch {
         Record {
             header: Header::new(id, origin, at(self.second), Source::Push),
             profile,
-            original: None,
+            originals: vec![],
         }
     }
 
@@ -95,8 +95,14 @@ impl Sketch {
         let mut record = self.record();
         let round = Round { start: at(round), interval: Duration::from_secs(interval_seconds) };
         let id = ProfileId::of_round(&record.header.origin, &self.measure.name, round);
-        record.header =
-            Header { id, round: Some(round), source: Source::Scrape, status, ..record.header };
+        record.header = Header {
+            id,
+            endpoint: Some(Endpoint::Cpu),
+            round: Some(round),
+            source: Source::Scrape,
+            status,
+            ..record.header
+        };
         record
     }
 

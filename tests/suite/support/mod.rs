@@ -1,3 +1,4 @@
+pub mod cluster;
 pub mod kafka;
 pub mod lake;
 pub mod process;
@@ -55,6 +56,13 @@ pub fn files_under(folder: &Path) -> Vec<String> {
     }
     files.sort();
     files
+}
+
+/// Unpacks a zip archive into a folder of its own.
+pub fn unzip(archive: &[u8]) -> tempfile::TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    zip::ZipArchive::new(std::io::Cursor::new(archive)).unwrap().extract(&folder).unwrap();
+    folder
 }
 
 #[track_caller]

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::Write;
+use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::LazyLock;
@@ -72,6 +73,25 @@ impl Cli {
         serde_json::from_str(&self.ok(&[args, &["--format", "json"]].concat()).stdout).unwrap()
     }
 
+    /// Standard error of a command that must fail.
+    #[track_caller]
+    pub fn refused(&self, args: &[&str]) -> String {
+        let output = run(&mut self.command(args));
+        assert_eq!(output.code, Some(1), "{args:?}\n{}{}", output.stdout, output.stderr);
+        output.stderr
+    }
+
+    /// A line per row, without the header.
+    #[track_caller]
+    pub fn rows(&self, sql: &str) -> Vec<String> {
+        self.ok(&["sql", sql, "--format", "csv"])
+            .stdout
+            .lines()
+            .skip(1)
+            .map(str::to_owned)
+            .collect()
+    }
+
     /// The one number that a statement gives.
     #[track_caller]
     pub fn number(&self, sql: &str) -> i64 {
@@ -109,12 +129,7 @@ impl Process {
     }
 
     pub fn go_program() -> Self {
-        static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
-            let path = cache_path("planted-go");
-            succeed(go().args(["build", "-o"]).arg(&path).current_dir(source_path("programs/go")));
-            path
-        });
-        Self::start(&mut Command::new(&*BUILT))
+        Self::start(&mut go_binary("planted"))
     }
 
     pub fn log(&self) -> String {
@@ -136,6 +151,11 @@ impl Process {
 
     pub fn url(&mut self) -> String {
         format!("http://127.0.0.1:{}", self.wait_for("http://127.0.0.1:"))
+    }
+
+    /// Where it listens, with or without TLS.
+    pub fn address(&mut self) -> String {
+        self.wait_for("listening on ").split_once("://").unwrap().1.to_owned()
     }
 
     pub fn start_regression(&mut self) {
@@ -173,6 +193,32 @@ impl Drop for Process {
             );
         }
     }
+}
+
+/// One of the programs in `programs/go`.
+pub fn go_binary(name: &str) -> Command {
+    static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
+        let folder = cache_path("go/");
+        succeed(
+            go().args(["build", "-o"])
+                .arg(&folder)
+                .arg("./...")
+                .current_dir(source_path("programs/go")),
+        );
+        folder
+    });
+    Command::new(BUILT.join(name))
+}
+
+pub fn tikv_binary() -> Command {
+    let path = cache_path("tikv/debug/tikv-stand-in");
+    assert!(path.exists(), "the TiKV stand-in is not built; run the tests with tests/run");
+    Command::new(path)
+}
+
+/// An address on which nothing listens.
+pub fn free_address() -> String {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string()
 }
 
 pub fn go() -> Command {

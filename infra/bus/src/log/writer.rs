@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use flamelake_schemas::checkpoint::Offset;
@@ -12,6 +13,9 @@ use tokio::sync::oneshot;
 
 use super::{failure, segment};
 use crate::BusError;
+
+/// The last segment cannot be deleted, so a quiet log must not keep old profiles in it.
+const SEGMENT_AGE: Duration = Duration::from_secs(10);
 
 type Request = (Bytes, oneshot::Sender<Result<(), BusError>>);
 
@@ -70,13 +74,20 @@ struct Segment {
     file: File,
     base: Offset,
     end: Offset,
+    begun: Instant,
+}
+
+impl Segment {
+    fn has_room(&self) -> bool {
+        self.end.0 - self.base.0 < segment::FULL_BYTES && self.begun.elapsed() < SEGMENT_AGE
+    }
 }
 
 impl Appender {
     fn append<'a>(&mut self, payloads: impl Iterator<Item = &'a Bytes>) -> io::Result<()> {
         // Taken, so that after any failure nothing is written behind a torn frame.
         let mut segment = match self.segment.take() {
-            Some(segment) if segment.end.0 - segment.base.0 < segment::FULL_BYTES => segment,
+            Some(segment) if segment.has_room() => segment,
             _ => self.start_segment()?,
         };
         for payload in payloads {
@@ -97,7 +108,7 @@ impl Appender {
         let base = segment::extent(folder)?.end;
         let file = File::options().create(true).append(true).open(segment::path(folder, base))?;
         File::open(folder)?.sync_all()?;
-        Ok(Segment { file, base, end: base })
+        Ok(Segment { file, base, end: base, begun: Instant::now() })
     }
 }
 

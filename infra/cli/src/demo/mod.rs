@@ -5,33 +5,37 @@ mod shop;
 use std::sync::Arc;
 use std::time::Duration;
 
-use flamelake_agent::ScrapeArgs;
+use flamelake_agent::TargetArgs;
 use flamelake_bus::LocalLog;
 use flamelake_process::stop_signal;
+use flamelake_schemas::settings::SettingsChange;
 use flamelake_store::{Location, Store, layout};
 
 use crate::args::DemoArgs;
 use crate::listener::Listener;
+use crate::ngm::{Ngm, NgmArgs};
 use crate::output::{print, spinner};
-use crate::roles::all_in_one;
+use crate::roles::AllInOne;
 
-const INTERVAL: Duration = Duration::from_secs(5);
-const DURATION: Duration = Duration::from_secs(4);
+const INTERVAL_SECONDS: u64 = 5;
+const DURATION_SECONDS: u64 = 4;
 
 pub async fn run(DemoArgs { listen, store }: DemoArgs) -> anyhow::Result<()> {
     let listener = Listener::bind(listen.listen).await?;
-    let url = listener.url.clone();
+    let url = listener.url();
     let scratch = tempfile::Builder::new().prefix("flamelake-demo-").tempdir()?;
     let folder = store.unwrap_or_else(|| scratch.path().to_owned());
     let store = Arc::new(Store::open_to_write(&Location::Folder(folder.clone())).await?);
     let bus = Arc::new(LocalLog::open(&folder.join(layout::LOG))?);
     let target = format!("demo={url}").parse().map_err(anyhow::Error::msg)?;
-    let scrape = ScrapeArgs {
-        targets: vec![target],
-        labels: Vec::new(),
-        interval: INTERVAL,
-        duration: Some(DURATION),
+    let targets = TargetArgs { targets: vec![target], ..TargetArgs::default() };
+    let settings = SettingsChange {
+        interval_seconds: Some(INTERVAL_SECONDS),
+        duration_seconds: Some(DURATION_SECONDS),
+        ..SettingsChange::default()
     };
+    let ngm = Ngm::bind(NgmArgs::default()).await?;
+    let everything = AllInOne { listener, ngm, store: store.clone(), bus, targets, settings };
 
     let stop = stop_signal()?;
     shop::open(&stop)?;
@@ -54,12 +58,12 @@ pub async fn run(DemoArgs { listen, store }: DemoArgs) -> anyhow::Result<()> {
             "The first flame graph is there. From another terminal, try:\n\n    \
              {program} top --server {url}\n    \
              {program} diff --server {url} --from 20s --base-from 40s --base-to 20s\n    \
+             {program} capture --server {url} --kind cpu --duration 5s\n    \
              {program} sql --server {url} \"SELECT sample_labels['thread'], sum(value) / 1e9 FROM samples GROUP BY 1\"\n\n\
              Ctrl-C stops it.\n"
         ))
     };
-    let (served, announced) =
-        tokio::join!(all_in_one(listener, store.clone(), bus, &scrape, stop.clone()), announce);
+    let (served, announced) = tokio::join!(everything.run(stop.clone()), announce);
     served.and(announced)
 }
 

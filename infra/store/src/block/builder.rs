@@ -45,8 +45,8 @@ impl BlockBuilder {
         sets.iter().map(id).collect()
     }
 
-    /// The record is of this builder's service and hour.
-    pub fn add_record(&mut self, Record { header, profile, original }: Record) {
+    /// The record is of this builder's service and hour, and is kept as long as its others.
+    pub fn add_record(&mut self, Record { header, profile, originals }: Record) {
         let frames: Vec<_> = profile.frames().iter().map(|frame| self.tree.frame(frame)).collect();
         let labels = self.label_ids(profile.label_sets());
         let mut node_of = |stack: &[u32]| {
@@ -86,7 +86,7 @@ impl BlockBuilder {
                 sample_label_names: names.into_iter().map(str::to_owned).collect(),
             });
         }
-        self.originals.extend(original.map(|original| (header.id, original)));
+        self.originals.extend(originals.into_iter().map(|original| (header.id, original)));
     }
 
     /// Adds the rows that `keep` accepts, with only the stacks that they use.

@@ -10,7 +10,9 @@ use flamelake_schemas::measure::longest_hold;
 use flamelake_schemas::{Status, UnixNanos};
 use foldhash::{HashMap, HashSet};
 
-use super::{Block, BlockId, BlockMeta, FileMeta, ProfileRow, RowId, SampleRow, Table, TypeMeta};
+use super::{
+    Block, BlockId, BlockMeta, FileMeta, Keep, ProfileRow, RowId, SampleRow, Table, TypeMeta,
+};
 use crate::tables::{self, TableError};
 use crate::{StoreError, layout};
 
@@ -157,6 +159,7 @@ impl Block {
         BlockMeta {
             id,
             service: self.service.clone(),
+            keep: headers().next().map_or(Keep::Rolling, Keep::of),
             oldest: headers().map(|header| header.time).min().unwrap_or(self.hour.start()),
             newest: headers().map(|header| header.time).max().unwrap_or(self.hour.start()),
             sealed: stage.sealed,

@@ -5,7 +5,8 @@ use std::ops::Range;
 use std::str::FromStr;
 use std::time::Duration;
 
-use flamelake_schemas::{Hour, Kind, TimeRange, UnixNanos};
+use flamelake_schemas::record::Header;
+use flamelake_schemas::{Hour, Kind, Source, TimeRange, UnixNanos};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -85,6 +86,32 @@ impl FileMeta {
     }
 }
 
+/// What ends a block's life. Profiles that differ in it never share a block, so that deleting them
+/// rewrites nothing.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Keep {
+    /// Scheduled and pushed profiles, until the retention is over.
+    Rolling,
+    Import,
+    /// Until the capture with this id is deleted.
+    Capture(String),
+}
+
+impl Keep {
+    pub fn of(header: &Header) -> Self {
+        match (&header.capture_id, header.source) {
+            (Some(capture), _) => Self::Capture(capture.clone()),
+            (None, Source::Import) => Self::Import,
+            (None, _) => Self::Rolling,
+        }
+    }
+
+    pub fn capture(&self) -> Option<&str> {
+        if let Self::Capture(id) = self { Some(id) } else { None }
+    }
+}
+
 /// One type, unit and kind within a block.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TypeMeta {
@@ -100,6 +127,7 @@ pub struct TypeMeta {
 pub struct BlockMeta {
     pub id: BlockId,
     pub service: String,
+    pub keep: Keep,
     /// The first and last start time among its profiles.
     pub oldest: UnixNanos,
     pub newest: UnixNanos,

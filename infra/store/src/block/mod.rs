@@ -11,7 +11,7 @@ pub use builder::BlockBuilder;
 pub use encode::{Encoded, Stage};
 use flamelake_schemas::record::{Header, Original};
 use flamelake_schemas::{Hour, Measure, NodeId, ProfileId, SampleLabels, Tree};
-pub use meta::{BlockId, BlockMeta, FileMeta, Table, TypeMeta};
+pub use meta::{BlockId, BlockMeta, FileMeta, Keep, Table, TypeMeta};
 
 /// A position in a block's `profiles` table.
 pub type RowId = u32;

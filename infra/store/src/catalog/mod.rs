@@ -9,12 +9,14 @@ mod state;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 pub use state::{Commit, Retired, SetAside, State};
 use tokio::sync::Mutex;
+use tokio::time::Instant;
 
 use crate::layout::{CATALOG, CatalogFile};
 use crate::{FORMAT, Objects, StoreError};
@@ -36,6 +38,7 @@ struct Loaded {
     state: Arc<State>,
     /// Which refresh loaded it.
     refresh: u64,
+    at: Option<Instant>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -66,9 +69,20 @@ impl Catalog {
                 }
                 attempts += 1;
             }
-            loaded.refresh = refresh;
+            (loaded.refresh, loaded.at) = (refresh, Some(Instant::now()));
         }
         Ok(loaded.state.clone())
+    }
+
+    /// For callers that come too often to list the store each time. It has this process's commits.
+    pub async fn recent(&self, max_age: Duration) -> Result<Arc<State>, StoreError> {
+        {
+            let loaded = self.state.lock().await;
+            if loaded.at.is_some_and(|at| at.elapsed() < max_age) {
+                return Ok(loaded.state.clone());
+            }
+        }
+        self.refresh().await
     }
 
     /// Returns the file that was needed and not found, if any.
@@ -115,11 +129,25 @@ impl Catalog {
         &self,
         mut decide: impl FnMut(&State) -> Option<Commit>,
     ) -> Result<bool, StoreError> {
+        self.amend(|state| {
+            let commit = decide(state);
+            let commits = commit.is_some();
+            Ok((commit, commits))
+        })
+        .await
+    }
+
+    /// Like [`Self::transact`], for a request that may be refused, and that has an answer.
+    pub async fn amend<T, E: From<StoreError>>(
+        &self,
+        mut decide: impl FnMut(&State) -> Result<(Option<Commit>, T), E>,
+    ) -> Result<T, E> {
         loop {
             let state = self.refresh().await?;
-            let Some(commit) = decide(&state) else { return Ok(false) };
+            let (commit, answer) = decide(&state)?;
+            let Some(commit) = commit else { return Ok(answer) };
             if self.commit(&state, &commit).await? == Outcome::Landed {
-                return Ok(true);
+                return Ok(answer);
             }
         }
     }

@@ -2,9 +2,13 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
 use flamelake_schemas::UnixNanos;
+use flamelake_schemas::capture::Capture;
 use flamelake_schemas::checkpoint::{Checkpoints, Gap};
+use flamelake_schemas::fleet::{AgentReport, TargetId, TargetReport};
+use flamelake_schemas::settings::{Settings, StoredSettings};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -13,6 +17,8 @@ use crate::block::{BlockId, BlockMeta};
 
 const REMEMBERED_COMMITS: usize = 64;
 const REMEMBERED_GAPS: usize = 100;
+/// An agent that dies without a word is shown as silent for this long.
+const AGENT_REMEMBERED_FOR: Duration = Duration::from_secs(24 * 3600);
 
 /// One atomic change.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -32,6 +38,13 @@ pub struct Commit {
     pub purged: Vec<BlockId>,
     /// Blocks begun before this can no longer be added, so their files may be deleted.
     pub orphan_cutoff: Option<UnixNanos>,
+    /// The records set aside so far are deleted.
+    pub set_aside_deleted: bool,
+    pub settings: Option<StoredSettings>,
+    /// New ones, and new versions of old ones.
+    pub captures: Vec<Arc<Capture>>,
+    pub captures_deleted: Vec<String>,
+    pub reports: Vec<Arc<AgentReport>>,
 }
 
 /// A record that could not be decoded, kept for inspection.
@@ -64,6 +77,11 @@ pub struct State {
     pub set_aside_bytes: u64,
     pub gaps: VecDeque<Gap>,
     pub recent_commits: VecDeque<Uuid>,
+    pub settings: StoredSettings,
+    /// By id, which sorts them by time.
+    pub captures: BTreeMap<String, Arc<Capture>>,
+    /// Each agent's last report.
+    pub agents: BTreeMap<String, Arc<AgentReport>>,
 }
 
 impl Commit {
@@ -87,12 +105,51 @@ impl State {
         }
         self.offsets.extend(commit.offsets);
         self.orphan_cutoff = self.orphan_cutoff.max(commit.orphan_cutoff.unwrap_or_default());
+        if commit.set_aside_deleted {
+            self.set_aside_bytes = 0;
+        }
         self.set_aside_records += commit.set_aside.len() as u64;
         self.set_aside_bytes += commit.set_aside.iter().map(|record| record.bytes).sum::<u64>();
         self.gaps.extend(commit.gaps);
         self.gaps.drain(..self.gaps.len().saturating_sub(REMEMBERED_GAPS));
         self.recent_commits.push_back(commit.id);
         self.recent_commits.drain(..self.recent_commits.len().saturating_sub(REMEMBERED_COMMITS));
+
+        if let Some(settings) = commit.settings {
+            self.settings = settings;
+        }
+        self.captures.extend(commit.captures.into_iter().map(|one| (one.id.clone(), one)));
+        for id in &commit.captures_deleted {
+            self.captures.remove(id);
+        }
+        for report in commit.reports {
+            // A replay brings old reports. One from the future means that the agent's clock was set.
+            let is_later =
+                |known: &Arc<AgentReport>| (report.time..commit.time).contains(&known.time);
+            let known = self.agents.get(&report.agent).filter(|known| known.time != report.time);
+            if !known.is_some_and(is_later) {
+                self.agents.insert(report.agent.clone(), report);
+            }
+        }
+        self.agents
+            .retain(|_, last| !last.stopped && commit.time < last.time + AGENT_REMEMBERED_FOR);
+    }
+
+    pub fn settings(&self) -> Settings {
+        self.settings.chosen.resolve()
+    }
+
+    /// Each target of the agents that `count`, as the one that reported last has it.
+    pub fn targets(
+        &self,
+        count: impl Fn(&AgentReport) -> bool,
+    ) -> BTreeMap<TargetId, (&TargetReport, &AgentReport)> {
+        let mut reports: Vec<&AgentReport> = self.agents.values().map(Arc::as_ref).collect();
+        reports.retain(|report| count(report));
+        reports.sort_by_key(|report| report.time);
+        let targets =
+            reports.into_iter().flat_map(|by| by.targets.iter().map(move |one| (one, by)));
+        targets.map(|(target, by)| (target.id(), (target, by))).collect()
     }
 
     /// The live blocks, oldest written first.
@@ -106,7 +163,7 @@ impl State {
 
     /// An id that may be committed, even when this clock is behind the one that set the cutoff.
     pub fn new_block_id(&self, now: UnixNanos) -> BlockId {
-        BlockId::new(now.max(self.orphan_cutoff + std::time::Duration::from_millis(1)))
+        BlockId::new(now.max(self.orphan_cutoff + Duration::from_millis(1)))
     }
 
     /// Whether the block's files are safe from orphan clean-up, and so may be committed.
@@ -122,6 +179,11 @@ impl State {
     /// Whether the block's files belong to no commit, and never will.
     pub fn is_orphan(&self, block: BlockId) -> bool {
         !self.accepts(block) && !self.has_committed(block)
+    }
+
+    /// Of removed blocks, whose files are not yet deleted.
+    pub fn retired_bytes(&self) -> u64 {
+        self.retired.values().map(|block| block.bytes).sum()
     }
 
     pub fn stored_bytes(&self) -> u64 {

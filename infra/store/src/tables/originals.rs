@@ -1,4 +1,4 @@
-//! `originals`: imported files, byte for byte.
+//! `originals`: imported files and targets' replies, byte for byte.
 
 use arrow::array::{BinaryArray, StringArray};
 use bytes::Bytes;

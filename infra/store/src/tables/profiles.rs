@@ -73,6 +73,7 @@ pub fn batch(rows: &[ProfileRow]) -> Result<RecordBatch, ArrowError> {
         optional("error", maybe_text(|row| row.header.status.reason())),
         required("profile_id", ids),
         optional("round_interval", number(|row| Some(nanos(row.header.round?.interval)))),
+        optional("endpoint", maybe_text(|row| Some(row.header.endpoint?.as_str()))),
         required("restarted", flag(|row| row.header.restarted)),
         required("time_substituted", flag(|row| row.header.time_substituted)),
         required("truncated_total", number(|row| Some(row.truncated_total))),
@@ -115,7 +116,7 @@ pub fn read(bytes: Bytes) -> Result<Profiles, TableError> {
     let flag = |name| column::<BooleanArray>(&stored, name);
     let (ids, services, instances) = (text("profile_id")?, text("service")?, text("instance")?);
     let (types, kinds, units) = (text("type")?, text("kind")?, text("unit")?);
-    let (sources, captures) = (text("source")?, text("capture_id")?);
+    let (sources, captures, endpoints) = (text("source")?, text("capture_id")?, text("endpoint")?);
     let (statuses, errors) = (text("status")?, text("error")?);
     let (durations, periods, scales) = (number("duration")?, number("period")?, number("scale")?);
     let (totals, truncated) = (number("total")?, number("truncated_total")?);
@@ -139,12 +140,14 @@ pub fn read(bytes: Bytes) -> Result<Profiles, TableError> {
             period: maybe(periods).unwrap_or(0),
             ..Measure::new(types.value(at), units.value(at), kind)
         };
+        let endpoint = endpoints.is_valid(at).then(|| endpoints.value(at).parse()).transpose();
         let header = Header {
             id: ids.value(at).parse().map_err(|_| TableError::Column("profile_id"))?,
             origin: shared(&mut origins, origin),
             time: UnixNanos(times.value(at)),
             time_substituted: substituted.value(at),
             source: Source::from_name(sources.value(at)).ok_or(TableError::Column("source"))?,
+            endpoint: endpoint.map_err(|_| TableError::Column("endpoint"))?,
             round: maybe(rounds).zip(maybe(intervals)).map(|(start, interval)| Round {
                 start: UnixNanos::from_seconds(start),
                 interval: duration(interval),

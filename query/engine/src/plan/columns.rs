@@ -16,8 +16,18 @@ use flamelake_store::block::{SampleRow, Samples};
 use flamelake_store::tables::profiles::{self, Profiles, map_array};
 
 /// The columns of `samples` that repeat those of its profile.
-pub const PROFILE_COLUMNS: [&str; 8] =
-    ["time", "service", "instance", "labels", "type", "kind", "unit", "profile_id"];
+pub const PROFILE_COLUMNS: [&str; 10] = [
+    "time",
+    "service",
+    "instance",
+    "labels",
+    "type",
+    "kind",
+    "unit",
+    "profile_id",
+    "round",
+    "capture_id",
+];
 const TREE_COLUMNS: [&str; 4] = ["function", "stack", "file", "line"];
 const ID_COLUMNS: [&str; 2] = ["span_id", "trace_id"];
 
@@ -47,6 +57,8 @@ pub static SAMPLES: LazyLock<SchemaRef> = LazyLock::new(|| {
         Field::new("line", DataType::Int64, true),
         Field::new("span_id", DataType::Utf8, true),
         Field::new("trace_id", DataType::Utf8, true),
+        shared("round"),
+        shared("capture_id"),
     ]))
 });
 

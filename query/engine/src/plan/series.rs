@@ -50,7 +50,6 @@ pub struct Series {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Point {
     /// The start of the step, which is a multiple of its length.
-    #[schema(value_type = String, format = DateTime)]
     pub time: UnixNanos,
     pub value: i64,
     /// In the summary's `rate_unit`.

@@ -1,164 +1,33 @@
-//! The protobuf forms of a bus record and of a call tree.
-//!
-//! Tag numbers are a stored format: add fields, never renumber them. Repeated fields are parallel
-//! columns, which compress far better than a message per sample.
+//! The protobuf forms of what travels on the bus, and of a call tree.
+
+mod messages;
 
 use std::io::Read;
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use messages::{
+    Envelope, FramesMessage, FunctionMessage, LabelMessage, LabelSetMessage, MeasureMessage,
+    OriginalMessage, RecordMessage, TreeMessage,
+};
 use prost::Message;
 
+use crate::fleet::AgentReport;
 use crate::labels::LabelError;
 use crate::limits::{LimitError, MAX_INFLATED_BYTES, MAX_RECORD_BYTES, within};
 use crate::profile::ProfileError;
 use crate::record::{Header, Original, Round};
 use crate::time::{duration, nanos};
 use crate::{
-    Address, CallTree, Frame, Function, Kind, LabelValue, Labels, Measure, Origin, Profile,
-    ProfileBuilder, ProfileId, Record, SampleLabels, Source, Status, Tree, UnixNanos,
+    Address, CallTree, Frame, Function, Kind, LabelValue, Measure, Origin, Profile, ProfileBuilder,
+    ProfileId, Record, SampleLabels, Source, Status, Tree, UnixNanos,
 };
 
 const VERSION: u32 = 1;
+const MAX_REPORT_BYTES: usize = 16 << 20;
 const ZSTD_LEVEL: i32 = 1;
 /// Names, stacks and an original file together.
 const MAX_BODY_BYTES: usize = 2 * MAX_INFLATED_BYTES;
-
-/// The value of a Kafka message.
-#[derive(Message)]
-struct Envelope {
-    #[prost(uint32, tag = "1")]
-    version: u32,
-    /// A `RecordMessage` in one zstd frame, whose checksum guards it from end to end.
-    #[prost(bytes = "vec", tag = "2")]
-    profile: Vec<u8>,
-}
-
-#[derive(Message)]
-struct RecordMessage {
-    /// Sixteen bytes, big-endian.
-    #[prost(bytes = "vec", tag = "1")]
-    id: Vec<u8>,
-    #[prost(string, tag = "2")]
-    service: String,
-    #[prost(string, tag = "3")]
-    instance: String,
-    #[prost(btree_map = "string, string", tag = "4")]
-    labels: Labels,
-    #[prost(int64, tag = "5")]
-    time_unix_nanos: i64,
-    #[prost(bool, tag = "6")]
-    time_substituted: bool,
-    #[prost(string, tag = "7")]
-    source: String,
-    #[prost(int64, optional, tag = "8")]
-    round_unix_seconds: Option<i64>,
-    #[prost(int64, tag = "9")]
-    interval_nanos: i64,
-    #[prost(string, optional, tag = "10")]
-    capture_id: Option<String>,
-    #[prost(bool, tag = "11")]
-    restarted: bool,
-    #[prost(string, tag = "12")]
-    status: String,
-    #[prost(string, tag = "13")]
-    error: String,
-    #[prost(int64, tag = "14")]
-    duration_nanos: i64,
-    #[prost(message, repeated, tag = "15")]
-    measures: Vec<MeasureMessage>,
-    #[prost(message, required, tag = "16")]
-    frames: FramesMessage,
-    #[prost(message, repeated, tag = "17")]
-    label_sets: Vec<LabelSetMessage>,
-    #[prost(uint32, repeated, tag = "18")]
-    stack_depths: Vec<u32>,
-    /// All stacks end to end, each root first.
-    #[prost(uint32, repeated, tag = "19")]
-    stack_frames: Vec<u32>,
-    #[prost(uint32, repeated, tag = "20")]
-    sample_label_sets: Vec<u32>,
-    #[prost(string, tag = "21")]
-    original_name: String,
-    #[prost(bytes = "vec", optional, tag = "22")]
-    original: Option<Vec<u8>>,
-}
-
-#[derive(Message)]
-struct MeasureMessage {
-    #[prost(string, tag = "1")]
-    name: String,
-    #[prost(string, tag = "2")]
-    unit: String,
-    #[prost(string, tag = "3")]
-    kind: String,
-    #[prost(int64, tag = "4")]
-    period: i64,
-    #[prost(sint64, repeated, tag = "5")]
-    values: Vec<i64>,
-}
-
-#[derive(Message)]
-struct FramesMessage {
-    #[prost(message, repeated, tag = "1")]
-    functions: Vec<FunctionMessage>,
-    #[prost(uint32, repeated, tag = "2")]
-    function: Vec<u32>,
-    #[prost(int64, repeated, tag = "3")]
-    line: Vec<i64>,
-    #[prost(bool, repeated, tag = "4")]
-    inlined: Vec<bool>,
-}
-
-#[derive(Message)]
-struct FunctionMessage {
-    #[prost(string, tag = "1")]
-    name: String,
-    /// Absent when it equals the name, as it does in Go.
-    #[prost(string, optional, tag = "2")]
-    system_name: Option<String>,
-    #[prost(string, tag = "3")]
-    file: String,
-    #[prost(int64, tag = "4")]
-    start_line: i64,
-    #[prost(string, tag = "5")]
-    binary: String,
-    #[prost(string, tag = "6")]
-    build_id: String,
-    /// Present for code without a name.
-    #[prost(uint64, optional, tag = "7")]
-    offset: Option<u64>,
-}
-
-#[derive(Message)]
-struct LabelSetMessage {
-    #[prost(message, repeated, tag = "1")]
-    labels: Vec<LabelMessage>,
-}
-
-#[derive(Message)]
-struct LabelMessage {
-    #[prost(string, tag = "1")]
-    name: String,
-    /// Beside a number, its unit.
-    #[prost(string, tag = "2")]
-    text: String,
-    #[prost(sint64, optional, tag = "3")]
-    number: Option<i64>,
-}
-
-#[derive(Message)]
-struct TreeMessage {
-    #[prost(message, required, tag = "1")]
-    frames: FramesMessage,
-    #[prost(uint32, repeated, tag = "2")]
-    depth: Vec<u32>,
-    #[prost(uint32, repeated, tag = "3")]
-    frame: Vec<u32>,
-    /// Sixteen little-endian bytes per node, the root first.
-    #[prost(bytes = "vec", tag = "4")]
-    values: Vec<u8>,
-}
 
 /// Bytes that are not what they should be. Reading them again cannot help.
 #[derive(Debug, thiserror::Error)]
@@ -169,6 +38,8 @@ pub enum WireError {
     Protobuf(#[from] prost::DecodeError),
     #[error("its compressed body is damaged: {0}")]
     Compression(#[from] std::io::Error),
+    #[error("it is not an agent's report: {0}")]
+    Report(#[from] serde_json::Error),
     #[error("its {0} is missing or malformed")]
     Malformed(&'static str),
     #[error(transparent)]
@@ -179,17 +50,47 @@ pub enum WireError {
     Limit(#[from] LimitError),
 }
 
+/// One message of the bus.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Payload {
+    Record(Box<Record>),
+    Report(AgentReport),
+}
+
+fn compress(body: &[u8]) -> Result<Vec<u8>, WireError> {
+    within(body.len(), MAX_BODY_BYTES, "bytes in an unzipped record")?;
+    let mut compressor = zstd::bulk::Compressor::new(ZSTD_LEVEL)?;
+    compressor.include_checksum(true)?;
+    Ok(compressor.compress(body)?)
+}
+
+fn decompress(frame: &[u8]) -> Result<Vec<u8>, WireError> {
+    let mut body = Vec::new();
+    zstd::Decoder::with_buffer(frame)?.take(MAX_BODY_BYTES as u64 + 1).read_to_end(&mut body)?;
+    within(body.len(), MAX_BODY_BYTES, "bytes in an unzipped record")?;
+    Ok(body)
+}
+
+fn seal(envelope: Envelope) -> Result<Vec<u8>, WireError> {
+    let envelope = Envelope { version: VERSION, ..envelope };
+    within(envelope.encoded_len(), MAX_RECORD_BYTES, "bytes in a record")?;
+    Ok(envelope.encode_to_vec())
+}
+
 impl Record {
     pub fn encode(&self) -> Result<Vec<u8>, WireError> {
-        let body = record_message(self).encode_to_vec();
-        within(body.len(), MAX_BODY_BYTES, "bytes in an unzipped record")?;
-        let mut compressor = zstd::bulk::Compressor::new(ZSTD_LEVEL)?;
-        compressor.include_checksum(true)?;
-        let envelope = Envelope { version: VERSION, profile: compressor.compress(&body)? };
-        within(envelope.encoded_len(), MAX_RECORD_BYTES, "bytes in a record")?;
-        Ok(envelope.encode_to_vec())
+        let profile = compress(&record_message(self).encode_to_vec())?;
+        seal(Envelope { profile, ..Envelope::default() })
     }
+}
 
+impl AgentReport {
+    pub fn encode(&self) -> Result<Vec<u8>, WireError> {
+        seal(Envelope { report: compress(&serde_json::to_vec(self)?)?, ..Envelope::default() })
+    }
+}
+
+impl Payload {
     pub fn decode(bytes: &[u8]) -> Result<Self, WireError> {
         let envelope = Envelope::decode(bytes)?;
         match envelope.version {
@@ -197,11 +98,15 @@ impl Record {
             0 => return Err(WireError::Malformed("version")),
             newer => return Err(WireError::Newer(newer)),
         }
-        let mut body = Vec::new();
-        let decoder = zstd::Decoder::with_buffer(envelope.profile.as_slice())?;
-        decoder.take(MAX_BODY_BYTES as u64 + 1).read_to_end(&mut body)?;
-        within(body.len(), MAX_BODY_BYTES, "bytes in an unzipped record")?;
-        read_record(RecordMessage::decode(body.as_slice())?)
+        if envelope.report.is_empty() {
+            let message = RecordMessage::decode(decompress(&envelope.profile)?.as_slice())?;
+            return Ok(Self::Record(Box::new(read_record(message)?)));
+        }
+        let json = decompress(&envelope.report)?;
+        within(json.len(), MAX_REPORT_BYTES, "bytes in an agent's report")?;
+        let report: AgentReport = serde_json::from_slice(&json)?;
+        report.check()?;
+        Ok(Self::Report(report))
     }
 }
 
@@ -228,7 +133,7 @@ impl CallTree {
     }
 }
 
-fn record_message(Record { header, profile, original }: &Record) -> RecordMessage {
+fn record_message(Record { header, profile, originals }: &Record) -> RecordMessage {
     let measure = |(at, measure): (usize, &Measure)| MeasureMessage {
         name: measure.name.clone(),
         unit: measure.unit.clone(),
@@ -245,6 +150,7 @@ fn record_message(Record { header, profile, original }: &Record) -> RecordMessag
     };
     let label_set =
         |set: &SampleLabels| LabelSetMessage { labels: set.pairs().iter().map(label).collect() };
+    let original = |Original { name, bytes }| OriginalMessage { name, content: bytes };
     RecordMessage {
         id: header.id.0.to_be_bytes().to_vec(),
         service: header.origin.service.clone(),
@@ -266,8 +172,8 @@ fn record_message(Record { header, profile, original }: &Record) -> RecordMessag
         stack_depths: profile.samples().map(|sample| sample.stack.len() as u32).collect(),
         stack_frames: profile.samples().flat_map(|sample| sample.stack).copied().collect(),
         sample_label_sets: profile.samples().map(|sample| sample.labels).collect(),
-        original_name: original.as_ref().map(|file| file.name.clone()).unwrap_or_default(),
-        original: original.as_ref().map(|file| file.bytes.clone()),
+        originals: originals.iter().cloned().map(original).collect(),
+        endpoint: header.endpoint.map(|endpoint| endpoint.as_str().to_owned()),
     }
 }
 
@@ -276,6 +182,7 @@ fn read_record(mut message: RecordMessage) -> Result<Record, WireError> {
     let id = message.id.try_into().map_err(|_| WireError::Malformed("id"))?;
     let interval = duration(message.interval_nanos);
     let round = |seconds| Round { start: UnixNanos::from_seconds(seconds), interval };
+    let endpoint = message.endpoint.as_deref().map(str::parse).transpose();
     let header = Header {
         id: ProfileId(u128::from_be_bytes(id)),
         origin: Arc::new(Origin {
@@ -286,6 +193,7 @@ fn read_record(mut message: RecordMessage) -> Result<Record, WireError> {
         time: UnixNanos(message.time_unix_nanos),
         time_substituted: message.time_substituted,
         source: Source::from_name(&message.source).ok_or(WireError::Malformed("source"))?,
+        endpoint: endpoint.map_err(|_| WireError::Malformed("endpoint"))?,
         round: message.round_unix_seconds.map(round),
         capture_id: message.capture_id,
         restarted: message.restarted,
@@ -296,8 +204,8 @@ fn read_record(mut message: RecordMessage) -> Result<Record, WireError> {
     if header.origin.service.is_empty() || profile.measures().is_empty() {
         return Err(WireError::Malformed("service or type"));
     }
-    let original = message.original.map(|bytes| Original { name: message.original_name, bytes });
-    Ok(Record { header, profile, original })
+    let original = |OriginalMessage { name, content }| Original { name, bytes: content };
+    Ok(Record { header, profile, originals: message.originals.into_iter().map(original).collect() })
 }
 
 fn read_profile(message: &mut RecordMessage) -> Result<Profile, WireError> {
@@ -427,17 +335,25 @@ mod tests {
                 interval: Duration::from_secs(60),
             }),
             capture_id: Some("c1".into()),
+            endpoint: Some(crate::Endpoint::Heap),
             restarted: true,
             status: Status::Failed("refused".into()),
             ..Header::new(ProfileId(u128::MAX - 1), origin, UnixNanos(61), Source::Import)
         };
-        let original = Some(Original { name: "a.pb".into(), bytes: vec![1, 2] });
-        Record { header, profile: builder.finish().unwrap(), original }
+        let originals = vec![Original { name: "a.pb".into(), bytes: vec![1, 2] }];
+        Record { header, profile: builder.finish().unwrap(), originals }
     }
 
     #[test]
     fn a_record_survives_the_wire() {
-        assert_eq!(Record::decode(&record().encode().unwrap()).unwrap(), record());
+        let decoded = Payload::decode(&record().encode().unwrap()).unwrap();
+        assert_eq!(decoded, Payload::Record(record().into()));
+    }
+
+    #[test]
+    fn a_report_survives_the_wire() {
+        let report = AgentReport { agent: "a".into(), takes_orders: true, ..Default::default() };
+        assert_eq!(Payload::decode(&report.encode().unwrap()).unwrap(), Payload::Report(report));
     }
 
     #[test]
@@ -453,16 +369,17 @@ mod tests {
     fn damage_never_becomes_another_record() {
         let bytes = record().encode().unwrap();
         for at in 0..bytes.len() {
-            assert!(Record::decode(&bytes[..at]).is_err(), "cut at {at}");
+            assert!(Payload::decode(&bytes[..at]).is_err(), "cut at {at}");
             let mut flipped = bytes.clone();
             flipped[at] ^= 0x10;
-            assert!(Record::decode(&flipped).ok().is_none_or(|read| read == record()), "byte {at}");
+            let whole = Payload::Record(record().into());
+            assert!(Payload::decode(&flipped).ok().is_none_or(|read| read == whole), "byte {at}");
         }
     }
 
     #[test]
     fn a_newer_record_asks_for_an_upgrade() {
-        let bytes = Envelope { version: 2, profile: Vec::new() }.encode_to_vec();
-        assert!(matches!(Record::decode(&bytes), Err(WireError::Newer(2))));
+        let bytes = Envelope { version: 2, ..Envelope::default() }.encode_to_vec();
+        assert!(matches!(Payload::decode(&bytes), Err(WireError::Newer(2))));
     }
 }

@@ -1,0 +1,52 @@
+//! `flamelake settings`.
+
+use flamelake_engine::collection::{SettingsStatus, Usage};
+use flamelake_render::units;
+use flamelake_schemas::UnixNanos;
+use flamelake_schemas::measure::BYTES;
+use flamelake_schemas::settings::SettingsChange;
+
+use super::args::SettingsArgs;
+use super::{confirm, show, text};
+use crate::client::{Client, Route};
+
+const SETTINGS: &str = "settings";
+
+pub async fn settings(
+    SettingsArgs { enable, disable, yes, format, source, values }: SettingsArgs,
+) -> anyhow::Result<()> {
+    let change =
+        SettingsChange { enabled: (enable || disable).then_some(enable), ..values.change() };
+    let changes = change != SettingsChange::default();
+    if let (true, Some(store)) = (changes, &source.store) {
+        store.create()?;
+    }
+    let client = Client::open(source).await?;
+    if changes {
+        if !yes && (change.retention_seconds.is_some() || change.budget_bytes.is_some()) {
+            let SettingsStatus { usage, .. } = client.get(Route::new(SETTINGS)).await?.json()?;
+            loss(&change, &usage, flamelake_process::now())
+                .map(|loss| confirm(&loss))
+                .transpose()?;
+        }
+        client.patch(Route::new(SETTINGS), serde_json::to_vec(&change)?).await?;
+    }
+    show(&client.get(Route::new(SETTINGS)).await?, format, |status| text::settings(&status))
+}
+
+/// What a change would delete, as a sentence.
+fn loss(change: &SettingsChange, usage: &Usage, now: UnixNanos) -> Option<String> {
+    let settings = change.resolve();
+    let cutoff = change.retention_seconds.map(|_| now - settings.retention());
+    if let Some((oldest, cutoff)) =
+        usage.oldest.zip(cutoff).filter(|(oldest, cutoff)| oldest < cutoff)
+    {
+        return Some(format!("This deletes the profiles {}.", units::span(oldest, cutoff)));
+    }
+    let over =
+        change.budget_bytes.and(usage.stored_bytes.checked_sub(settings.live_budget_bytes()))?;
+    Some(format!(
+        "This deletes the oldest {} of profiles, or more.",
+        units::amount(over as f64, BYTES)
+    ))
+}

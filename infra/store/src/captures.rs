@@ -1,0 +1,140 @@
+//! A capture's state, derived from its results, its cancellation and its deadline.
+
+use std::collections::BTreeMap;
+
+use flamelake_schemas::capture::{Assignment, Capture};
+use flamelake_schemas::fleet::{TargetId, TargetReport};
+use flamelake_schemas::{Endpoint, ProfileId, UnixNanos};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::block::ProfileRow;
+use crate::catalog::State;
+use crate::tasks::{self, GroupState, Tally, Task, TaskState};
+use crate::{Store, StoreError};
+
+/// Stands for the newest capture wherever an id is asked for.
+pub const LAST: &str = "last";
+/// Only a stored result makes it 1.
+const ALMOST_DONE: f64 = 0.99;
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct CaptureSummary {
+    pub id: String,
+    pub requested: UnixNanos,
+    pub duration_seconds: u64,
+    pub kinds: Vec<Endpoint>,
+    pub goroutine_dump: bool,
+    pub state: GroupState,
+    /// Of its slowest task, from 0 to 1.
+    pub progress: f64,
+    /// What has no result by then has failed.
+    pub deadline: UnixNanos,
+    /// By service.
+    pub instances: BTreeMap<String, u64>,
+    pub tally: Tally,
+    pub stored_bytes: u64,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct CaptureDetail {
+    #[serde(flatten)]
+    pub summary: CaptureSummary,
+    /// By target, then kind.
+    pub tasks: Vec<Task>,
+}
+
+impl State {
+    /// The error is for a person.
+    pub fn capture(&self, id: &str) -> Result<&Capture, String> {
+        let newest = || self.captures.values().max_by_key(|capture| capture.requested);
+        let found = if id == LAST { newest() } else { self.captures.get(id) };
+        found.map(AsRef::as_ref).ok_or_else(|| match id {
+            LAST => "there is no capture yet".to_owned(),
+            _ => format!("there is no capture {id:?}; it may have been deleted"),
+        })
+    }
+}
+
+impl Store {
+    pub async fn capture_detail(
+        &self,
+        state: &State,
+        capture: &Capture,
+        now: UnixNanos,
+    ) -> Result<CaptureDetail, StoreError> {
+        let own = state.blocks().filter(|block| block.keep.capture() == Some(&capture.id));
+        let blocks: Vec<_> = own.cloned().collect();
+        let tables = self.blocks.profiles_of(&blocks).await?;
+        let reports = state.agents.values().filter(|_| capture.is_open(now)).flat_map(|report| {
+            report.targets.iter().map(|target| ((report.agent.as_str(), target.id()), target))
+        });
+        let tasks = tasks_of(capture, tables.iter().flat_map(|t| &t.rows), &reports.collect(), now);
+        let tally = Tally::of(tasks.iter().map(|task| task.state));
+        let running = tasks.iter().filter(|task| task.state == TaskState::Running);
+        let summary = CaptureSummary {
+            id: capture.id.clone(),
+            requested: capture.requested,
+            duration_seconds: capture.duration_seconds,
+            kinds: capture.kinds.clone(),
+            goroutine_dump: capture.goroutine_dump,
+            state: tally.state(),
+            progress: running.map(|task| task.progress).fold(1.0, f64::min),
+            deadline: capture.deadline,
+            instances: tasks::instances(capture.targets.iter().map(|one| &one.target)),
+            tally,
+            stored_bytes: blocks.iter().map(|block| block.bytes()).sum(),
+        };
+        Ok(CaptureDetail { summary, tasks })
+    }
+}
+
+/// Each agent's targets.
+type Reports<'a> = BTreeMap<(&'a str, TargetId), &'a TargetReport>;
+
+fn tasks_of<'a>(
+    capture: &Capture,
+    rows: impl Iterator<Item = &'a ProfileRow> + Clone,
+    reports: &Reports<'_>,
+    now: UnixNanos,
+) -> Vec<Task> {
+    let mut rows = tasks::by_task(rows);
+    let mut all = Vec::new();
+    for Assignment { target, agent } in &capture.targets {
+        let report = reports.get(&(agent.as_str(), target.clone()));
+        let begun = report.and_then(|report| report.capturing.as_ref());
+        let elapsed = begun.filter(|begun| begun.capture == capture.id).map(|b| now.since(b.since));
+        let progress = elapsed.unwrap_or_default().div_duration_f64(capture.duration());
+        for &kind in &capture.kinds {
+            let rows = rows.remove(&(target.clone(), kind)).unwrap_or_default();
+            let mut task = Task::new(target.clone(), kind, &rows);
+            if let (true, Some(report)) = (rows.is_empty(), report) {
+                task.labels.clone_from(&report.labels);
+            }
+            let is_stored = |part| {
+                let id = ProfileId::of_capture(&capture.id, target, &kind.key(part));
+                rows.iter().any(|row| row.header.id == id)
+            };
+            if !kind.parts().iter().copied().all(is_stored) {
+                (task.state, task.error) = without_result(capture, agent, now);
+                task.progress = progress.min(ALMOST_DONE);
+            }
+            all.push(task);
+        }
+    }
+    all
+}
+
+fn without_result(capture: &Capture, agent: &str, now: UnixNanos) -> (TaskState, Option<String>) {
+    match capture.cancelled {
+        Some(_) => (TaskState::Cancelled, None),
+        None if now < capture.deadline => (TaskState::Running, None),
+        None => {
+            let reason = format!(
+                "no result came by the deadline: the agent {agent} was stopped, lost this target, \
+                 or could not deliver"
+            );
+            (TaskState::Failed, Some(reason))
+        }
+    }
+}

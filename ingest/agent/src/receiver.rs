@@ -1,0 +1,66 @@
+//! An agent's side of the receiver's routes.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use flamelake_bus::{BusError, Parcel, Publisher};
+use flamelake_process::root_cause;
+use flamelake_schemas::capture::Orders;
+use reqwest::{Client, RequestBuilder, Response, StatusCode};
+use url::Url;
+
+use crate::OrderSource;
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Gives orders, and delivers for an agent that does not speak to Kafka.
+pub struct ReceiverClient {
+    client: Client,
+    api: String,
+    /// Without any password.
+    name: String,
+}
+
+impl ReceiverClient {
+    pub fn new(receiver: &Url) -> reqwest::Result<Self> {
+        Ok(Self {
+            client: Client::builder().timeout(TIMEOUT).build()?,
+            api: format!("{}/api/v1", receiver.as_str().trim_end_matches('/')),
+            name: format!("the receiver at {}", receiver.origin().ascii_serialization()),
+        })
+    }
+
+    async fn call(&self, request: RequestBuilder) -> Result<Response, BusError> {
+        let reply = request.send().await.map_err(|error| {
+            BusError::Unavailable(format!("cannot reach {}: {}", self.name, root_cause(&error)))
+        })?;
+        let status = reply.status();
+        if status.is_success() {
+            return Ok(reply);
+        }
+        let reason =
+            format!("{} answered {status}: {}", self.name, reply.text().await.unwrap_or_default());
+        Err(match status {
+            StatusCode::BAD_REQUEST | StatusCode::PAYLOAD_TOO_LARGE => BusError::Refused(reason),
+            _ => BusError::Unavailable(reason),
+        })
+    }
+}
+
+#[async_trait]
+impl Publisher for ReceiverClient {
+    async fn publish(&self, parcel: &Parcel) -> Result<(), BusError> {
+        let request = self.client.post(format!("{}/records", self.api));
+        self.call(request.body(parcel.payload.clone())).await.map(drop)
+    }
+}
+
+#[async_trait]
+impl OrderSource for ReceiverClient {
+    async fn orders(&self, agent: &str) -> Result<Orders, String> {
+        let request = self.client.get(format!("{}/orders", self.api)).query(&[("agent", agent)]);
+        let reply = self.call(request).await.map_err(|error| error.to_string())?;
+        let unreadable = |error| format!("{} gave no orders: {}", self.name, root_cause(&error));
+        reply.json().await.map_err(unreadable)
+    }
+}

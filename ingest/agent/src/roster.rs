@@ -1,0 +1,131 @@
+//! Keeps one scraper running for each target, and each one briefed.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
+
+use flamelake_schemas::capture::{CaptureOrder, Orders};
+use flamelake_schemas::fleet::{Presence, TargetId, TargetReport};
+use flamelake_schemas::settings::Settings;
+use tokio::sync::{Mutex, watch};
+use tokio::task::JoinSet;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use crate::client::Http;
+use crate::probe::{CpuTurn, Probe};
+use crate::scraper::{Brief, Crew, Scraper};
+use crate::symbols::SharedNames;
+use crate::target::Target;
+
+pub(crate) struct Roster {
+    crew: Crew,
+    http: Http,
+    names: SharedNames,
+    members: BTreeMap<TargetId, Member>,
+    /// By address.
+    cpu_turns: BTreeMap<String, Weak<Mutex<()>>>,
+    scrapers: JoinSet<()>,
+}
+
+/// Dropping it stops its scraper, once any running request is over.
+struct Member {
+    brief: watch::Sender<Arc<Brief>>,
+    _stop: DropGuard,
+}
+
+impl Roster {
+    pub fn new(crew: Crew, http: Http) -> Self {
+        let (names, members, cpu_turns, scrapers) = Default::default();
+        Self { crew, http, names, members, cpu_turns, scrapers }
+    }
+
+    /// Until there are orders, nothing is scraped: they may say that profiling is disabled.
+    pub fn update(&mut self, targets: Vec<Target>, settings: Settings, orders: Option<&Orders>) {
+        let settings = Arc::new(settings);
+        let exclusion = settings.exclusions();
+        let mut captures: BTreeMap<&TargetId, Vec<CaptureOrder>> = BTreeMap::new();
+        for order in orders.iter().flat_map(|orders| &orders.captures) {
+            captures.entry(&order.target).or_default().push(order.clone());
+        }
+        let (mut former, fleet) = (std::mem::take(&mut self.members), targets.len());
+        for target in targets {
+            let id = target.id();
+            let excluded = match orders {
+                Some(_) => exclusion(&target.origin),
+                None => Some("the agent has yet to get its orders from the receiver".to_owned()),
+            };
+            let captures = captures.remove(&id).unwrap_or_default();
+            let brief = Brief { target, settings: settings.clone(), excluded, captures, fleet };
+            let stays = |known: &Member| known.brief.borrow().target.base == brief.target.base;
+            let member = match former.remove(&id).filter(stays) {
+                Some(member) => member.briefed(brief),
+                None => self.hire(brief),
+            };
+            self.members.insert(id, member);
+        }
+        for id in former.keys() {
+            tracing::info!("{id} is no longer a target");
+        }
+        self.crew.capturing.send_if_modified(|all| {
+            all.retain(|id, _| self.members.contains_key(id));
+            false
+        });
+        self.cpu_turns.retain(|_, turn| turn.strong_count() > 0);
+        while self.scrapers.try_join_next().is_some() {}
+    }
+
+    fn hire(&mut self, brief: Brief) -> Member {
+        let target = &brief.target;
+        tracing::debug!("found {} at {}", target.id(), target.shown_url());
+        // A target that left and came back may still be answering its former scraper.
+        let known = self.cpu_turns.entry(target.place()).or_default();
+        let turn: CpuTurn = known.upgrade().unwrap_or_default();
+        *known = Arc::downgrade(&turn);
+        let probe = Probe::new(self.http.clone(), turn, self.names.clone());
+        let ((brief, briefs), stop) = (watch::channel(Arc::new(brief)), CancellationToken::new());
+        self.scrapers.spawn(Scraper::new(self.crew.clone(), briefs, probe, stop.clone()).run());
+        Member { brief, _stop: stop.drop_guard() }
+    }
+
+    pub fn report(&self) -> Vec<TargetReport> {
+        let capturing = self.crew.capturing.borrow();
+        let report = |(id, member): (&TargetId, &Member)| {
+            let brief = member.brief.borrow();
+            let Brief { target, excluded, .. } = &**brief;
+            TargetReport {
+                service: id.service.clone(),
+                instance: id.instance.clone(),
+                labels: target.origin.labels.clone(),
+                url: target.shown_url(),
+                presence: target.presence.clone(),
+                excluded: excluded.clone(),
+                capturing: capturing.get(id).cloned(),
+            }
+        };
+        self.members.iter().map(report).collect()
+    }
+
+    /// Lets running requests finish.
+    pub async fn dismiss(mut self) {
+        // The senders stay, or a running capture would take itself for cancelled.
+        let briefs: Vec<_> = self.members.into_values().map(|member| member.brief).collect();
+        while self.scrapers.join_next().await.is_some() {}
+        drop(briefs);
+    }
+}
+
+impl Member {
+    fn briefed(self, brief: Brief) -> Self {
+        let before = self.brief.borrow().clone();
+        match &brief.target.presence {
+            same if *same == before.target.presence => {}
+            Presence::Up => tracing::info!("{} is up again", brief.target.id()),
+            Presence::Down(why) | Presence::Gone(why) => {
+                tracing::warn!("{} is down: {why}", brief.target.id());
+            }
+        }
+        if *before != brief {
+            self.brief.send_replace(Arc::new(brief));
+        }
+        self
+    }
+}

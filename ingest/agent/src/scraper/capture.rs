@@ -1,0 +1,115 @@
+//! One target's share of a capture.
+
+use std::time::Duration;
+
+use flamelake_schemas::capture::CaptureOrder;
+use flamelake_schemas::fleet::Capturing;
+use flamelake_schemas::{Endpoint, UnixNanos};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep_until};
+
+use super::{Brief, Scraper};
+use crate::fetch::Failure;
+use crate::probe::{Reply, Request};
+use crate::records::{Attempt, Occasion};
+
+/// CPU waits for the snapshots, so as not to measure their writing. It waits no longer than this,
+/// so that all targets' profiles cover one moment.
+const SNAPSHOTS_FIRST: Duration = Duration::from_secs(2);
+
+/// Requests that are under way. Each gives its endpoint and the time at which it was sent.
+type Requests = JoinSet<(Endpoint, UnixNanos, Result<Reply, Failure>)>;
+
+impl Scraper {
+    pub(super) async fn capture(&mut self, brief: &Brief, order: &CaptureOrder) {
+        self.captures_begun.insert(order.capture.clone());
+        let begun = Capturing { capture: order.capture.clone(), since: self.now() };
+        self.crew.capturing.send_modify(|all| drop(all.insert(order.target.clone(), begun)));
+
+        self.take_profiles(brief, order).await;
+
+        self.recorder.hand_back(brief.settings.interval());
+        if order.kinds.contains(&Endpoint::Cpu) {
+            self.schedule.skip_until(self.now());
+        }
+    }
+
+    async fn take_profiles(&mut self, brief: &Brief, order: &CaptureOrder) {
+        let (start, end) =
+            (Occasion::CaptureStart(&order.capture), Occasion::CaptureEnd(&order.capture));
+        let snapshots = || order.kinds.iter().copied().filter(|kind| *kind != Endpoint::Cpu);
+        let mut requests = Requests::new();
+        snapshots().for_each(|endpoint| self.send(&mut requests, brief, order, endpoint));
+        let first = self.collect(&mut requests, brief, order, start);
+        let _ = tokio::time::timeout(SNAPSHOTS_FIRST, first).await;
+
+        let over = Instant::now() + Duration::from_secs(order.duration_seconds);
+        if order.kinds.contains(&Endpoint::Cpu)
+            && self.is_wanted(order)
+            && !self.stop.is_cancelled()
+        {
+            self.send(&mut requests, brief, order, Endpoint::Cpu);
+        }
+        // Neither a stop nor a cancellation cuts this short: a dropped request can jam a profiler.
+        self.collect(&mut requests, brief, order, start).await;
+
+        let counting: Vec<_> =
+            snapshots().filter(|kind| self.recorder.is_counting(*kind)).collect();
+        if counting.is_empty() {
+            return;
+        }
+        let is_dropped = |brief: &std::sync::Arc<Brief>| !lists(brief, order);
+        tokio::select! {
+            biased;
+            _ = self.brief.wait_for(is_dropped) => return,
+            () = sleep_until(over) => {}
+            // What is left undone is ordered again after a restart.
+            () = self.stop.cancelled() => return,
+        }
+        counting.into_iter().for_each(|endpoint| self.send(&mut requests, brief, order, endpoint));
+        self.collect(&mut requests, brief, order, end).await;
+    }
+
+    fn is_wanted(&self, order: &CaptureOrder) -> bool {
+        lists(&self.brief.borrow(), order)
+    }
+
+    fn send(
+        &self,
+        requests: &mut Requests,
+        brief: &Brief,
+        order: &CaptureOrder,
+        endpoint: Endpoint,
+    ) {
+        let request = Request {
+            endpoint,
+            duration: Duration::from_secs(order.duration_seconds),
+            timeout: brief.settings.timeout(),
+            goroutine_dump: order.goroutine_dump,
+            keep_reply: true,
+        };
+        let (probe, target, time) = (self.probe.clone(), brief.target.clone(), self.now());
+        requests.spawn(async move { (endpoint, time, probe.take(&target, request).await) });
+    }
+
+    /// Cancel safe. What arrives after the capture was cancelled is dropped.
+    async fn collect(
+        &mut self,
+        requests: &mut Requests,
+        brief: &Brief,
+        order: &CaptureOrder,
+        occasion: Occasion<'_>,
+    ) {
+        while let Some(joined) = requests.join_next().await {
+            if let Ok((endpoint, time, reply)) = joined
+                && self.is_wanted(order)
+            {
+                self.deliver(Attempt { target: &brief.target, endpoint, occasion, time }, reply);
+            }
+        }
+    }
+}
+
+fn lists(brief: &Brief, order: &CaptureOrder) -> bool {
+    brief.captures.iter().any(|listed| listed.capture == order.capture)
+}

@@ -1,0 +1,145 @@
+//! One target's life: its rounds, and the captures that take their place.
+//!
+//! One task does both, so they never overlap.
+
+mod capture;
+mod round;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use flamelake_schemas::capture::{CaptureOrder, Duty};
+use flamelake_schemas::fleet::{Capturing, Presence, TargetId};
+use flamelake_schemas::settings::Settings;
+use flamelake_schemas::time::Clock;
+use flamelake_schemas::{Endpoint, UnixNanos};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use crate::backoff::Backoff;
+use crate::delivery::Outbox;
+use crate::fetch::Failure;
+use crate::probe::{Probe, Reply};
+use crate::records::{Attempt, Recorder};
+use crate::schedule::Schedule;
+use crate::target::Target;
+
+/// The wall clock may jump, or the machine sleep, during a longer wait.
+const LONGEST_SLEEP: Duration = Duration::from_secs(5);
+
+/// All that a scraper is told.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Brief {
+    pub target: Target,
+    pub settings: Arc<Settings>,
+    /// Why the schedule leaves it alone.
+    pub excluded: Option<String>,
+    /// Oldest first.
+    pub captures: Vec<CaptureOrder>,
+    /// How many targets there are in all.
+    pub fleet: usize,
+}
+
+impl Brief {
+    fn is_scheduled(&self) -> bool {
+        self.excluded.is_none()
+            && !matches!(self.target.presence, Presence::Gone(_))
+            && self.captures.iter().all(|order| order.duty != Duty::StandAside)
+    }
+}
+
+/// What all scrapers share.
+#[derive(Clone)]
+pub(crate) struct Crew {
+    pub outbox: Outbox,
+    pub clock: Clock,
+    pub capturing: watch::Sender<BTreeMap<TargetId, Capturing>>,
+}
+
+pub(crate) struct Scraper {
+    crew: Crew,
+    brief: watch::Receiver<Arc<Brief>>,
+    stop: CancellationToken,
+    probe: Arc<Probe>,
+    schedule: Schedule,
+    recorder: Recorder,
+    backoffs: BTreeMap<Endpoint, Backoff>,
+    /// What was last logged of each endpoint.
+    complaints: BTreeMap<Endpoint, String>,
+    /// An order is still listed while its results are on their way.
+    captures_begun: BTreeSet<String>,
+}
+
+impl Scraper {
+    pub fn new(
+        crew: Crew,
+        brief: watch::Receiver<Arc<Brief>>,
+        probe: Probe,
+        stop: CancellationToken,
+    ) -> Self {
+        let schedule = Schedule::new(&brief.borrow().target.origin);
+        let (recorder, backoffs, complaints, captures_begun) = Default::default();
+        let probe = Arc::new(probe);
+        Self { crew, brief, stop, probe, schedule, recorder, backoffs, complaints, captures_begun }
+    }
+
+    pub async fn run(mut self) {
+        let mut before: Option<Arc<Brief>> = None;
+        while !self.stop.is_cancelled() {
+            let brief = self.brief.borrow_and_update().clone();
+            self.adjust(before.replace(brief.clone()).as_deref(), &brief);
+            if let Some(order) = self.next_capture(&brief) {
+                self.capture(&brief, order).await;
+                continue;
+            }
+            let due = match brief.is_scheduled() {
+                true => self.schedule.take_due(self.now(), brief.settings.interval()),
+                false => Err(LONGEST_SLEEP),
+            };
+            match due {
+                Ok(round) => self.round(&brief, round).await,
+                Err(wait) => tokio::select! {
+                    () = tokio::time::sleep(wait.min(LONGEST_SLEEP)) => {}
+                    Ok(()) = self.brief.changed() => {}
+                    () = self.stop.cancelled() => {}
+                },
+            }
+        }
+    }
+
+    fn now(&self) -> UnixNanos {
+        (self.crew.clock)()
+    }
+
+    fn adjust(&mut self, before: Option<&Brief>, brief: &Brief) {
+        let interval = brief.settings.interval();
+        if !brief.is_scheduled() {
+            self.recorder.forget_counters();
+        }
+        // After standing aside there is no hurry: the other agent has kept up.
+        if before.is_none_or(|b| b.excluded != brief.excluded || b.settings.interval() != interval)
+        {
+            self.schedule.start_soon(self.now(), interval, brief.fleet);
+        }
+        if before.is_some_and(|before| before.target.started != brief.target.started) {
+            self.backoffs.values_mut().for_each(Backoff::restarted);
+        }
+        self.captures_begun.retain(|id| brief.captures.iter().any(|order| order.capture == *id));
+    }
+
+    fn next_capture<'a>(&self, brief: &'a Brief) -> Option<&'a CaptureOrder> {
+        let mut orders = brief.captures.iter();
+        orders
+            .find(|order| order.duty == Duty::Take && !self.captures_begun.contains(&order.capture))
+    }
+
+    fn deliver(&mut self, attempt: Attempt<'_>, reply: Result<Reply, Failure>) {
+        // Differencing and encoding a large heap take tens of milliseconds.
+        tokio::task::block_in_place(|| {
+            for record in self.recorder.record(attempt, reply) {
+                self.crew.outbox.send(&record);
+            }
+        });
+    }
+}

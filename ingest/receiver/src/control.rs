@@ -1,0 +1,210 @@
+//! Settings and captures: commits to the catalog, and the orders that follow from them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use flamelake_http::{ApiError, ErrorCode};
+use flamelake_schemas::UnixNanos;
+use flamelake_schemas::capture::{Capture, CaptureOrder, Duty, Orders};
+use flamelake_schemas::settings::{Settings, SettingsChange, SettingsError, StoredSettings};
+use flamelake_schemas::time::Clock;
+use flamelake_store::captures::CaptureDetail;
+use flamelake_store::catalog::{Commit, State};
+use flamelake_store::tasks::{GroupState, TaskState};
+use flamelake_store::{Store, StoreError};
+
+use crate::CaptureRequest;
+
+/// However many agents poll and programs push, the store is listed no more often than this.
+const STALE_FOR: Duration = Duration::from_millis(900);
+/// A store that is away must not hold up a push, which needs only the bus.
+const PUSH_WAITS_FOR: Duration = Duration::from_secs(1);
+
+pub struct Control {
+    /// A receiver in front of Kafka may have none, and then only passes profiles on.
+    store: Option<Arc<Store>>,
+    clock: Clock,
+}
+
+/// Lets `?` carry both a refusal and a failure of the store.
+struct Failure(ApiError);
+
+impl From<ApiError> for Failure {
+    fn from(error: ApiError) -> Self {
+        Self(error)
+    }
+}
+
+impl From<StoreError> for Failure {
+    fn from(error: StoreError) -> Self {
+        Self(failure(error))
+    }
+}
+
+fn failure(error: StoreError) -> ApiError {
+    match error {
+        StoreError::Unavailable(_) => ApiError::new(ErrorCode::Unavailable, error),
+        StoreError::Damaged { .. } | StoreError::Unusable(_) => ApiError::internal(error),
+    }
+}
+
+fn find<'a>(state: &'a State, id: &str) -> Result<&'a Capture, ApiError> {
+    state.capture(id).map_err(ApiError::not_found)
+}
+
+impl Control {
+    pub fn new(store: Option<Arc<Store>>, clock: Clock) -> Self {
+        Self { store, clock }
+    }
+
+    pub(crate) fn now(&self) -> UnixNanos {
+        (self.clock)()
+    }
+
+    fn store(&self) -> Result<&Store, ApiError> {
+        let lacking = "this receiver has no --store, where settings and captures are kept";
+        self.store.as_deref().ok_or_else(|| ApiError::invalid(lacking))
+    }
+
+    async fn amend<T>(
+        &self,
+        mut decide: impl FnMut(&State, Commit) -> Result<(Option<Commit>, T), ApiError>,
+    ) -> Result<T, ApiError> {
+        let decide = |state: &State| Ok(decide(state, Commit::new(self.now()))?);
+        self.store()?.catalog.amend(decide).await.map_err(|Failure(error)| error)
+    }
+
+    /// `None` while the store is away.
+    pub(crate) async fn retention(&self) -> Option<Duration> {
+        let state =
+            tokio::time::timeout(PUSH_WAITS_FOR, self.store.as_ref()?.catalog.recent(STALE_FOR));
+        Some(state.await.ok()?.ok()?.settings().retention())
+    }
+
+    pub(crate) async fn amend_settings(
+        &self,
+        amend: impl Fn(&StoredSettings) -> Result<StoredSettings, SettingsError>,
+    ) -> Result<Settings, ApiError> {
+        self.amend(|state, commit| {
+            let amended = amend(&state.settings).map_err(ApiError::invalid)?;
+            let settings = amended.chosen.resolve();
+            let is_new = amended != state.settings;
+            Ok((is_new.then_some(Commit { settings: Some(amended), ..commit }), settings))
+        })
+        .await
+    }
+
+    pub async fn change_settings(&self, change: &SettingsChange) -> Result<Settings, ApiError> {
+        self.amend_settings(|stored| stored.changed(change)).await
+    }
+
+    /// At a server's start. See [`StoredSettings::started_with`].
+    pub async fn apply_flags(&self, flags: &SettingsChange) -> Result<Settings, ApiError> {
+        self.amend_settings(|stored| stored.started_with(flags)).await
+    }
+
+    /// The captures that still have work to do, oldest first.
+    async fn running<'a>(
+        &self,
+        state: &'a State,
+    ) -> Result<Vec<(&'a Capture, CaptureDetail)>, ApiError> {
+        let (now, mut running) = (self.now(), Vec::new());
+        for capture in state.captures.values().filter(|capture| capture.is_open(now)) {
+            let detail =
+                self.store()?.capture_detail(state, capture, now).await.map_err(failure)?;
+            if detail.summary.state == GroupState::Running {
+                running.push((&**capture, detail));
+            }
+        }
+        running.sort_by_key(|(capture, _)| capture.requested);
+        Ok(running)
+    }
+
+    async fn detail(&self, id: &str) -> Result<CaptureDetail, ApiError> {
+        let state = self.store()?.catalog.refresh().await.map_err(failure)?;
+        self.store()?.capture_detail(&state, find(&state, id)?, self.now()).await.map_err(failure)
+    }
+
+    pub async fn start(&self, request: &CaptureRequest) -> Result<CaptureDetail, ApiError> {
+        let before = self.store()?.catalog.refresh().await.map_err(failure)?;
+        let running: Vec<String> = self
+            .running(&before)
+            .await?
+            .into_iter()
+            .map(|(capture, _)| capture.id.clone())
+            .collect();
+        let start = |state: &State, commit: Commit| {
+            let is_running = |one: &&Capture| {
+                running.contains(&one.id) || !before.captures.contains_key(&one.id)
+            };
+            let running: Vec<_> =
+                state.captures.values().map(Arc::as_ref).filter(is_running).collect();
+            let mut nonce = commit.id.as_u128() as u16;
+            let capture = loop {
+                let capture = request.plan(state, &running, commit.time, nonce)?;
+                if !state.captures.contains_key(&capture.id) {
+                    break capture;
+                }
+                nonce = nonce.wrapping_add(1);
+            };
+            let id = capture.id.clone();
+            Ok((Some(Commit { captures: vec![capture.into()], ..commit }), id))
+        };
+        self.detail(&self.amend(start).await?).await
+    }
+
+    /// What has finished stays.
+    pub async fn cancel(&self, id: &str) -> Result<CaptureDetail, ApiError> {
+        let cancel = |state: &State, commit: Commit| {
+            let capture = find(state, id)?;
+            let cancelled = Capture { cancelled: Some(commit.time), ..capture.clone() };
+            let is_open = capture.is_open(commit.time);
+            let commit = is_open.then(|| Commit { captures: vec![cancelled.into()], ..commit });
+            Ok((commit, capture.id.clone()))
+        };
+        self.detail(&self.amend(cancel).await?).await
+    }
+
+    /// Cancels it too, and frees its files at once. Returns its id.
+    pub async fn delete(&self, id: &str) -> Result<String, ApiError> {
+        let delete = |state: &State, commit: Commit| {
+            let id = find(state, id)?.id.clone();
+            let own = state.blocks().filter(|block| block.keep.capture() == Some(&id));
+            let removed = own.map(|block| block.id).collect();
+            Ok((Some(Commit { removed, captures_deleted: vec![id.clone()], ..commit }), id))
+        };
+        let id = self.amend(delete).await?;
+        // Failing that, an ingester deletes them a few minutes later.
+        if let Err(error) = self.store()?.purge(self.now(), |_| true).await {
+            tracing::warn!("the files of the capture {id} are still there: {error}");
+        }
+        Ok(id)
+    }
+
+    pub async fn orders(&self, agent: &str) -> Result<Orders, ApiError> {
+        if self.store.is_none() {
+            return Ok(Orders::default());
+        }
+        let state = self.store()?.catalog.recent(STALE_FOR).await.map_err(failure)?;
+        let mut orders = Orders { settings: state.settings.chosen.clone(), captures: Vec::new() };
+        for (capture, detail) in self.running(&state).await? {
+            let mut left: BTreeMap<_, Vec<_>> = BTreeMap::new();
+            for task in detail.tasks.iter().filter(|task| task.state == TaskState::Running) {
+                left.entry(&task.target).or_default().push(task.kind);
+            }
+            let own_duty = if self.now() < capture.start_by { Duty::Take } else { Duty::Finish };
+            orders.captures.extend(capture.targets.iter().filter_map(|assigned| {
+                Some(CaptureOrder {
+                    capture: capture.id.clone(),
+                    target: assigned.target.clone(),
+                    kinds: left.remove(&assigned.target)?,
+                    duration_seconds: capture.duration_seconds,
+                    goroutine_dump: capture.goroutine_dump,
+                    duty: if assigned.agent == agent { own_duty } else { Duty::StandAside },
+                })
+            }));
+        }
+        Ok(orders)
+    }
+}

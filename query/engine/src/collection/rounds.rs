@@ -1,0 +1,249 @@
+//! The rounds of continuous profiling. Nothing stores them: they are gathered from their profiles.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::time::Duration;
+
+use flamelake_render::units;
+use flamelake_schemas::fleet::TargetReport;
+use flamelake_schemas::{Endpoint, Hour, Origin, TimeRange, UnixNanos};
+use flamelake_store::block::{BlockMeta, Keep, ProfileRow};
+use flamelake_store::pick::Pick;
+use flamelake_store::tasks::{self, GroupState, RowsByTask, Tally, Task};
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::{QueryError, Scope};
+
+const MAX_ROUNDS: usize = 20_000;
+const MAX_TASKS: usize = 100_000;
+/// From a reply to its commit.
+const DELIVERY_TIME: Duration = Duration::from_secs(5);
+/// The longest interval.
+const DAY: Duration = Duration::from_secs(86_400);
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct RoundSummary {
+    /// The Unix second at which it starts.
+    pub round: i64,
+    pub time: UnixNanos,
+    /// Targets take their turns over this long.
+    pub interval_seconds: u64,
+    /// Of its CPU profiles, as they were taken. Null if it has none.
+    pub duration_seconds: Option<u64>,
+    /// It runs until the next round has read the counters that this one began.
+    pub state: GroupState,
+    /// By service.
+    pub instances: BTreeMap<String, u64>,
+    pub tally: Tally,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct RoundList {
+    /// Newest first.
+    pub rounds: Vec<RoundSummary>,
+    /// The limit left older ones out.
+    pub more: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct RoundDetail {
+    #[serde(flatten)]
+    pub summary: RoundSummary,
+    /// By target, then kind.
+    pub tasks: Vec<Task>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Which {
+    /// The newest that is over, or else the newest.
+    Last,
+    /// The one whose interval holds this time.
+    At(UnixNanos),
+}
+
+impl Which {
+    pub fn parse(text: &str, now: UnixNanos) -> Result<Self, QueryError> {
+        Ok(if text == "last" { Self::Last } else { Self::At(UnixNanos::parse(text, now)?) })
+    }
+}
+
+/// Hands each round that starts within `range` to `visit`, newest first. Only an hour's rows are
+/// held at a time.
+async fn scan(
+    scope: &Scope,
+    range: TimeRange,
+    pick: &Pick,
+    mut visit: impl FnMut(RoundSummary, RowsByTask<'_>) -> ControlFlow<()>,
+) -> Result<(), QueryError> {
+    // A round's profiles start after it does, by less than a snapshot holds.
+    let may_hold = |block: &&Arc<BlockMeta>| {
+        block.keep == Keep::Rolling
+            && pick.has_service(&block.service)
+            && range.start() <= block.newest
+            && block.oldest - block.hold() < range.end()
+    };
+    let mut hours: BTreeMap<Hour, Vec<Arc<BlockMeta>>> = BTreeMap::new();
+    for block in scope.catalog.blocks().filter(may_hold) {
+        hours.entry(block.hour()).or_default().push(block.clone());
+    }
+    let mut open: BTreeMap<UnixNanos, Vec<ProfileRow>> = BTreeMap::new();
+    let mut progress = Progress::default();
+    while let Some((hour, blocks)) = hours.pop_last() {
+        for table in scope.store.blocks.profiles_of(&blocks).await? {
+            for row in &table.rows {
+                let Some((round, kind)) = row.header.round.zip(row.header.endpoint) else {
+                    continue;
+                };
+                progress.note(row, round.start, kind);
+                if range.contains(round.start) && pick.has(&row.header.origin, kind) {
+                    open.entry(round.start).or_default().push(row.clone());
+                }
+            }
+        }
+        let whole_from = if hours.is_empty() { UnixNanos::MIN } else { hour.start() };
+        for (start, rows) in open.split_off(&whole_from).into_iter().rev() {
+            let tasks = tasks::by_task(rows.iter());
+            let summary = summarize(start, &rows, &tasks, &progress, scope);
+            if visit(summary, tasks).is_break() {
+                return Ok(());
+            }
+        }
+    }
+    Ok(())
+}
+
+/// How far each target has got: the last round in which it was asked for CPU, which comes last.
+#[derive(Default)]
+struct Progress(HashMap<Arc<Origin>, UnixNanos>);
+
+impl Progress {
+    fn note(&mut self, row: &ProfileRow, round: UnixNanos, kind: Endpoint) {
+        if kind == Endpoint::Cpu {
+            let reached = self.0.entry(row.header.origin.clone()).or_insert(round);
+            *reached = round.max(*reached);
+        }
+    }
+
+    fn has_passed(&self, row: &ProfileRow, round: UnixNanos) -> bool {
+        self.0.get(&row.header.origin).is_some_and(|reached| *reached > round)
+    }
+}
+
+fn summarize(
+    start: UnixNanos,
+    rows: &[ProfileRow],
+    tasks: &RowsByTask<'_>,
+    progress: &Progress,
+    scope: &Scope,
+) -> RoundSummary {
+    let interval = rows.iter().filter_map(|row| Some(row.header.round?.interval)).max();
+    let interval = interval.unwrap_or_default();
+    let cpu = rows.iter().filter(|row| row.header.endpoint == Some(Endpoint::Cpu));
+    let mut durations: Vec<_> =
+        cpu.filter(|row| row.header.status.is_ok()).map(|r| r.duration).collect();
+    durations.sort();
+    let tally = Tally::of(tasks.values().map(|rows| tasks::outcome(rows).0));
+
+    // A target that hangs is heard of only after its timeout.
+    let settings = scope.catalog.settings();
+    let over_at = start + interval * 2 + settings.timeout() + DELIVERY_TIME;
+    let reported = scope.catalog.agents.values().flat_map(|agent| &agent.targets);
+    let is_running = scope.now < over_at && {
+        let present: BTreeSet<_> = tasks.keys().map(|(target, _)| target.clone()).collect();
+        let is_awaited = |one: &TargetReport| one.is_scheduled() && !present.contains(&one.id());
+        let may_come = scope.now < over_at - interval && reported.clone().any(is_awaited);
+        may_come || !rows.iter().all(|row| progress.has_passed(row, start))
+    };
+    RoundSummary {
+        round: start.seconds(),
+        time: start,
+        interval_seconds: interval.as_secs(),
+        duration_seconds: durations
+            .get(durations.len() / 2)
+            .map(|median| median.as_secs_f64().round() as u64),
+        state: if is_running { GroupState::Running } else { tally.state() },
+        instances: tasks::instances(tasks.keys().map(|(target, _)| target)),
+        tally,
+    }
+}
+
+fn with_tasks(summary: RoundSummary, tasks: RowsByTask<'_>) -> RoundDetail {
+    let tasks = tasks.into_iter().map(|((target, kind), rows)| Task::new(target, kind, &rows));
+    RoundDetail { summary, tasks: tasks.collect() }
+}
+
+fn proceed(go_on: bool) -> ControlFlow<()> {
+    if go_on { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+}
+
+pub(super) async fn list(
+    scope: &Scope,
+    range: TimeRange,
+    pick: &Pick,
+    limit: usize,
+) -> Result<RoundList, QueryError> {
+    let mut list = RoundList { rounds: Vec::new(), more: false };
+    scan(scope, range, pick, |summary, _| {
+        list.more = list.rounds.len() == limit.min(MAX_ROUNDS);
+        list.rounds.extend((!list.more).then_some(summary));
+        proceed(!list.more)
+    })
+    .await?;
+    Ok(list)
+}
+
+pub(super) async fn details(
+    scope: &Scope,
+    range: TimeRange,
+    pick: &Pick,
+    limit: usize,
+) -> Result<Vec<RoundDetail>, QueryError> {
+    let (mut rounds, mut count) = (Vec::new(), 0);
+    scan(scope, range, pick, |summary, tasks| {
+        count += tasks.len();
+        rounds.push(with_tasks(summary, tasks));
+        proceed(rounds.len() < limit && count <= MAX_TASKS)
+    })
+    .await?;
+    if count > MAX_TASKS {
+        let message =
+            format!("these rounds hold over {MAX_TASKS} profiles; choose fewer, or less time");
+        return Err(QueryError::TooLarge(message));
+    }
+    Ok(rounds)
+}
+
+pub(super) async fn detail(
+    scope: &Scope,
+    which: Which,
+    pick: &Pick,
+) -> Result<RoundDetail, QueryError> {
+    let range = match which {
+        Which::Last => TimeRange::ALL,
+        Which::At(time) => {
+            TimeRange::between(Some(time - DAY), Some(time + Duration::from_nanos(1)))?
+        }
+    };
+    let mut found: Option<RoundDetail> = None;
+    scan(scope, range, pick, |summary, tasks| {
+        let looks_further = matches!(which, Which::Last) && summary.state == GroupState::Running;
+        if found.is_none() || !looks_further {
+            found = Some(with_tasks(summary, tasks));
+        }
+        proceed(looks_further)
+    })
+    .await?;
+    let missing =
+        |when: String| QueryError::NotFound(format!("no round that matches is stored{when}"));
+    match which {
+        Which::Last => found.ok_or_else(|| missing(String::new())),
+        Which::At(time) => found
+            .filter(|RoundDetail { summary, .. }| {
+                time.since(summary.time).as_secs() < summary.interval_seconds
+            })
+            .ok_or_else(|| missing(format!(" for {}", units::time(time)))),
+    }
+}

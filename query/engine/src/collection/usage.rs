@@ -1,0 +1,165 @@
+//! How much the store holds, and how fast that grows, measured from its own blocks.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use flamelake_render::units;
+use flamelake_schemas::measure::BYTES;
+use flamelake_schemas::settings::{Settings, WHY_TIFLASH_IS_OPT_IN};
+use flamelake_schemas::time::format_seconds;
+use flamelake_schemas::{Hour, UnixNanos};
+use flamelake_store::block::{BlockMeta, Keep, ProfileRow};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::{QueryError, Scope};
+
+const DAY_SECONDS: f64 = 86_400.0;
+const HOURS_MEASURED: usize = 3;
+/// Over less, what every block has once would pass for growth.
+const LEAST_SEALED_TIME: Duration = Duration::from_secs(20 * 60);
+const LEAST_INTERVALS: u32 = 2;
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct SettingsStatus {
+    #[serde(flatten)]
+    pub settings: Settings,
+    pub usage: Usage,
+    /// For a person.
+    pub notes: Vec<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct Usage {
+    /// All live files.
+    pub stored_bytes: u64,
+    /// Scheduled and pushed profiles.
+    pub continuous_bytes: u64,
+    pub capture_bytes: u64,
+    pub import_bytes: u64,
+    /// Files that a merge has replaced, which are deleted after a few spans.
+    pub replaced_bytes: u64,
+    /// The oldest scheduled or pushed profile.
+    pub oldest: Option<UnixNanos>,
+    /// At the present interval, from the last three sealed hours. Null until there is enough data.
+    pub bytes_per_day: Option<u64>,
+    /// No hour is sealed yet, so the forecast comes from fresh blocks, and is several times too high.
+    pub provisional: bool,
+}
+
+/// What some blocks would take at the present interval, and the time that they cover.
+#[derive(Default)]
+struct Measured {
+    bytes: f64,
+    time: Duration,
+}
+
+impl Measured {
+    async fn add(&mut self, scope: &Scope, hour: &[Arc<BlockMeta>]) -> Result<(), QueryError> {
+        let interval = scope.catalog.settings().interval();
+        let mut spans = Vec::new();
+        for (block, table) in hour.iter().zip(scope.store.blocks.profiles_of(hour).await?) {
+            let factor = |row: &ProfileRow| {
+                row.header.round.map_or(1.0, |round| round.interval.div_duration_f64(interval))
+            };
+            let mean = table.rows.iter().map(factor).sum::<f64>() / table.rows.len().max(1) as f64;
+            self.bytes += block.bytes() as f64 * mean;
+            // Time in which nothing was collected must not water the rate down.
+            spans.extend(table.rows.iter().map(|row| {
+                let length =
+                    row.header.round.map_or(Duration::from_secs(60), |round| round.interval);
+                (
+                    row.header.round.map_or(row.header.time.floor(length), |round| round.start),
+                    length,
+                )
+            }));
+        }
+        spans.sort();
+        let mut covered = UnixNanos::MIN;
+        for (start, length) in spans {
+            self.time += (start + length).since(start.max(covered));
+            covered = covered.max(start + length);
+        }
+        Ok(())
+    }
+
+    fn per_day(&self, least: Duration) -> Option<u64> {
+        (self.time >= least).then(|| (self.bytes / self.time.as_secs_f64() * DAY_SECONDS) as u64)
+    }
+}
+
+/// The bytes a day, and whether that is provisional.
+async fn forecast(scope: &Scope) -> Result<(Option<u64>, bool), QueryError> {
+    let mut hours: BTreeMap<Hour, Vec<Arc<BlockMeta>>> = BTreeMap::new();
+    for block in scope.catalog.blocks().filter(|block| block.keep == Keep::Rolling) {
+        hours.entry(block.hour()).or_default().push(block.clone());
+    }
+    let is_sealed = |hour: &&Vec<Arc<BlockMeta>>| {
+        hour[0].hour().end() <= scope.now && hour.iter().all(|b| b.sealed)
+    };
+    let mut sealed = Measured::default();
+    for hour in hours.values().rev().filter(is_sealed).take(HOURS_MEASURED) {
+        sealed.add(scope, hour).await?;
+    }
+    if let Some(bytes) = sealed.per_day(LEAST_SEALED_TIME) {
+        return Ok((Some(bytes), false));
+    }
+    let mut fresh = Measured::default();
+    for hour in hours.values().rev().take(HOURS_MEASURED) {
+        fresh.add(scope, hour).await?;
+    }
+    let bytes = fresh.per_day(scope.catalog.settings().interval() * LEAST_INTERVALS);
+    Ok((bytes, bytes.is_some()))
+}
+
+pub(super) async fn status(scope: &Scope) -> Result<SettingsStatus, QueryError> {
+    let (catalog, settings) = (&scope.catalog, scope.catalog.settings());
+    let of = |keeps: fn(&Keep) -> bool| catalog.blocks().filter(move |block| keeps(&block.keep));
+    let bytes = |keeps| of(keeps).map(|block| block.bytes()).sum();
+    let (bytes_per_day, provisional) = forecast(scope).await?;
+    let usage = Usage {
+        stored_bytes: catalog.stored_bytes(),
+        continuous_bytes: bytes(|keep| *keep == Keep::Rolling),
+        capture_bytes: bytes(|keep| keep.capture().is_some()),
+        import_bytes: bytes(|keep| *keep == Keep::Import),
+        replaced_bytes: catalog.retired_bytes(),
+        oldest: of(|keep| *keep == Keep::Rolling).map(|block| block.oldest).min(),
+        bytes_per_day,
+        provisional,
+    };
+    let mut notes = Vec::from_iter(budget_note(&settings, &usage));
+    notes.push(match settings.tiflash {
+        true => format!("TiFlash is profiled on the schedule, although {WHY_TIFLASH_IS_OPT_IN}."),
+        false => format!("TiFlash is left out of the schedule, since {WHY_TIFLASH_IS_OPT_IN}."),
+    });
+    for report in catalog.agents.values().filter(|report| !report.is_silent(scope.now)) {
+        let (agent, interval) = (&report.agent, format_seconds(report.interval_seconds));
+        if !report.takes_orders {
+            notes.push(format!(
+                "The agent {agent} has no --receiver, so it follows only its flags."
+            ));
+        } else if catalog.settings.chosen.interval_seconds.is_none()
+            && report.interval_seconds != settings.interval_seconds
+        {
+            notes.push(format!(
+                "The agent {agent} has its own interval, {interval}, until one is set here."
+            ));
+        }
+    }
+    Ok(SettingsStatus { settings, usage, notes })
+}
+
+fn budget_note(settings: &Settings, usage: &Usage) -> Option<String> {
+    let per_day = usage.bytes_per_day.filter(|_| !usage.provisional)? as f64;
+    let room =
+        settings.live_budget_bytes().saturating_sub(usage.capture_bytes + usage.import_bytes);
+    let (days, wanted) = (room as f64 / per_day, settings.retention_seconds as f64 / DAY_SECONDS);
+    (days < wanted).then(|| {
+        format!(
+            "At this rate the budget holds {days:.1} days, and the retention of {} needs {}.",
+            format_seconds(settings.retention_seconds),
+            units::amount((wanted * per_day).ceil(), BYTES),
+        )
+    })
+}

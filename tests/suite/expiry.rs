@@ -1,0 +1,186 @@
+//! Retention and the byte budget, on a real folder and a clock that the test sets.
+
+use std::sync::Arc;
+
+use flamelake_ingester::Sealing;
+use flamelake_schemas::capture::Capture;
+use flamelake_schemas::{Record, Source, Status};
+use flamelake_store::catalog::Commit;
+use flamelake_store::{Location, Objects};
+use tempfile::TempDir;
+
+use crate::support::files_under;
+use crate::support::lake::{Lake, at, cpu};
+
+const HOUR: i64 = 3600;
+const DAY: i64 = 24 * HOUR;
+
+fn lake() -> (TempDir, Lake) {
+    let folder = tempfile::tempdir().unwrap();
+    let lake = Lake::on(Objects::open(&Location::Folder(folder.path().into())).unwrap());
+    (folder, lake)
+}
+
+async fn set(lake: &Lake, json: &str) {
+    let change = serde_json::from_str(json).unwrap();
+    let amend = |state: &flamelake_store::catalog::State| {
+        Some(Commit {
+            settings: Some(state.settings.changed(&change).unwrap()),
+            ..Commit::new(at(0))
+        })
+    };
+    lake.store.catalog.transact(amend).await.unwrap();
+}
+
+fn imported(mut record: Record) -> Record {
+    record.header.source = Source::Import;
+    record
+}
+
+/// Without `is_known`, as if its capture had been deleted while it was on its way.
+async fn captured(lake: &Lake, mut record: Record, id: &str, is_known: bool) -> Record {
+    let time = record.header.time;
+    let capture = Arc::new(Capture {
+        id: id.into(),
+        requested: time,
+        duration_seconds: 10,
+        kinds: vec![],
+        goroutine_dump: false,
+        targets: vec![],
+        start_by: time,
+        deadline: time,
+        cancelled: None,
+    });
+    let commit = || Commit { captures: vec![capture.clone()], ..Commit::new(time) };
+    lake.store.catalog.transact(|_| is_known.then(commit)).await.unwrap();
+    (record.header.source, record.header.capture_id) = (Source::Capture, Some(id.into()));
+    record
+}
+
+/// What is left at `second`, as each profile's root function. The files on disk are the catalog's.
+async fn left_at(folder: &TempDir, lake: &Lake, second: i64) -> String {
+    lake.set_clock(second);
+    lake.ingester.maintain(Sealing::QuietHours).await.unwrap();
+    let state = lake.store.catalog.refresh().await.unwrap();
+    assert_eq!(bytes_on_disk(folder), state.stored_bytes() + state.retired_bytes());
+    lake.sql("SELECT DISTINCT stack[1] FROM samples ORDER BY 1").await.replace('\n', " ")
+}
+
+fn bytes_on_disk(folder: &TempDir) -> u64 {
+    let files = files_under(folder.path()).into_iter().filter(|file| file.ends_with(".parquet"));
+    files.map(|file| folder.path().join(file).metadata().unwrap().len()).sum()
+}
+
+#[tokio::test]
+async fn what_was_scraped_or_pushed_expires_and_captures_and_imports_stay() {
+    let (folder, lake) = lake();
+    let records = [
+        cpu("", 10, "pushed 1").record(),
+        cpu("", 2 * HOUR, "scraped 1").scraped(2 * HOUR, 60, Status::Ok),
+        imported(cpu("", 20, "imported 1").record()),
+        captured(&lake, cpu("", 30, "captured 1").record(), "kept", true).await,
+        captured(&lake, cpu("", 40, "late 1").record(), "deleted", false).await,
+    ];
+    lake.add(records).await;
+    assert_eq!(left_at(&folder, &lake, 3 * DAY).await, "captured imported pushed scraped");
+    assert_eq!(left_at(&folder, &lake, 3 * DAY + HOUR).await, "captured imported scraped");
+    assert_eq!(
+        lake.store.catalog.refresh().await.unwrap().retired_bytes(),
+        0,
+        "the disk is freed at once"
+    );
+    assert_eq!(left_at(&folder, &lake, 3000 * DAY).await, "captured imported");
+    assert!(!folder.path().join("samples/day=2026-01-01/hour=2").exists());
+}
+
+#[tokio::test]
+async fn a_short_retention_cuts_into_a_block() {
+    let (folder, lake) = lake();
+    set(&lake, r#"{"retention_seconds": 600}"#).await;
+    lake.add(
+        [(0, "a 1"), (500, "b 1"), (1000, "c 1")]
+            .map(|(second, stack)| cpu("", second, stack).record()),
+    )
+    .await;
+    assert_eq!(left_at(&folder, &lake, 620).await, "a b c", "it is not rewritten for every second");
+    assert_eq!(left_at(&folder, &lake, 1050).await, "b c");
+    assert_eq!(left_at(&folder, &lake, 1601).await, "");
+    assert_eq!(bytes_on_disk(&folder), 0);
+}
+
+/// About 250 kB once stored.
+fn bulky(root: &str, second: i64) -> Record {
+    let name = |at: u64| {
+        std::hash::BuildHasher::hash_one(
+            &std::hash::BuildHasherDefault::<std::hash::DefaultHasher>::default(),
+            (root, at),
+        )
+    };
+    let long = |stack: u64| {
+        (0..100).map(|at| format!("{:016x}", name(stack * 100 + at))).collect::<String>()
+    };
+    let stacks: Vec<String> = (0..290).map(|stack| format!("{root};{} 1", long(stack))).collect();
+    cpu("", second, &stacks.join(", ")).record()
+}
+
+#[tokio::test]
+async fn the_budget_takes_the_oldest_first_and_captures_and_imports_last() {
+    let (folder, lake) = lake();
+    let capture = captured(&lake, bulky("capture", 0), "old", true).await;
+    lake.add([capture, imported(bulky("import", -DAY))]).await;
+    lake.add((1..=4).map(|hour| bulky(&format!("hour{hour}"), hour * HOUR))).await;
+    assert_eq!(left_at(&folder, &lake, DAY + 60).await, "capture hour1 hour2 hour3 hour4 import");
+
+    set(&lake, r#"{"budget_bytes": 1300000}"#).await;
+    assert_eq!(left_at(&folder, &lake, DAY + 70).await, "capture hour3 hour4 import");
+    assert!(bytes_on_disk(&folder) <= 1_300_000);
+    lake.add((1..=3).map(|day| imported(bulky(&format!("more{day}"), -day * DAY - HOUR)))).await;
+    assert_eq!(left_at(&folder, &lake, DAY + 200).await, "import more1 more2 more3");
+    assert!(lake.store.catalog.refresh().await.unwrap().captures.is_empty());
+    assert!(bytes_on_disk(&folder) <= 1_300_000);
+}
+
+#[tokio::test]
+async fn the_forecast_is_measured_and_follows_the_interval() {
+    let (_folder, lake) = lake();
+    let usage = async || lake.engine.settings_and_usage().await.unwrap().usage;
+    assert_eq!(usage().await.bytes_per_day, None);
+    // Half an hour of rounds, and then nothing.
+    lake.add((0..30).map(|n| cpu("", n * 60, &format!("f{n} 1")).scraped(n * 60, 60, Status::Ok)))
+        .await;
+    assert!(usage().await.provisional);
+    lake.ingester.maintain(Sealing::Everything).await.unwrap();
+    let sealed = usage().await;
+    assert_eq!(
+        (sealed.bytes_per_day, sealed.provisional),
+        (Some(sealed.continuous_bytes * 48), false)
+    );
+    set(&lake, r#"{"interval_seconds": 15, "budget_bytes": 1048576}"#).await;
+    let status = lake.engine.settings_and_usage().await.unwrap();
+    assert_eq!(status.usage.bytes_per_day, Some(sealed.continuous_bytes * 48 * 4));
+    assert!(status.notes[0].starts_with("At this rate the budget holds 0."), "{:?}", status.notes);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_query_that_loses_a_file_to_expiry_starts_again() {
+    let (_folder, lake) = lake();
+    const HOURS: i64 = 40;
+    lake.add((0..HOURS).map(|hour| cpu("", hour * HOUR, "f 1").record())).await;
+    let lake = Arc::new(lake);
+    let asking = tokio::spawn({
+        let lake = lake.clone();
+        async move {
+            let mut sums = vec![HOURS];
+            while sums.last() != Some(&(HOURS - 3)) {
+                sums.push(lake.sql("SELECT sum(value) FROM samples").await.parse().unwrap());
+            }
+            sums
+        }
+    });
+    for hour in 0..3 {
+        tokio::time::sleep(std::time::Duration::from_millis(150)).await;
+        lake.set_clock(3 * DAY + hour * HOUR + 1);
+        lake.ingester.maintain(Sealing::QuietHours).await.unwrap();
+    }
+    assert!(asking.await.unwrap().is_sorted_by(|earlier, later| earlier >= later));
+}
