@@ -39,11 +39,26 @@ pub use orders::OrderSource;
 pub use receiver::ReceiverClient;
 use roster::Roster;
 use scraper::Crew;
+use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
+/// Scrapers decode as they go, on threads of their own. So a whole fleet that answers at once has
+/// only this many profiles decoded in memory, and holds up nothing else in the process.
+const WORKER_THREADS: usize = 2;
+
+struct Workers(Option<Runtime>);
+
+impl Drop for Workers {
+    /// A plain drop would block, which async code may not.
+    fn drop(&mut self) {
+        self.0.take().into_iter().for_each(Runtime::shutdown_background);
+    }
+}
+
 pub struct Agent {
+    workers: (Handle, Workers),
     name: String,
     discovery: Discovery,
     http: Http,
@@ -62,7 +77,11 @@ impl Agent {
             format!("{}-{:06x}", host.to_string_lossy(), discovery.fingerprint() >> 40)
         });
         within(name.len(), MAX_NAME_BYTES, "bytes in an agent's name")?;
-        Ok(Self { name, discovery, http, flags, clock })
+        let mut builder = Builder::new_multi_thread();
+        let runtime =
+            builder.worker_threads(WORKER_THREADS).thread_name("scraper").enable_all().build()?;
+        let workers = (runtime.handle().clone(), Workers(Some(runtime)));
+        Ok(Self { workers, name, discovery, http, flags, clock })
     }
 
     /// Scrapes until `stop`, then lets running requests finish and delivers what it holds. Without
@@ -73,7 +92,7 @@ impl Agent {
         source: Option<Arc<dyn OrderSource>>,
         stop: CancellationToken,
     ) {
-        let Self { name, discovery, http, flags, clock } = self;
+        let Self { workers: (workers, _running), name, discovery, http, flags, clock } = self;
         let takes_orders = source.is_some();
         let (ordered, mut orders) = watch::channel((!takes_orders).then(Orders::default));
         let polling = source.map(|source| orders::poll(source, name.clone(), ordered.clone()));
@@ -86,7 +105,7 @@ impl Agent {
         let reporting = reporting::report(publisher.clone(), reports, clock.clone());
         let (outbox, courier) = delivery::outbox(publisher);
         let (capturing, mut captures) = watch::channel(Default::default());
-        let mut roster = Roster::new(Crew { outbox, clock, capturing }, http);
+        let mut roster = Roster::new(Crew { outbox, clock, capturing }, http, workers);
 
         let supervise = async move {
             while !stop.is_cancelled() {

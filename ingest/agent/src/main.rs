@@ -28,7 +28,7 @@ struct Args {
     kafka: KafkaArgs,
 }
 
-#[tokio::main(worker_threads = 2)]
+#[tokio::main(worker_threads = 1)]
 async fn main() -> ExitCode {
     exit_code(run().await)
 }

@@ -10,7 +10,6 @@ use flamelake_schemas::{Endpoint, Profile, file, goroutines};
 use reqwest::RequestBuilder;
 use reqwest::header::CONTENT_TYPE;
 use tokio::sync::Mutex;
-use tokio::task::block_in_place;
 
 use crate::client::Http;
 use crate::fetch::{Cause, Failure, fetch};
@@ -56,8 +55,7 @@ impl Probe {
 
     pub async fn take(&self, target: &Target, request: Request) -> Result<Reply, Failure> {
         let Request { endpoint, duration, timeout, .. } = request;
-        if target.runtime == Runtime::Store && !Runtime::Store.scheduled().contains(&endpoint) {
-            let reason = format!("{} has no {endpoint} profile", target.origin.service);
+        if let Some(reason) = target.lacks(endpoint) {
             return Err(Failure::new(Cause::Missing, reason));
         }
         let is_dump = endpoint == Endpoint::Goroutine && request.goroutine_dump;
@@ -76,8 +74,7 @@ impl Probe {
             Endpoint::Heap if jemalloc::is_dump(&bytes) || bytes.is_empty() => {
                 self.jemalloc(target, &bytes, request).await
             }
-            // Decoding a large heap takes tens of milliseconds.
-            _ => block_in_place(|| decode(&bytes, request, is_dump)),
+            _ => decode(&bytes, request, is_dump),
         };
         reply.map_err(|failure| Failure {
             reply: Some(bytes).filter(|_| request.keep_reply),
@@ -131,18 +128,16 @@ impl Probe {
                 false => Failure::unusable("it is empty"),
             }
         };
-        let dump = (!bytes.is_empty()).then(|| block_in_place(|| Dump::parse(bytes)));
+        let dump = (!bytes.is_empty()).then(|| Dump::parse(bytes));
         let dump = dump.transpose().map_err(Failure::unusable)?;
         let dump = dump.filter(|dump| !dump.is_empty()).ok_or_else(idle)?;
         let mut symbols = self.symbols.lock().await;
         let restarted = symbols.follow(target, &dump);
         symbols.resolve(&self.http, target, &dump, request.timeout).await?;
         let frames_at = |address| symbols.frames_at(address);
-        block_in_place(|| {
-            let profile = dump.profile(frames_at).map_err(Failure::unusable)?;
-            let file = request.keep_reply.then(|| (dump.with_symbols(bytes, frames_at), "prof"));
-            Ok(Reply { profile, file, restarted })
-        })
+        let profile = dump.profile(frames_at).map_err(Failure::unusable)?;
+        let file = request.keep_reply.then(|| (dump.with_symbols(bytes, frames_at), "prof"));
+        Ok(Reply { profile, file, restarted })
     }
 }
 

@@ -6,6 +6,7 @@ use std::sync::{Arc, Weak};
 use flamelake_schemas::capture::{CaptureOrder, Orders};
 use flamelake_schemas::fleet::{Presence, TargetId, TargetReport};
 use flamelake_schemas::settings::Settings;
+use tokio::runtime::Handle;
 use tokio::sync::{Mutex, watch};
 use tokio::task::JoinSet;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -24,6 +25,7 @@ pub(crate) struct Roster {
     /// By address.
     cpu_turns: BTreeMap<String, Weak<Mutex<()>>>,
     scrapers: JoinSet<()>,
+    workers: Handle,
 }
 
 /// Dropping it stops its scraper, once any running request is over.
@@ -33,9 +35,9 @@ struct Member {
 }
 
 impl Roster {
-    pub fn new(crew: Crew, http: Http) -> Self {
+    pub fn new(crew: Crew, http: Http, workers: Handle) -> Self {
         let (names, members, cpu_turns, scrapers) = Default::default();
-        Self { crew, http, names, members, cpu_turns, scrapers }
+        Self { crew, http, names, members, cpu_turns, scrapers, workers }
     }
 
     /// Until there are orders, nothing is scraped: they may say that profiling is disabled.
@@ -82,7 +84,8 @@ impl Roster {
         *known = Arc::downgrade(&turn);
         let probe = Probe::new(self.http.clone(), turn, self.names.clone());
         let ((brief, briefs), stop) = (watch::channel(Arc::new(brief)), CancellationToken::new());
-        self.scrapers.spawn(Scraper::new(self.crew.clone(), briefs, probe, stop.clone()).run());
+        let scraper = Scraper::new(self.crew.clone(), briefs, probe, stop.clone());
+        self.scrapers.spawn_on(scraper.run(), &self.workers);
         Member { brief, _stop: stop.drop_guard() }
     }
 

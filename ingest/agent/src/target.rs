@@ -64,6 +64,20 @@ impl Target {
         TargetId::of(&self.origin)
     }
 
+    /// Why it must not be asked for this.
+    pub fn lacks(&self, endpoint: Endpoint) -> Option<String> {
+        let service = &self.origin.service;
+        if self.runtime == Runtime::Store && !Runtime::Store.scheduled().contains(&endpoint) {
+            return Some(format!("{service} has no {endpoint} profile"));
+        }
+        // Before 7.5 that route switches sampling on for a while, and nothing names its addresses.
+        let version = self.origin.get("version").filter(|_| service == TIKV)?;
+        let mut numbers = version.trim_start_matches('v').split('.').map(str::parse::<u32>);
+        let is_old = (numbers.next()?.ok()?, numbers.next()?.ok()?) < (7, 5);
+        (endpoint == Endpoint::Heap && is_old)
+            .then(|| format!("TiKV has heap profiles since v7.5, and this is {version}"))
+    }
+
     /// Equal for two targets that are one process, whatever they are called.
     pub fn place(&self) -> String {
         place(&self.base)
@@ -89,6 +103,17 @@ fn place(base: &Url) -> String {
 mod tests {
     use super::*;
     use crate::address::base_url;
+
+    #[test]
+    fn an_old_tikv_is_not_asked_for_its_heap() {
+        let lacks = |version: &str| {
+            let labels = [("version".to_owned(), version.to_owned())].into();
+            let target = Target::new(TIKV, base_url("h:1", "http").unwrap(), labels).unwrap();
+            [Endpoint::Cpu, Endpoint::Heap].map(|endpoint| target.lacks(endpoint).is_some())
+        };
+        assert_eq!(lacks("v7.1.5"), [false, true]);
+        assert_eq!(["v7.5.0", "v10.0.0-beta", "nightly", ""].map(lacks), [[false; 2]; 4]);
+    }
 
     #[test]
     fn a_target_is_read_as_people_type_it() {

@@ -111,15 +111,16 @@ impl Archive {
     ) -> io::Result<()> {
         zip.start_file("README.md", options(now))?;
         zip.write_all(self.readme.as_bytes())?;
-        let clusters: BTreeSet<_> = self.wanted.iter().map(|one| &one.target.cluster).collect();
+        let mut clusters: BTreeSet<_> = self.wanted.iter().map(|one| &one.target.cluster).collect();
+        clusters.retain(|cluster| !cluster.is_empty());
         let mut names = BTreeSet::new();
         for files in
             [Ok(first)].into_iter().chain(self.wanted.chunks(FILES_PER_READ).skip(1).map(read))
         {
             for file in files.map_err(io::Error::other)? {
                 let Wanted { target, time, .. } = file.wanted.clone();
-                let folder =
-                    (clusters.len() > 1).then(|| format!("{}/", layout::key(&target.cluster)));
+                let folder = (clusters.len() > 1 && clusters.contains(&target.cluster))
+                    .then(|| format!("{}/", layout::key(&target.cluster)));
                 for Original { name, bytes } in (self.unpack)(file).map_err(io::Error::other)? {
                     let name =
                         format!("{}{}", folder.as_deref().unwrap_or_default(), entry_name(&name));

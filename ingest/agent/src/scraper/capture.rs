@@ -16,13 +16,16 @@ use crate::records::{Attempt, Occasion};
 /// CPU waits for the snapshots, so as not to measure their writing. It waits no longer than this,
 /// so that all targets' profiles cover one moment.
 const SNAPSHOTS_FIRST: Duration = Duration::from_secs(2);
+/// More than can run at once.
+const CAPTURES_REMEMBERED: usize = 32;
 
 /// Requests that are under way. Each gives its endpoint and the time at which it was sent.
 type Requests = JoinSet<(Endpoint, UnixNanos, Result<Reply, Failure>)>;
 
 impl Scraper {
     pub(super) async fn capture(&mut self, brief: &Brief, order: &CaptureOrder) {
-        self.captures_begun.insert(order.capture.clone());
+        self.captures_begun.push_front(order.capture.clone());
+        self.captures_begun.truncate(CAPTURES_REMEMBERED);
         let begun = Capturing { capture: order.capture.clone(), since: self.now() };
         self.crew.capturing.send_modify(|all| drop(all.insert(order.target.clone(), begun)));
 

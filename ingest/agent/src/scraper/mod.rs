@@ -5,7 +5,7 @@
 mod capture;
 mod round;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -67,8 +67,9 @@ pub(crate) struct Scraper {
     backoffs: BTreeMap<Endpoint, Backoff>,
     /// What was last logged of each endpoint.
     complaints: BTreeMap<Endpoint, String>,
-    /// An order is still listed while its results are on their way.
-    captures_begun: BTreeSet<String>,
+    /// Newest first. An order is still listed while its results are on their way, and a receiver
+    /// that lags may list it again.
+    captures_begun: VecDeque<String>,
 }
 
 impl Scraper {
@@ -125,7 +126,6 @@ impl Scraper {
         if before.is_some_and(|before| before.target.started != brief.target.started) {
             self.backoffs.values_mut().for_each(Backoff::restarted);
         }
-        self.captures_begun.retain(|id| brief.captures.iter().any(|order| order.capture == *id));
     }
 
     fn next_capture<'a>(&self, brief: &'a Brief) -> Option<&'a CaptureOrder> {
@@ -135,11 +135,8 @@ impl Scraper {
     }
 
     fn deliver(&mut self, attempt: Attempt<'_>, reply: Result<Reply, Failure>) {
-        // Differencing and encoding a large heap take tens of milliseconds.
-        tokio::task::block_in_place(|| {
-            for record in self.recorder.record(attempt, reply) {
-                self.crew.outbox.send(&record);
-            }
-        });
+        for record in self.recorder.record(attempt, reply) {
+            self.crew.outbox.send(&record);
+        }
     }
 }

@@ -1,13 +1,14 @@
 //! The rounds of continuous profiling. Nothing stores them: they are gathered from their profiles.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
 use flamelake_render::units;
-use flamelake_schemas::fleet::TargetReport;
-use flamelake_schemas::{Endpoint, Hour, Origin, TimeRange, UnixNanos};
+use flamelake_schemas::fleet::TargetId;
+use flamelake_schemas::record::Round;
+use flamelake_schemas::{Endpoint, Hour, TimeRange, UnixNanos};
 use flamelake_store::block::{BlockMeta, Keep, ProfileRow};
 use flamelake_store::pick::Pick;
 use flamelake_store::tasks::{self, GroupState, RowsByTask, Tally, Task};
@@ -90,14 +91,14 @@ async fn scan(
         hours.entry(block.hour()).or_default().push(block.clone());
     }
     let mut open: BTreeMap<UnixNanos, Vec<ProfileRow>> = BTreeMap::new();
-    let mut progress = Progress::default();
+    let mut progress = Progress::new(scope, pick);
     while let Some((hour, blocks)) = hours.pop_last() {
         for table in scope.store.blocks.profiles_of(&blocks).await? {
             for row in &table.rows {
                 let Some((round, kind)) = row.header.round.zip(row.header.endpoint) else {
                     continue;
                 };
-                progress.note(row, round.start, kind);
+                progress.note(row, round, kind);
                 if range.contains(round.start) && pick.has(&row.header.origin, kind) {
                     open.entry(round.start).or_default().push(row.clone());
                 }
@@ -106,7 +107,7 @@ async fn scan(
         let whole_from = if hours.is_empty() { UnixNanos::MIN } else { hour.start() };
         for (start, rows) in open.split_off(&whole_from).into_iter().rev() {
             let tasks = tasks::by_task(rows.iter());
-            let summary = summarize(start, &rows, &tasks, &progress, scope);
+            let summary = summarize(start, &rows, &tasks, &progress);
             if visit(summary, tasks).is_break() {
                 return Ok(());
             }
@@ -115,20 +116,39 @@ async fn scan(
     Ok(())
 }
 
-/// How far each target has got: the last round in which it was asked for CPU, which comes last.
-#[derive(Default)]
-struct Progress(HashMap<Arc<Origin>, UnixNanos>);
+/// When a round is over at the latest. A target that hangs is heard of only after its timeout.
+fn over_at(start: UnixNanos, interval: Duration, timeout: Duration) -> UnixNanos {
+    start + interval * 2 + timeout + DELIVERY_TIME
+}
+
+/// How far each target has got, in the rounds that may still be running.
+struct Progress {
+    now: UnixNanos,
+    timeout: Duration,
+    /// The last round in which it was asked for CPU, which comes last.
+    reached: HashMap<TargetId, UnixNanos>,
+    scheduled: Vec<TargetId>,
+}
 
 impl Progress {
-    fn note(&mut self, row: &ProfileRow, round: UnixNanos, kind: Endpoint) {
-        if kind == Endpoint::Cpu {
-            let reached = self.0.entry(row.header.origin.clone()).or_insert(round);
-            *reached = round.max(*reached);
+    fn new(scope: &Scope, pick: &Pick) -> Self {
+        let mut targets = scope.catalog.targets(|agent| !agent.is_silent(scope.now));
+        targets.retain(|_, (target, _)| target.is_scheduled() && pick.has_target(&target.origin()));
+        let (now, timeout) = (scope.now, scope.catalog.settings().timeout());
+        Self { now, timeout, reached: HashMap::default(), scheduled: targets.into_keys().collect() }
+    }
+
+    fn note(&mut self, row: &ProfileRow, Round { start, interval }: Round, kind: Endpoint) {
+        if kind == Endpoint::Cpu && self.now < over_at(start, interval, self.timeout) {
+            let reached = self.reached.entry(TargetId::of(&row.header.origin)).or_insert(start);
+            *reached = start.max(*reached);
         }
     }
 
-    fn has_passed(&self, row: &ProfileRow, round: UnixNanos) -> bool {
-        self.0.get(&row.header.origin).is_some_and(|reached| *reached > round)
+    fn is_running(&self, start: UnixNanos, interval: Duration, tasks: &RowsByTask<'_>) -> bool {
+        let mut awaited = tasks.keys().map(|(target, _)| target).chain(&self.scheduled);
+        self.now < over_at(start, interval, self.timeout)
+            && awaited.any(|target| self.reached.get(target).is_none_or(|round| *round <= start))
     }
 }
 
@@ -137,7 +157,6 @@ fn summarize(
     rows: &[ProfileRow],
     tasks: &RowsByTask<'_>,
     progress: &Progress,
-    scope: &Scope,
 ) -> RoundSummary {
     let interval = rows.iter().filter_map(|row| Some(row.header.round?.interval)).max();
     let interval = interval.unwrap_or_default();
@@ -147,16 +166,7 @@ fn summarize(
     durations.sort();
     let tally = Tally::of(tasks.values().map(|rows| tasks::outcome(rows).0));
 
-    // A target that hangs is heard of only after its timeout.
-    let settings = scope.catalog.settings();
-    let over_at = start + interval * 2 + settings.timeout() + DELIVERY_TIME;
-    let reported = scope.catalog.agents.values().flat_map(|agent| &agent.targets);
-    let is_running = scope.now < over_at && {
-        let present: BTreeSet<_> = tasks.keys().map(|(target, _)| target.clone()).collect();
-        let is_awaited = |one: &TargetReport| one.is_scheduled() && !present.contains(&one.id());
-        let may_come = scope.now < over_at - interval && reported.clone().any(is_awaited);
-        may_come || !rows.iter().all(|row| progress.has_passed(row, start))
-    };
+    let is_running = progress.is_running(start, interval, tasks);
     RoundSummary {
         round: start.seconds(),
         time: start,
