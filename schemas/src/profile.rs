@@ -140,6 +140,40 @@ impl Profile {
         builder.finish()
     }
 
+    /// Like [`Self::project`], but it keeps the stacks where they are, unless a sample drops out.
+    pub fn into_projection(
+        mut self,
+        measures: Vec<Measure>,
+        mut fill: impl FnMut(Sample<'_>, &mut [i64]),
+    ) -> Result<Self, ProfileError> {
+        let width = measures.len();
+        let mut values = vec![0; width * self.sample_labels.len()];
+        if width > 0 {
+            self.samples()
+                .zip(values.chunks_mut(width))
+                .for_each(|(sample, own)| fill(sample, own));
+        }
+        if width == 0 || values.chunks(width).any(|own| own.iter().all(|value| *value == 0)) {
+            return self.project(measures, |at, _, own| {
+                own.copy_from_slice(&values[at * width..][..width])
+            });
+        }
+        self.measures = ProfileBuilder::new(measures, self.duration)?.profile.measures;
+        self.values = values;
+        self.check_totals().map(|()| self)
+    }
+
+    fn check_totals(&self) -> Result<(), ProfileError> {
+        for (index, measure) in self.measures.iter().enumerate() {
+            let values = self.values.iter().skip(index).step_by(self.measures.len());
+            if values.map(|value| u128::from(value.unsigned_abs())).sum::<u128>() > i64::MAX as u128
+            {
+                return Err(ProfileError::Overflow(measure.name.clone()));
+            }
+        }
+        Ok(())
+    }
+
     /// Per sample, whether its profiler probably cut off its callers: the stack is exactly as deep
     /// as a usual limit, and starts where no other stack does.
     pub fn likely_truncated(&self) -> Vec<bool> {
@@ -230,8 +264,9 @@ impl ProfileBuilder {
         if values.len() != measures.len() {
             return Err(ProfileError::Inconsistent("a sample's values do not match its types"));
         }
+        let last_frame = stack.iter().copied().max();
         if labels as usize >= label_sets.len()
-            || stack.iter().any(|id| *id as usize >= frames.len())
+            || last_frame.is_some_and(|id| id as usize >= frames.len())
         {
             return Err(ProfileError::Inconsistent("a sample names a missing frame or label"));
         }
@@ -260,13 +295,7 @@ impl ProfileBuilder {
 
     pub fn finish(self) -> Result<Profile, ProfileError> {
         let mut profile = self.profile;
-        for (index, measure) in profile.measures.iter().enumerate() {
-            let size: u128 =
-                profile.samples().map(|s| u128::from(s.values[index].unsigned_abs())).sum();
-            if size > i64::MAX as u128 {
-                return Err(ProfileError::Overflow(measure.name.clone()));
-            }
-        }
+        profile.check_totals()?;
         // Differencing leaves most frames unused; they must not travel or be stored.
         let mut used = Vec::new();
         let mut new_ids = vec![FrameId::MAX; profile.frames.len()];

@@ -132,7 +132,13 @@ impl Recorder {
         let mut original = file.map(|file| attempt.original(file));
         let mut records = Vec::new();
         let is_end = matches!(attempt.occasion, Occasion::CaptureEnd(_));
-        if let Some(profile) = direct_part(&profile)?.filter(|_| !is_end) {
+        let has_counters = profile.measures().iter().any(|one| one.kind == Kind::Cumulative);
+        let (direct, counters) = if has_counters {
+            (direct_part(&profile)?, Some(profile))
+        } else {
+            (Some(profile), None)
+        };
+        if let Some(profile) = direct.filter(|_| !is_end) {
             let header = Header { restarted, ..attempt.header(Part::Direct) };
             records.push(Record {
                 header,
@@ -140,8 +146,7 @@ impl Recorder {
                 originals: original.take().into_iter().collect(),
             });
         }
-        let has_counters = profile.measures().iter().any(|one| one.kind == Kind::Cumulative);
-        if has_counters {
+        if let Some(profile) = counters {
             records.extend(self.advance(attempt, &profile, original)?);
         }
         // A capture waits for every part, so it must hear of those that will never come.

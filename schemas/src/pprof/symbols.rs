@@ -1,5 +1,6 @@
 //! Turns pprof's mappings, functions and locations into frames.
 
+use std::cmp::Ordering;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -14,7 +15,9 @@ use crate::limits::{MAX_DEPTH, MAX_INFLATED_BYTES, within};
 use crate::{Address, Frame, FrameId, Function, ProfileBuilder};
 
 pub(super) struct Symbols {
-    /// By id: ids are any numbers, not positions.
+    /// Those whose ids count up from 1, as nearly all do.
+    in_order: Vec<Location>,
+    /// The others: ids are any numbers, not positions.
     locations: HashMap<u64, Location>,
     pub main_binary: Option<String>,
 }
@@ -34,8 +37,12 @@ fn insert_once<T>(
 ) -> Result<(), PprofError> {
     match table.insert(id, entry) {
         None => Ok(()),
-        Some(_) => Err(PprofError::Damaged(format!("two of its {what} have the id {id}"))),
+        Some(_) => Err(repeated(what, id)),
     }
+}
+
+fn repeated(what: &str, id: u64) -> PprofError {
+    PprofError::Damaged(format!("two of its {what} have the id {id}"))
 }
 
 impl Symbols {
@@ -52,7 +59,7 @@ impl Symbols {
         let functions = read_functions(fields)?;
         let drop_rule = DropRule::read(fields)?;
 
-        let mut locations = HashMap::default();
+        let (mut in_order, mut locations) = (Vec::new(), HashMap::default());
         let mut location = proto::Location::default();
         let mut frames = Vec::new();
         for bytes in &fields.locations {
@@ -81,9 +88,13 @@ impl Symbols {
             }
             let dropped_from = dropped.map(|at| end - count + at as FrameId);
             let entry = Location { frames: end - count..end, dropped_from };
-            insert_once(&mut locations, "locations", location.id, entry)?;
+            match location.id.wrapping_sub(1).cmp(&(in_order.len() as u64)) {
+                Ordering::Equal if locations.is_empty() => in_order.push(entry),
+                Ordering::Less => return Err(repeated("locations", location.id)),
+                _ => insert_once(&mut locations, "locations", location.id, entry)?,
+            }
         }
-        Ok(Self { locations, main_binary })
+        Ok(Self { in_order, locations, main_binary })
     }
 
     /// Writes the stack of these locations, which are leaf first, root first.
@@ -92,8 +103,13 @@ impl Symbols {
         // As in pprof, a match above the first ordinary location does not cut the stack.
         let mut below_ordinary = false;
         for id in location_ids.iter().rev() {
-            let missing = PprofError::Missing { what: "location", id: *id };
-            let Location { frames, dropped_from } = self.locations.get(id).ok_or(missing)?;
+            let in_order =
+                usize::try_from(id.wrapping_sub(1)).ok().and_then(|at| self.in_order.get(at));
+            let Some(Location { frames, dropped_from }) =
+                in_order.or_else(|| self.locations.get(id))
+            else {
+                return Err(PprofError::Missing { what: "location", id: *id });
+            };
             match *dropped_from {
                 None => {
                     below_ordinary = true;

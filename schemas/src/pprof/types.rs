@@ -73,7 +73,7 @@ pub(super) fn interpret(
     }
     let measures = columns.iter().map(|column| column.measure.clone()).collect();
     // Saturating at the minimum makes the builder refuse an overflow of either sign.
-    raw.project(measures, |_, sample, values| {
+    raw.into_projection(measures, |sample, values| {
         for (value, column) in values.iter_mut().zip(&columns) {
             *value = sample.values[column.source].checked_mul(column.factor).unwrap_or(i64::MIN);
         }
