@@ -1,4 +1,5 @@
-// The throughput that a busy target loses to scraping.
+// The throughput that a busy target loses to scraping. A core's speed wanders by more than that, so
+// an unscraped twin shares the core and serves as the reference.
 
 package main
 
@@ -14,8 +15,10 @@ import (
 const (
 	lossGoal    = 0.01
 	readingStep = 100 * time.Millisecond
+	// On half a core, this takes as many samples as the default does on a whole one.
+	sharedDuration = 2 * cpuDuration
 	// Room for the CPU profile, the snapshots, the margins and the shortest flanks.
-	shortestInterval = 18 * time.Second
+	shortestInterval = 36 * time.Second
 )
 
 type overheadRun struct {
@@ -31,8 +34,8 @@ func overhead(ctx context.Context, args []string) (err error) {
 	bin := binFlag(flags)
 	which := flags.String("target", "both", "go, tikv or both")
 	tikv := flags.String("tikv", buildTikv, "the TiKV stand-in's `file`, or \"build\"")
-	flags.IntVar(&run.pairs, "pairs", 30, "how many scrapes to compare with the time around them")
-	flags.DurationVar(&run.interval, "interval", 24*time.Second, "the time from one scrape to the next")
+	flags.IntVar(&run.pairs, "pairs", 6, "how many scrapes to compare with the time around them")
+	flags.DurationVar(&run.interval, "interval", 40*time.Second, "the time from one scrape to the next")
 	flags.BoolVar(&run.control, "control", false, "use the same windows with no agent, which should show no loss")
 	parse(flags, args)
 	switch {
@@ -82,6 +85,10 @@ func (run overheadRun) measure(s *session, program program) error {
 	if err != nil {
 		return err
 	}
+	twin, err := program.startOn(s, run.core)
+	if err != nil {
+		return err
+	}
 	// Started late in a round, the agent would follow its first scrape at once with the second.
 	epoch := nextRound(time.Now().Add(warmUp), run.interval)
 	counted := rounds{epoch.Add(run.interval), run.interval, run.pairs}
@@ -90,7 +97,7 @@ func (run overheadRun) measure(s *session, program program) error {
 		if err := s.sleepUntil(epoch); err != nil {
 			return err
 		}
-		return run.watch(s, program, busy, epoch, func() []span { return run.mockScrapes(time.Since(epoch)) })
+		return run.watch(s, program, busy, twin, epoch, func() []span { return run.mockScrapes(time.Since(epoch)) })
 	}
 
 	flamelake, err := startServer(s, run.bin)
@@ -110,10 +117,10 @@ func (run overheadRun) measure(s *session, program program) error {
 	}
 	targets := []target{{program.service, address, program.endpoints}}
 	seconds := func(d time.Duration) string { return fmt.Sprintf("%.0fs", d.Seconds()) }
-	if _, err := flamelake.startAgent(targets, "--interval", seconds(run.interval), "--duration", seconds(cpuDuration)); err != nil {
+	if _, err := flamelake.startAgent(targets, "--interval", seconds(run.interval), "--duration", seconds(sharedDuration)); err != nil {
 		return err
 	}
-	if err := run.watch(s, program, busy, epoch, tap.scrapes); err != nil {
+	if err := run.watch(s, program, busy, twin, epoch, tap.scrapes); err != nil {
 		return err
 	}
 	return flamelake.confirmStored(targets, counted)
@@ -123,18 +130,14 @@ func (run overheadRun) measure(s *session, program program) error {
 func (run overheadRun) mockScrapes(elapsed time.Duration) []span {
 	var scrapes []span
 	for start := time.Duration(0); start <= elapsed; start += run.interval {
-		scrapes = append(scrapes, span{start.Seconds(), (start + cpuDuration).Seconds()})
+		scrapes = append(scrapes, span{start.Seconds(), (start + sharedDuration).Seconds()})
 	}
 	return scrapes
 }
 
-// watch reads the work counter until every pair is whole, and prints the loss.
-func (run overheadRun) watch(s *session, program program, busy *child, epoch time.Time, scrapes func() []span) error {
-	cpuBefore, err := readCPU(busy.pid)
-	if err != nil {
-		return err
-	}
-	var work series
+// watch reads the work counters until every pair is whole, and prints the loss.
+func (run overheadRun) watch(s *session, program program, busy, twin *child, epoch time.Time, scrapes func() []span) error {
+	var readings [2]series
 	wanted := run.pairs + 2
 	deadline := epoch.Add(time.Duration(wanted+1) * run.interval)
 	// The step is the same in and out of scrapes, so what the readings cost cancels.
@@ -144,38 +147,41 @@ func (run overheadRun) watch(s *session, program program, busy *child, epoch tim
 		if now := <-step.C; now.After(deadline) {
 			return fmt.Errorf("only %d of %d scrapes were seen", len(scrapes()), wanted)
 		}
-		done, err := workDone(s, busy.url)
-		if err != nil {
-			return err
+		for i, process := range []*child{busy, twin} {
+			latest, err := readWork(s, process, epoch)
+			if err != nil {
+				return err
+			}
+			readings[i] = append(readings[i], latest)
 		}
-		work = append(work, reading{time.Since(epoch).Seconds(), done})
 	}
-	cpuAfter, err := readCPU(busy.pid)
+	pairs, err := pairsOf(readings[0], readings[1], scrapes()[:wanted])
 	if err != nil {
 		return err
 	}
-	pairs, err := pairsOf(work, scrapes()[:wanted])
-	if err != nil {
-		return err
-	}
-	run.report(program.service, pairs, cpuAfter.coresSince(cpuBefore))
+	run.report(program.service, pairs)
 	return nil
 }
 
-func workDone(ctx context.Context, url string) (float64, error) {
-	body, err := fetch(ctx, http.MethodGet, url+countsPath, "")
+func readWork(ctx context.Context, process *child, epoch time.Time) (reading, error) {
+	body, err := fetch(ctx, http.MethodGet, process.url+countsPath, "")
 	if err != nil {
-		return 0, err
+		return reading{}, err
+	}
+	// After the reply, since a request may wait long before the counter is read.
+	cpu, err := readCPU(process.pid)
+	if err != nil {
+		return reading{}, err
 	}
 	var counts struct {
 		WorkDone float64 `json:"work_done"`
 	}
 	err = json.Unmarshal(body, &counts)
-	return counts.WorkDone, err
+	return reading{cpu.time.Sub(epoch).Seconds(), counts.WorkDone, cpu.seconds}, err
 }
 
-func (run overheadRun) report(service string, pairs []pair, cores float64) {
-	atDefaults, whileScraped := losses(pairs)
+func (run overheadRun) report(service string, pairs []pair) {
+	atDefaults := loss(pairs)
 	title, judgement := "Overhead", fmt.Sprintf("goal under %g%%: %s", 100*lossGoal, atDefaults.verdict(lossGoal))
 	if run.control {
 		title, judgement = "Control with no agent", "holds zero"
@@ -183,18 +189,17 @@ func (run overheadRun) report(service string, pairs []pair, cores float64) {
 			judgement = "DOES NOT HOLD ZERO, as 1 run in 20 will by chance"
 		}
 	}
-	percent := func(e estimate) string {
-		return fmt.Sprintf("%.2f%% (95%% interval %.2f%% to %.2f%%)", 100*e.mean, 100*e.low, 100*e.high)
-	}
-	var lengths []float64
+	var lengths, inside, around, lost []float64
 	for _, pair := range pairs {
-		lengths = append(lengths, pair.scrape.length())
+		lengths, lost = append(lengths, pair.scrape.length()), append(lost, pair.lost)
+		inside, around = append(inside, pair.shareInside), append(around, pair.shareAround)
 	}
 	fmt.Printf("%s, target %s\n", title, service)
 	result("pairs", "%d, one every %v", len(pairs), run.interval)
 	result("mean length of a scrape", "%.2f s", mean(lengths))
-	// Well under 100%, something else was on the core.
-	result("target's use of its core", "%.1f%%", 100*cores)
-	result("loss while a scrape runs", "%s", percent(whileScraped))
-	result("loss at default settings", "%s; %s", percent(atDefaults), judgement)
+	// Well under half, the profile had too few samples and the loss is too low.
+	result("target's share of the core", "%.1f%% in scrapes, %.1f%% around them", 100*mean(inside), 100*mean(around))
+	result("work lost per scrape", "%.3f s of a whole core, the mean of %.2f", mean(lost), lost)
+	result("loss at default settings", "%.2f%% (95%% interval %.2f%% to %.2f%%); %s",
+		100*atDefaults.mean, 100*atDefaults.low, 100*atDefaults.high, judgement)
 }

@@ -9,11 +9,10 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
+	"unsafe"
 )
-
-// USER_HZ, which is fixed whatever the kernel's own tick.
-const ticksPerSecond = 100
 
 // A cpuReading is the user and system time of all of a process's threads.
 type cpuReading struct {
@@ -21,16 +20,14 @@ type cpuReading struct {
 	seconds float64
 }
 
+// readCPU asks the process's CPU clock, since /proc rounds to 10 ms.
 func readCPU(pid int) (cpuReading, error) {
-	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
-	if err != nil {
-		return cpuReading{}, err
+	clock := ^pid<<3 | 2 // As clock_getcpuclockid makes it.
+	var used syscall.Timespec
+	if _, _, errno := syscall.Syscall(syscall.SYS_CLOCK_GETTIME, uintptr(clock), uintptr(unsafe.Pointer(&used)), 0); errno != 0 {
+		return cpuReading{}, fmt.Errorf("cannot read the CPU time of process %d: %w", pid, errno)
 	}
-	// Counted from the end of the name, which may hold spaces.
-	fields := strings.Fields(string(stat)[strings.LastIndexByte(string(stat), ')')+1:])
-	var user, system float64
-	_, err = fmt.Sscan(fields[11]+" "+fields[12], &user, &system)
-	return cpuReading{time.Now(), (user + system) / ticksPerSecond}, err
+	return cpuReading{time.Now(), time.Duration(used.Nano()).Seconds()}, nil
 }
 
 func (r cpuReading) coresSince(earlier cpuReading) float64 {
