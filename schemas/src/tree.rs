@@ -331,6 +331,25 @@ impl CallTree {
         Some(sum.finish())
     }
 
+    /// What lies below a function, wherever it is called from. A recursive stack counts once, from
+    /// its first call on.
+    pub fn rooted_at(&self, function: &str) -> Self {
+        let (tree, mut sum) = (&self.tree, TreeSum::default());
+        let mut frames = vec![None; tree.frames.len()];
+        let mut places: Vec<Option<NodeId>> = vec![None; tree.node_count()];
+        for node in tree.nodes() {
+            let frame = tree.frame(node);
+            let start = (frame.name() == function).then_some(ROOT);
+            let Some(parent) = places[tree.parent(node) as usize].or(start) else { continue };
+            let frame = *frames[tree.frame_id(node) as usize]
+                .get_or_insert_with(|| sum.builder.frame(frame));
+            let place = sum.builder.child(parent, frame);
+            places[node as usize] = Some(place);
+            sum.credit(place, self.values[node as usize]);
+        }
+        sum.finish()
+    }
+
     /// One tree that holds the stacks of both, and each one's values on it.
     pub fn align(&self, other: &Self) -> (Tree, [Vec<i128>; 2]) {
         let mut builder = TreeBuilder::default();

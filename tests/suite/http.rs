@@ -61,13 +61,9 @@ fn the_api_takes_profiles_answers_and_describes_itself() {
         (&series["series"][1]["labels"]["service"], &series["series"][1]["points"][0]["value"]),
         (&"db".into(), &7.into())
     );
-    let page = get("/?type=cpu&focus=%22%3E%3Cscript%3E|script").send().unwrap().text().unwrap();
-    assert!(
-        page.contains("&lt;script&gt;\ntotal")
-            && !page.contains("<script")
-            && !page.contains("<b><b>"),
-        "{page}"
-    );
+    let page = get("/compare?type=cpu").send().unwrap();
+    assert_has(page.headers()["content-security-policy"].to_str().unwrap(), "default-src 'self'");
+    assert_has(page.text().unwrap(), "<title>Flamelake</title>");
 
     for (request, status, expected) in [
         (
@@ -158,5 +154,5 @@ fn the_api_takes_profiles_answers_and_describes_itself() {
         assert_eq!(names(&json(get(path)).1), listed, "{path}");
         checked += 1;
     }
-    assert_eq!(checked, 11);
+    assert_eq!(checked, 12);
 }

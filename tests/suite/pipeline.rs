@@ -218,15 +218,14 @@ fn the_demo_shows_a_flame_graph_of_its_own_work() {
     );
     let url = demo.url();
     demo.wait_for("The first flame graph is there");
-    let page = http().get(&url).send().unwrap().text().unwrap();
-    assert_has(&page, "<svg");
-    assert_has(&page, "shop::answer_search");
+    let graph = http().get(format!("{url}/api/v1/flamegraph")).send().unwrap().text().unwrap();
+    assert_has(graph, "shop::answer_search");
 
     // Each command that it suggests works.
     demo.wait_for("Ctrl-C");
     let log = demo.log();
     let suggested: Vec<_> = log.lines().filter(|line| line.contains(" --server ")).collect();
-    assert_eq!(suggested.len(), 4);
+    assert_eq!(suggested.len(), 3);
     for line in suggested {
         succeed(std::process::Command::new("sh").args(["-c", line]));
     }

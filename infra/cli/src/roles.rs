@@ -124,7 +124,7 @@ impl AllInOne {
         let ngm_routes = ngm.routes(engine.clone(), ngm_router(control.clone()));
         let routes = flamelake_server::router(engine)
             .merge(flamelake_receiver::router(bus.clone(), control.clone()))
-            .merge(ngm_routes.clone().into());
+            .merge(flamelake_web::router().merge(ngm_routes.clone()).into());
 
         let ingester = Ingester::new(store, Arc::new(now));
         let (stop_listener, stop_ingester) = (CancellationToken::new(), CancellationToken::new());
@@ -178,7 +178,8 @@ pub async fn query(QueryArgs { listen, store, receiver, ngm }: QueryArgs) -> any
         .route("/api/v1/captures", receiver.on(MethodFilter::POST))
         .route("/api/v1/captures/{id}", receiver.on(MethodFilter::DELETE))
         .route("/api/v1/captures/{id}/cancel", receiver.on(MethodFilter::POST));
-    let routes = flamelake_server::router(engine).merge(writes.merge(ngm_routes.clone()).into());
+    let others = writes.merge(flamelake_web::router()).merge(ngm_routes.clone());
+    let routes = flamelake_server::router(engine).merge(others.into());
     let stop = stop_signal()?;
     tokio::try_join!(listener.serve(routes, stop.clone()), ngm.serve(ngm_routes, stop)).map(drop)
 }

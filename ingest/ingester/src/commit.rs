@@ -62,6 +62,10 @@ impl Ingester {
         let rows = || blocks.iter().flat_map(|block| &block.profiles);
         let headers: Vec<_> = rows().map(|row| &row.header).collect();
 
+        let ends = rows().map(|row| row.header.time + row.duration);
+        let made = ends.chain(commit.reports.iter().map(|report| report.time));
+        commit.newest = made.max().filter(|_| progress.is_some());
+
         // What the uploaded blocks were filtered by.
         let mut uploaded_for: Option<Known> = None;
         loop {

@@ -25,6 +25,7 @@ use flamelake_schemas::{ProfileId, UnixNanos};
 use flamelake_store::Store;
 use flamelake_store::catalog::State;
 pub use inventory::{LabelList, ServiceStatus, Status};
+pub use plan::events::{Event, EventKind};
 use plan::series::SeriesPlan;
 pub use plan::series::{Point, Series, TimeSeries};
 use plan::trees::{DiffPlan, TreePlan};

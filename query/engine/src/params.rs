@@ -227,7 +227,7 @@ impl TreeParams {
         Ok(TreeQuery {
             selection: self.selection.parse(now)?,
             filter: self.filter.parse()?,
-            shape: Shape { hide: patterns(&self.frames.hide)?, granularity, invert },
+            shape: Shape { hide: patterns(&self.frames.hide)?, granularity, invert, root: None },
         })
     }
 

@@ -27,6 +27,10 @@ impl Pattern {
         Self { text: text.to_owned(), regex: Regex::new(text).ok() }
     }
 
+    fn exactly(name: &str) -> Self {
+        Self::new(&format!("^{}$", regex::escape(name)))
+    }
+
     pub fn matches(&self, name: &str) -> bool {
         name.contains(&self.text) || self.regex.as_ref().is_some_and(|regex| regex.is_match(name))
     }
@@ -85,6 +89,8 @@ pub struct Shape {
     pub hide: Vec<Pattern>,
     pub granularity: Granularity,
     pub invert: bool,
+    /// The one function that all stacks start from, once they are inverted or not.
+    pub root: Option<String>,
 }
 
 impl Shape {
@@ -110,6 +116,17 @@ pub struct TreeQuery {
     pub selection: Selection,
     pub filter: StackFilter,
     pub shape: Shape,
+}
+
+impl TreeQuery {
+    /// Keeps only the stacks through this function, and starts them there.
+    pub fn root_at(&mut self, function: &str) {
+        // The focus only spares the merge the other stacks.
+        self.filter
+            .focus
+            .extend(Some(Pattern::exactly(function)).filter(|focus| focus.matches(function)));
+        self.shape.root = Some(function.to_owned());
+    }
 }
 
 #[derive(Debug, Clone)]

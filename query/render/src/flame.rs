@@ -1,9 +1,12 @@
 //! A flame graph's nodes, within a budget.
 
+use std::cmp::Ordering;
+
 use flamelake_schemas::tree::ROOT;
 use flamelake_schemas::{NodeId, Tree};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::merged::{label, whole_values};
 use crate::{Basis, Comparison, Merged, Overflow, Summary};
@@ -29,6 +32,8 @@ pub struct DiffFlameGraph {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct FlameNode {
+    /// The same for the same stack in any graph. As `zoom`, it gives the detail below this node.
+    pub id: String,
     /// The root is 0.
     pub level: u32,
     pub name: String,
@@ -50,8 +55,15 @@ pub struct FlameNode {
 impl Merged {
     /// Shows the `max_nodes` largest nodes. Each has the value that it has in the whole tree.
     pub fn flame_graph(&self, max_nodes: usize) -> Result<FlameGraph, Overflow> {
+        self.zoomed_flame_graph(max_nodes, "")
+    }
+
+    /// Spends the whole budget below the node with this id. Above it come only its callers. An id
+    /// that is not in this tree gives the whole graph.
+    pub fn zoomed_flame_graph(&self, max_nodes: usize, zoom: &str) -> Result<FlameGraph, Overflow> {
         let side = Side::new(&self.tree.tree, &self.tree.values, self.divisor, 1.0)?;
-        let nodes = self.summary.total.map(|_| nodes(&self.tree.tree, &side, None, max_nodes));
+        let nodes =
+            self.summary.total.map(|_| nodes(&self.tree.tree, &side, None, max_nodes, zoom));
         Ok(FlameGraph { summary: self.summary.clone(), nodes: nodes.unwrap_or_default() })
     }
 }
@@ -59,11 +71,21 @@ impl Merged {
 impl Comparison {
     /// The budget applies to both sides together, so a node is never cut from only one.
     pub fn flame_graph(&self, max_nodes: usize) -> Result<DiffFlameGraph, Overflow> {
+        self.zoomed_flame_graph(max_nodes, "")
+    }
+
+    /// As [`Merged::zoomed_flame_graph`].
+    pub fn zoomed_flame_graph(
+        &self,
+        max_nodes: usize,
+        zoom: &str,
+    ) -> Result<DiffFlameGraph, Overflow> {
         let Self { base, current, basis } = self;
         let (tree, [base_values, values]) = base.tree.align(&current.tree);
         let base_side = Side::new(&tree, &base_values, base.divisor, basis.base_factor)?;
         let side = Side::new(&tree, &values, current.divisor, basis.factor)?;
-        let nodes = self.has_both_sides().then(|| nodes(&tree, &side, Some(&base_side), max_nodes));
+        let nodes =
+            self.has_both_sides().then(|| nodes(&tree, &side, Some(&base_side), max_nodes, zoom));
         Ok(DiffFlameGraph {
             base: base.summary.clone(),
             summary: current.summary.clone(),
@@ -90,54 +112,151 @@ impl Side {
     }
 }
 
-fn nodes(tree: &Tree, side: &Side, base: Option<&Side>, max_nodes: usize) -> Vec<FlameNode> {
-    let width =
-        |node: NodeId| side.widths[node as usize] + base.map_or(0.0, |b| b.widths[node as usize]);
-    let mut largest: Vec<NodeId> = tree.nodes().filter(|node| width(*node) > 0.0).collect();
+/// A tree with its values, on the way to a list of nodes.
+struct Source<'a> {
+    tree: &'a Tree,
+    side: &'a Side,
+    base: Option<&'a Side>,
+    /// Per node, a hash of its stack.
+    hashes: Vec<u64>,
+}
+
+/// The part that the budget is spent on: `top`'s children, without the `skipped` widest.
+struct Zoom {
+    top: NodeId,
+    skipped: usize,
+    children: Vec<NodeId>,
+}
+
+impl<'a> Source<'a> {
+    fn new(tree: &'a Tree, side: &'a Side, base: Option<&'a Side>) -> Self {
+        let frames: Vec<u64> = tree.frames().iter().map(|f| xxh3_64(label(f).as_bytes())).collect();
+        let mut hashes = vec![0; tree.node_count()];
+        for node in tree.nodes() {
+            let frame = frames[tree.frame_id(node) as usize].to_le_bytes();
+            hashes[node as usize] =
+                xxh3_64_with_seed(&frame, hashes[tree.parent(node) as usize]) >> 16;
+        }
+        Self { tree, side, base, hashes }
+    }
+
+    fn width(&self, node: NodeId) -> f64 {
+        self.side.widths[node as usize] + self.base.map_or(0.0, |base| base.widths[node as usize])
+    }
+
+    /// A parent is no narrower than its child and has a smaller id, so it comes first.
+    fn widest_first(&self, a: &NodeId, b: &NodeId) -> Ordering {
+        self.width(*b).total_cmp(&self.width(*a)).then(a.cmp(b))
+    }
+
+    /// `(other)` has its parent's id, and the number of its siblings that are shown.
+    fn zoom(&self, id: &str) -> Zoom {
+        let (hash, skipped) = id.split_once('-').unwrap_or((id, "0"));
+        let hash = u64::from_str_radix(hash, 16).ok();
+        let is_meant =
+            |node: &NodeId| Some(self.hashes[*node as usize]) == hash && self.width(*node) > 0.0;
+        let found = (ROOT..self.tree.node_count() as NodeId).find(is_meant);
+        let top = found.unwrap_or(ROOT);
+        let is_child = |node: &NodeId| self.tree.parent(*node) == top && self.width(*node) > 0.0;
+        let mut children: Vec<NodeId> = self.tree.nodes().filter(is_child).collect();
+        children.sort_unstable_by(|a, b| self.widest_first(a, b));
+        let skipped = found.and(skipped.parse().ok()).filter(|n| *n < children.len()).unwrap_or(0);
+        Zoom { top, skipped, children: children.split_off(skipped) }
+    }
+
+    fn node(&self, node: NodeId, level: u32) -> FlameNode {
+        let at = node as usize;
+        FlameNode {
+            id: format!("{:012x}", self.hashes[at]),
+            level,
+            name: if node == ROOT { ROOT_LABEL.to_owned() } else { label(self.tree.frame(node)) },
+            own: self.side.own[at],
+            total: self.side.totals[at] as i64,
+            base_self: self.base.map(|base| base.own[at]),
+            base_total: self.base.map(|base| base.totals[at] as i64),
+            other: false,
+            width: self.width(node),
+        }
+    }
+
+    /// An `(other)` that is yet to be given its nodes.
+    fn other(&self, parent: NodeId, shown_siblings: usize, level: u32) -> FlameNode {
+        let zero = self.base.map(|_| 0);
+        FlameNode {
+            id: format!("{:012x}-{shown_siblings}", self.hashes[parent as usize]),
+            level,
+            name: OTHER_LABEL.to_owned(),
+            own: 0,
+            total: 0,
+            base_self: zero,
+            base_total: zero,
+            other: true,
+            width: 0.0,
+        }
+    }
+
+    fn add(&self, other: &mut FlameNode, node: NodeId) {
+        other.total += self.side.totals[node as usize] as i64;
+        let base = self.base.map(|base| base.totals[node as usize] as i64);
+        other.base_total = other.base_total.zip(base).map(|(sum, more)| sum + more);
+        other.width += self.width(node);
+    }
+}
+
+fn nodes(
+    tree: &Tree,
+    side: &Side,
+    base: Option<&Side>,
+    max_nodes: usize,
+    zoom: &str,
+) -> Vec<FlameNode> {
+    let source = Source::new(tree, side, base);
+    let Zoom { top, skipped, children } = source.zoom(zoom);
+    let mut inside = vec![false; tree.node_count()];
+    children.iter().for_each(|child| inside[*child as usize] = true);
+    for node in tree.nodes() {
+        inside[node as usize] |= inside[tree.parent(node) as usize] && source.width(node) > 0.0;
+    }
+    let mut largest: Vec<NodeId> = tree.nodes().filter(|node| inside[*node as usize]).collect();
     if largest.len() > max_nodes {
-        // A parent is no narrower than its child and has a smaller id, so it is chosen first.
-        largest.select_nth_unstable_by(max_nodes, |a, b| {
-            width(*b).total_cmp(&width(*a)).then(a.cmp(b))
-        });
+        largest.select_nth_unstable_by(max_nodes, |a, b| source.widest_first(a, b));
         largest.truncate(max_nodes);
     }
-    let mut shown = vec![false; tree.node_count()];
-    largest.iter().chain([&ROOT]).for_each(|node| shown[*node as usize] = true);
+    // For each node that is shown, how many of its children are.
+    let mut shown: Vec<Option<u32>> = vec![None; tree.node_count()];
+    largest.iter().for_each(|node| shown[*node as usize] = Some(0));
+    shown[top as usize] = Some(skipped as u32);
+    for node in largest {
+        shown[tree.parent(node) as usize].iter_mut().for_each(|count| *count += 1);
+    }
 
-    let flame_node = |node: NodeId, name: String| FlameNode {
-        level: tree.depth(node),
-        name,
-        own: side.own[node as usize],
-        total: side.totals[node as usize] as i64,
-        base_self: base.map(|base| base.own[node as usize]),
-        base_total: base.map(|base| base.totals[node as usize] as i64),
-        other: false,
-        width: width(node),
-    };
-    let mut nodes = vec![flame_node(ROOT, ROOT_LABEL.to_owned())];
+    let callers = tree.ancestry(top).chain([ROOT]).map(|node| source.node(node, tree.depth(node)));
+    let mut nodes: Vec<FlameNode> = callers.collect();
+    nodes.reverse();
+    // An `(other)` that is zoomed into stays, as the parent of what it stood for.
+    let shift = u32::from(skipped > 0);
+    if skipped > 0 {
+        let mut other = source.other(top, skipped, tree.depth(top) + 1);
+        children.iter().for_each(|child| source.add(&mut other, *child));
+        nodes.push(other);
+    }
     // For each open parent, its cut children so far. They are written after its shown ones.
     let mut others: Vec<FlameNode> = Vec::new();
-    for node in tree.nodes().filter(|node| shown[tree.parent(*node) as usize] && width(*node) > 0.0)
-    {
-        let level = tree.depth(node);
-        nodes.extend(std::iter::from_fn(|| others.pop_if(|other| other.level > level)));
-        if shown[node as usize] {
-            nodes.push(flame_node(node, label(tree.frame(node))));
+    let closed =
+        |other: FlameNode| FlameNode { own: other.total, base_self: other.base_total, ..other };
+    for node in tree.nodes().filter(|node| inside[*node as usize]) {
+        let (parent, level) = (tree.parent(node), tree.depth(node) + shift);
+        let Some(siblings) = shown[parent as usize] else { continue };
+        nodes.extend(std::iter::from_fn(|| others.pop_if(|other| other.level > level)).map(closed));
+        if shown[node as usize].is_some() {
+            nodes.push(source.node(node, level));
             continue;
         }
-        let mut other = flame_node(node, OTHER_LABEL.to_owned());
-        if let Some(earlier) = others.pop_if(|earlier| earlier.level == level) {
-            other.total += earlier.total;
-            other.base_total = other.base_total.zip(earlier.base_total).map(|(a, b)| a + b);
-            other.width += earlier.width;
-        }
-        others.push(FlameNode {
-            own: other.total,
-            base_self: other.base_total,
-            other: true,
-            ..other
-        });
+        let open = others.pop_if(|earlier| earlier.level == level);
+        let mut other = open.unwrap_or_else(|| source.other(parent, siblings as usize, level));
+        source.add(&mut other, node);
+        others.push(other);
     }
-    nodes.extend(others.into_iter().rev());
+    nodes.extend(others.into_iter().rev().map(closed));
     nodes
 }

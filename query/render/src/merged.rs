@@ -26,7 +26,6 @@ pub struct Summary {
     pub unit: String,
     /// `delta` for a sum or an increase, `gauge` for an average over time, `cumulative` for one
     /// reading since process start. Null when nothing matched.
-    #[schema(value_type = Option<String>)]
     pub kind: Option<Kind>,
     pub selector: String,
     /// The window that was asked for. Null where it is open.

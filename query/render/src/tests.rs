@@ -175,3 +175,30 @@ fn names_stay_one_frame_and_stay_text() {
     );
     assert!(merged.dot(9).contains(r#"label="<[u8; 32] as T>::\"f\" &amp;\\\nself"#));
 }
+
+#[test]
+fn a_zoom_spends_the_budget_below_a_node_and_other_opens_too() {
+    let merged = merged("a|b|c 50, a|b|d 9, a|e|f 4, a|g|h 2, a|i 1, z 30");
+    let zoomed = |id: &str| merged.zoomed_flame_graph(2, id).unwrap().nodes;
+    let whole = zoomed("");
+    assert_eq!(outline(&whole), "total 96, .a 66, ..b 59, ...(other) 59, ..(other) 7, .(other) 30");
+    assert_eq!(outline(&zoomed(&whole[2].id)), "total 96, .a 66, ..b 59, ...c 50, ...d 9");
+    let rest = zoomed(&whole[4].id);
+    assert_eq!(outline(&rest), "total 96, .a 66, ..(other) 7, ...e 4, ....f 4, ...(other) 3");
+    assert_eq!(rest[2].id, whole[4].id);
+    assert_eq!(
+        outline(&zoomed(&rest[5].id)),
+        "total 96, .a 66, ..(other) 3, ...g 2, ....h 2, ...(other) 1"
+    );
+    for unknown in ["123", "zz", "123-1"] {
+        assert_eq!(zoomed(unknown), whole);
+    }
+}
+
+#[test]
+fn a_tree_rooted_at_a_function_has_that_functions_total() {
+    let mut merged = merged("main|f|g|f|h 5, main|x|f|g 2, main|g 9");
+    merged.tree = merged.tree.rooted_at("f");
+    let nodes = merged.flame_graph(99).unwrap().nodes;
+    assert_eq!(outline(&nodes), "total 7, .f 7, ..g 7, ...f 5, ....h 5");
+}

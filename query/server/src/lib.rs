@@ -6,7 +6,6 @@ mod files;
 mod fleet;
 mod inventory;
 pub mod ngm;
-mod page;
 mod reply;
 mod rounds;
 mod sql;
@@ -14,7 +13,6 @@ mod trees;
 
 use std::sync::Arc;
 
-use axum::routing::get;
 pub use files::{FileFormat, FileParams};
 use flamelake_engine::Engine;
 pub use reply::NOTES_HEADER;
@@ -27,6 +25,7 @@ use utoipa_axum::routes;
 pub fn router(engine: Arc<Engine>) -> OpenApiRouter {
     OpenApiRouter::new()
         .routes(routes!(trees::flamegraph))
+        .routes(routes!(trees::callgraph))
         .routes(routes!(trees::top))
         .routes(routes!(trees::diff))
         .routes(routes!(trees::diff_flamegraph))
@@ -46,6 +45,5 @@ pub fn router(engine: Arc<Engine>) -> OpenApiRouter {
         .routes(routes!(rounds::file))
         .routes(routes!(rounds::download))
         .routes(routes!(rounds::download_range))
-        .route("/", get(page::page))
         .with_state(engine)
 }

@@ -9,10 +9,10 @@ use flamelake_engine::params::{
     BaseParams, DEFAULT_MAX_NODES, FilterParams, FlameParams, FrameParams, SelectionParams,
     SeriesParams, TableParams, TreeParams,
 };
-use flamelake_engine::query::Granularity;
+use flamelake_engine::query::{Granularity, TreeQuery};
 use flamelake_engine::{Engine, TimeSeries};
 use flamelake_http::{ApiError, Params};
-use flamelake_render::{Diff, DiffFlameGraph, FlameGraph, Top};
+use flamelake_render::{CallGraph, Diff, DiffFlameGraph, FlameGraph, Top};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
@@ -59,6 +59,30 @@ pub struct DiffFormatParams {
     pub format: DiffFormat,
 }
 
+#[derive(Debug, Default, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct PartParams {
+    /// A node's `id`: the budget is spent below that node, and above it come only its callers
+    zoom: Option<String>,
+    /// A function's whole name: show what it calls, wherever it is called; with `invert`, its callers
+    root: Option<String>,
+}
+
+impl PartParams {
+    /// Gives the zoom, which applies to the answer.
+    fn apply(self, query: &mut TreeQuery) -> String {
+        self.root.iter().filter(|root| !root.is_empty()).for_each(|root| query.root_at(root));
+        self.zoom.unwrap_or_default()
+    }
+}
+
+#[derive(Debug, Default, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct FunctionParams {
+    /// Only the rows of the function with this whole name; with `by=line`, its lines
+    function: Option<String>,
+}
+
 fn tree_params(params: &mut Params) -> Result<TreeParams, ApiError> {
     Ok(TreeParams { selection: params.group()?, filter: params.group()?, frames: params.group()? })
 }
@@ -66,7 +90,7 @@ fn tree_params(params: &mut Params) -> Result<TreeParams, ApiError> {
 /// The flame graph of a selection, or its export
 #[utoipa::path(
     get, path = "/api/v1/flamegraph", tag = "query",
-    params(SelectionParams, FilterParams, FrameParams, FlameParams, FlameFormatParams),
+    params(SelectionParams, FilterParams, FrameParams, FlameParams, PartParams, FlameFormatParams),
     responses(
         (status = OK, description = "The graph, in the format asked for", content(
             (FlameGraph = "application/json"), (String = "image/svg+xml"), (String = "text/plain"),
@@ -77,14 +101,15 @@ fn tree_params(params: &mut Params) -> Result<TreeParams, ApiError> {
 )]
 pub async fn flamegraph(State(engine): State<Arc<Engine>>, mut params: Params) -> Reply {
     let (tree, flame) = (tree_params(&mut params)?, params.group::<FlameParams>()?);
-    let FlameFormatParams { format } = params.finish()?;
     let mut query = tree.parse(flame.invert, engine.now())?;
+    let zoom = params.group::<PartParams>()?.apply(&mut query);
+    let FlameFormatParams { format } = params.finish()?;
     if format == FlameFormat::Pprof {
         query.shape.granularity = Granularity::Frame;
     }
     let merged = engine.merge(&query).await?;
     render(move || {
-        let graph = || merged.flame_graph(flame.budget(DEFAULT_MAX_NODES));
+        let graph = || merged.zoomed_flame_graph(flame.budget(DEFAULT_MAX_NODES), &zoom);
         let response = match format {
             FlameFormat::Json => return Ok(Json(graph()?).into_response()),
             FlameFormat::Svg => document(SVG, graph()?.svg()),
@@ -102,17 +127,40 @@ pub async fn flamegraph(State(engine): State<Arc<Engine>>, mut params: Params) -
     .await
 }
 
+/// The functions that cost most, and the calls between them
+#[utoipa::path(
+    get, path = "/api/v1/callgraph", tag = "query",
+    params(SelectionParams, FilterParams, FrameParams, FlameParams),
+    responses((status = OK, description = "Nodes and edges, without a layout", body = CallGraph), ApiError),
+)]
+pub async fn callgraph(State(engine): State<Arc<Engine>>, mut params: Params) -> Reply {
+    let (tree, flame) = (tree_params(&mut params)?, params.finish::<FlameParams>()?);
+    let merged = engine.merge(&tree.parse(flame.invert, engine.now())?).await?;
+    render(move || Ok(Json(merged.call_graph(flame.budget(CALL_GRAPH_NODES))).into_response()))
+        .await
+}
+
 /// Each function's own and total value
 #[utoipa::path(
     get, path = "/api/v1/top", tag = "query",
-    params(SelectionParams, FilterParams, FrameParams, TableParams),
+    params(SelectionParams, FilterParams, FrameParams, TableParams, FunctionParams),
     responses((status = OK, description = "The ranked functions", body = Top), ApiError),
 )]
 pub async fn top(State(engine): State<Arc<Engine>>, mut params: Params) -> Reply {
     let query = tree_params(&mut params)?.parse(false, engine.now())?;
-    let table: TableParams = params.finish()?;
+    let (table, FunctionParams { function }) = (params.group::<TableParams>()?, params.finish()?);
     let merged = engine.merge(&query).await?;
-    render(move || Ok(Json(merged.top(table.by_total(), table.rows())?).into_response())).await
+    render(move || {
+        let Some(function) = function else {
+            return Ok(Json(merged.top(table.by_total(), table.rows())?).into_response());
+        };
+        let mut top = merged.top(table.by_total(), usize::MAX)?;
+        top.rows.retain(|row| row.function == function);
+        top.functions = top.rows.len();
+        top.rows.truncate(table.rows());
+        Ok(Json(top).into_response())
+    })
+    .await
 }
 
 /// Functions ranked by how much they changed from a baseline
@@ -132,7 +180,7 @@ pub async fn diff(State(engine): State<Arc<Engine>>, mut params: Params) -> Repl
 /// One flame graph of a selection and its baseline
 #[utoipa::path(
     get, path = "/api/v1/diff-flamegraph", tag = "query",
-    params(SelectionParams, BaseParams, FilterParams, FrameParams, FlameParams, DiffFormatParams),
+    params(SelectionParams, BaseParams, FilterParams, FrameParams, FlameParams, PartParams, DiffFormatParams),
     responses(
         (status = OK, description = "The graph, in the format asked for", content((DiffFlameGraph = "application/json"), (String = "image/svg+xml"))),
         ApiError,
@@ -140,12 +188,13 @@ pub async fn diff(State(engine): State<Arc<Engine>>, mut params: Params) -> Repl
 )]
 pub async fn diff_flamegraph(State(engine): State<Arc<Engine>>, mut params: Params) -> Reply {
     let flame: FlameParams = params.group()?;
-    let query =
+    let mut query =
         tree_params(&mut params)?.parse_diff(&params.group()?, flame.invert, engine.now())?;
+    let zoom = params.group::<PartParams>()?.apply(&mut query.current);
     let DiffFormatParams { format } = params.finish()?;
     let comparison = engine.compare(&query).await?;
     render(move || {
-        let graph = comparison.flame_graph(flame.budget(DEFAULT_MAX_NODES))?;
+        let graph = comparison.zoomed_flame_graph(flame.budget(DEFAULT_MAX_NODES), &zoom)?;
         Ok(match format {
             DiffFormat::Json => Json(graph).into_response(),
             DiffFormat::Svg => {

@@ -146,7 +146,7 @@ pub fn rounds(list: &RoundList) -> String {
     table(&columns, rows) + more(list.more)
 }
 
-pub fn targets(TargetList { targets, agents }: &TargetList, now: UnixNanos) -> String {
+pub fn targets(TargetList { targets, agents, .. }: &TargetList, now: UnixNanos) -> String {
     let cells = |one: &TargetStatus| {
         let labels = one.labels.iter().filter(|(name, _)| *name != CLUSTER);
         let error = one

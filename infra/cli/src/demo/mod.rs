@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use flamelake_agent::TargetArgs;
 use flamelake_bus::LocalLog;
-use flamelake_process::stop_signal;
+use flamelake_process::{now, stop_signal};
 use flamelake_schemas::settings::SettingsChange;
 use flamelake_store::{Location, Store, layout};
+use tokio_util::sync::CancellationToken;
 
 use crate::args::DemoArgs;
 use crate::listener::Listener;
@@ -19,6 +20,8 @@ use crate::roles::AllInOne;
 
 const INTERVAL_SECONDS: u64 = 5;
 const DURATION_SECONDS: u64 = 4;
+/// The shop runs this long before its bad release, and this long after it before they are compared.
+const EACH_SIDE: Duration = Duration::from_secs(20);
 
 pub async fn run(DemoArgs { listen, store }: DemoArgs) -> anyhow::Result<()> {
     let listener = Listener::bind(listen.listen).await?;
@@ -38,7 +41,8 @@ pub async fn run(DemoArgs { listen, store }: DemoArgs) -> anyhow::Result<()> {
     let everything = AllInOne { listener, ngm, store: store.clone(), bus, targets, settings };
 
     let stop = stop_signal()?;
-    shop::open(&stop)?;
+    let (release, opened) = (CancellationToken::new(), now());
+    shop::open(&stop, &release)?;
     print(format!(
         "Flamelake is profiling itself, and a small shop that runs inside it.\n\n    {url}\n\n"
     ))?;
@@ -57,14 +61,28 @@ pub async fn run(DemoArgs { listen, store }: DemoArgs) -> anyhow::Result<()> {
         print(format!(
             "The first flame graph is there. From another terminal, try:\n\n    \
              {program} top --server {url}\n    \
-             {program} diff --server {url} --from 20s --base-from 40s --base-to 20s\n    \
              {program} capture --server {url} --kind cpu --duration 5s\n    \
              {program} sql --server {url} \"SELECT sample_labels['thread'], sum(value) / 1e9 FROM samples GROUP BY 1\"\n\n\
              Ctrl-C stops it.\n"
         ))
     };
-    let (served, announced) = tokio::join!(everything.run(stop.clone()), announce);
-    served.and(announced)
+    let regress = async {
+        tokio::time::sleep(EACH_SIDE).await;
+        release.cancel();
+        let released = now();
+        tokio::time::sleep(EACH_SIDE).await;
+        // A profile that began just before the release has some of it.
+        let calm = released - Duration::from_secs(DURATION_SECONDS);
+        let [from, calm, released, to] =
+            [opened, calm, released, now()].map(|time| time.0 / 1_000_000);
+        print(format!(
+            "\nThe shop shipped a release {EACH_SIDE:?} ago, and has been slower since. See why:\n\n    \
+             {url}/compare?from={from}&to={to}&base_start={from}&base_end={calm}&start={released}&end={to}\n"
+        ))
+    };
+    let (served, announced, compared) =
+        tokio::join!(everything.run(stop.clone()), announce, stop.run_until_cancelled(regress));
+    served.and(announced).and(compared.unwrap_or(Ok(())))
 }
 
 /// This program as it was called, quoted for a shell: after `cargo run` it is not on the path.

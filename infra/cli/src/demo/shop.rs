@@ -12,40 +12,63 @@ use tokio_util::sync::CancellationToken;
 const PRODUCTS: usize = 600;
 const WORDS: [&str; 8] =
     ["copper", "kettle", "linen", "lantern", "walnut", "bench", "woollen", "blanket"];
-const SHIFT: Duration = Duration::from_millis(30);
+const BUSY: Duration = Duration::from_millis(30);
 
 struct Product {
     name: String,
     cents: u64,
 }
 
-/// Two threads, each busy for about a quarter of its time.
-pub fn open(stop: &CancellationToken) -> std::io::Result<()> {
-    for (name, serve) in
-        [("orders", take_order as fn(&[Product], usize)), ("search", answer_search)]
-    {
-        let stop = stop.clone();
-        std::thread::Builder::new().name(name.to_owned()).spawn(move || work(serve, &stop))?;
+type Serve = fn(&[Product], usize);
+
+/// Two threads, each busy for about a fifth of its time. Once `release` is cancelled, every order is
+/// checked for fraud too, slowly.
+pub fn open(stop: &CancellationToken, release: &CancellationToken) -> std::io::Result<()> {
+    let threads: [(&str, Serve, Option<Serve>); 2] =
+        [("orders", take_order, Some(check_for_fraud)), ("search", answer_search, None)];
+    for (name, serve, addition) in threads {
+        let (stop, release) = (stop.clone(), release.clone());
+        let added = move || addition.filter(|_| release.is_cancelled());
+        std::thread::Builder::new()
+            .name(name.to_owned())
+            .spawn(move || work(serve, &added, &stop))?;
     }
     Ok(())
 }
 
 #[inline(never)]
-fn work(serve: fn(&[Product], usize), stop: &CancellationToken) {
+fn work(serve: Serve, added: &dyn Fn() -> Option<Serve>, stop: &CancellationToken) {
     let product = |id: usize| Product {
         name: format!("{} {} {id}", WORDS[id % 8], WORDS[id / 8 % 8]),
         cents: (id as u64 * 7919) % 20_000,
     };
     let catalogue: Vec<Product> = (0..PRODUCTS).map(product).collect();
-    let mut customer = 0;
-    while !stop.is_cancelled() {
+    // Measured once, so that the traffic is steady and slower code takes more CPU, on any machine.
+    let start = Instant::now();
+    let trial =
+        (0..).take_while(|_| start.elapsed() < BUSY).map(|id| serve(&catalogue, id)).count();
+    let (customers, shift) = (trial.max(1), start.elapsed() * 5);
+    for first in (0..).step_by(customers).take_while(|_| !stop.is_cancelled()) {
         let start = Instant::now();
-        while start.elapsed() < SHIFT {
-            customer += 1;
+        for customer in first..first + customers {
             serve(&catalogue, customer);
+            added().into_iter().for_each(|serve| serve(&catalogue, customer));
         }
-        std::thread::sleep(start.elapsed() * 3);
+        std::thread::sleep(shift.saturating_sub(start.elapsed()).max(BUSY));
     }
+}
+
+/// Reads the order all over again, and then compares each line with the next.
+#[inline(never)]
+fn check_for_fraud(catalogue: &[Product], customer: usize) {
+    let order = parse_order(&write_order(customer));
+    black_box(count_lookalikes(&price_order(catalogue, &order)));
+}
+
+#[inline(never)]
+fn count_lookalikes(prices: &BTreeMap<&str, u64>) -> usize {
+    let pairs = prices.keys().zip(prices.keys().skip(1));
+    pairs.filter(|(a, b)| edit_distance(a, b) < 3).count()
 }
 
 #[inline(never)]

@@ -14,7 +14,7 @@ use std::time::Duration;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-pub use state::{Commit, Retired, SetAside, State};
+pub use state::{Commit, LastBatch, Retired, SetAside, State};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 

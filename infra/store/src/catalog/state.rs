@@ -32,6 +32,8 @@ pub struct Commit {
     pub removed: Vec<BlockId>,
     /// By the bus's name.
     pub offsets: BTreeMap<String, Checkpoints>,
+    /// When the newest of what it took from the bus was made.
+    pub newest: Option<UnixNanos>,
     pub set_aside: Vec<SetAside>,
     pub gaps: Vec<Gap>,
     /// Removed blocks whose files are now deleted.
@@ -63,6 +65,14 @@ pub struct Retired {
     pub bytes: u64,
 }
 
+/// The last that was taken from a bus.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct LastBatch {
+    pub stored: UnixNanos,
+    /// How old the newest of it was by then, going by its sender's clock.
+    pub lag_seconds: f64,
+}
+
 /// The catalog after `version` commits. A snapshot is this, as JSON.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct State {
@@ -77,6 +87,7 @@ pub struct State {
     pub set_aside_bytes: u64,
     pub gaps: VecDeque<Gap>,
     pub recent_commits: VecDeque<Uuid>,
+    pub last_batch: Option<LastBatch>,
     pub settings: StoredSettings,
     /// By id, which sorts them by time.
     pub captures: BTreeMap<String, Arc<Capture>>,
@@ -115,6 +126,10 @@ impl State {
         self.recent_commits.push_back(commit.id);
         self.recent_commits.drain(..self.recent_commits.len().saturating_sub(REMEMBERED_COMMITS));
 
+        if let Some(newest) = commit.newest {
+            let lag_seconds = commit.time.since(newest).as_secs_f64();
+            self.last_batch = Some(LastBatch { stored: commit.time, lag_seconds });
+        }
         if let Some(settings) = commit.settings {
             self.settings = settings;
         }

@@ -9,6 +9,7 @@ use flamelake_schemas::fleet::{AgentReport, Presence, Problem, TargetId, TargetR
 use flamelake_schemas::measure::longest_hold;
 use flamelake_schemas::{Endpoint, Hour, Labels, Source, Status, UnixNanos};
 use flamelake_store::block::{BlockMeta, Keep, ProfileRow};
+use flamelake_store::catalog::LastBatch;
 use flamelake_store::pick::Pick;
 use flamelake_store::tasks;
 use serde::{Deserialize, Serialize};
@@ -81,6 +82,8 @@ pub struct AgentStatus {
 pub struct TargetList {
     pub targets: Vec<TargetStatus>,
     pub agents: Vec<AgentStatus>,
+    /// Null until something has come over a bus.
+    pub last_batch: Option<LastBatch>,
 }
 
 #[derive(Default)]
@@ -188,5 +191,9 @@ pub(super) async fn list(scope: &Scope, pick: &Pick) -> Result<TargetList, Query
         targets: report.targets.len() as u64,
         problems: report.problems.clone(),
     });
-    Ok(TargetList { targets: targets.collect(), agents: agents.collect() })
+    Ok(TargetList {
+        targets: targets.collect(),
+        agents: agents.collect(),
+        last_batch: scope.catalog.last_batch,
+    })
 }

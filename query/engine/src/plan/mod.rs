@@ -6,6 +6,7 @@
 //! ```
 
 pub mod columns;
+pub mod events;
 pub mod merge;
 pub mod reduce;
 pub mod scan;

@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::columns::integer_schema;
+use super::events::{self, Event};
 use super::reduce::Plan;
 use super::scan::{SampleFilter, SampleScanExec};
 use crate::query::SeriesQuery;
@@ -36,6 +37,8 @@ pub struct TimeSeries {
     pub summary: Summary,
     pub step_seconds: f64,
     pub series: Vec<Series>,
+    /// In the order of time.
+    pub events: Vec<Event>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -69,6 +72,7 @@ pub struct SeriesPlan {
     chosen: Chosen,
     group_by: Vec<String>,
     step: Duration,
+    events: Vec<Event>,
 }
 
 impl SeriesPlan {
@@ -86,7 +90,8 @@ impl SeriesPlan {
             Arc::new(SampleScanExec::new(scope, &chosen.loaded, places(), filter, schema)) as Plan
         });
         let step = query.step.unwrap_or_else(|| usual_step(&chosen));
-        Ok(Self { scan, chosen, group_by: query.group_by.clone(), step })
+        let events = events::of(scope, &chosen, &query.selection, step);
+        Ok(Self { scan, chosen, group_by: query.group_by.clone(), step, events })
     }
 
     pub async fn run(&self, context: Arc<TaskContext>) -> Result<TimeSeries, QueryError> {
@@ -142,7 +147,12 @@ impl SeriesPlan {
             summary.total = Some(rounded(total, terms::divisor(terms, TimeRange::ALL))?);
             summary.rate = summary.rate_factor().map(|factor| total as f64 * factor);
         }
-        Ok(TimeSeries { summary, step_seconds: self.step.as_secs_f64(), series })
+        Ok(TimeSeries {
+            summary,
+            step_seconds: self.step.as_secs_f64(),
+            series,
+            events: self.events.clone(),
+        })
     }
 
     async fn add_up(&self, mut samples: SendableRecordBatchStream) -> Result<Amounts, QueryError> {

@@ -13,7 +13,7 @@ use super::columns::integer_schema;
 use super::merge::{FinalTreeMerge, MAX_TREE_NODES, PartialTreeMerge, read_tree, too_many_nodes};
 use super::reduce::{Plan, ReduceExec};
 use super::scan::{SampleFilter, SampleScanExec};
-use crate::query::{DiffQuery, TreeQuery};
+use crate::query::{DiffQuery, Shape, TreeQuery};
 use crate::select::Chosen;
 use crate::{QueryError, Scope};
 
@@ -25,7 +25,7 @@ pub struct TreePlan {
     /// What the tree would add up to without `filter`.
     whole: i128,
     filter: SampleFilter,
-    invert: bool,
+    shape: Shape,
 }
 
 impl TreePlan {
@@ -57,7 +57,7 @@ impl TreePlan {
         };
         let partial = ReduceExec::plan(Arc::new(partial), vec![Arc::new(scan)]);
         let plan = ReduceExec::plan(Arc::new(FinalTreeMerge), vec![partial]);
-        Ok(Self { plan, summary, divisor, whole, filter, invert: query.shape.invert })
+        Ok(Self { plan, summary, divisor, whole, filter, shape: query.shape.clone() })
     }
 
     pub async fn run(&self, context: Arc<TaskContext>) -> Result<Merged, QueryError> {
@@ -67,9 +67,12 @@ impl TreePlan {
     /// `output` is that of [`Self::plan`].
     pub async fn finish(&self, output: SendableRecordBatchStream) -> Result<Merged, QueryError> {
         let mut tree = read_tree(output).await?;
-        if self.invert {
+        if self.shape.invert {
             tree =
                 blocking(move || tree.inverted(MAX_TREE_NODES)).await.ok_or_else(too_many_nodes)?;
+        }
+        if let Some(root) = self.shape.root.clone() {
+            tree = blocking(move || tree.rooted_at(&root)).await;
         }
         let mut summary = self.summary.clone();
         if summary.profiles > 0 {

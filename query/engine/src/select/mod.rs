@@ -76,6 +76,8 @@ impl Loaded {
 pub(crate) struct Chosen {
     pub loaded: Loaded,
     pub terms: Vec<Term>,
+    /// Attempts in the window that failed.
+    pub failures: Vec<Place>,
     /// The part of the selector that is left for samples to meet.
     pub sample_matchers: Vec<Matcher>,
     /// All but the total and its rate.
@@ -115,7 +117,7 @@ impl Chosen {
             matcher.left_for_samples(terms.iter().map(|term| loaded.row(term.place)));
         let summary = Summary { type_name, kind, notes, ..window(selection) };
         let summary = summarize(summary, &loaded, &terms, &failures)?;
-        Ok(Self { loaded, terms, sample_matchers, summary })
+        Ok(Self { loaded, terms, failures, sample_matchers, summary })
     }
 
     /// What each profile's values are multiplied by, and what their sum is divided by.

@@ -1,0 +1,135 @@
+// Starts the real binary, and writes pprof files for it.
+
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { mkdtempSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { test as base, expect } from "@playwright/test";
+
+/** A function's name that runs code if it is ever taken for markup. */
+export const HOSTILE = `<img src=x onerror="window.hacked=1"><script>window.hacked=1</script>`;
+
+export function setting(name) {
+  const value = process.env[name];
+  if (!value) throw new Error(`${name} is not set; run the tests with tests/run`);
+  return value;
+}
+
+export async function start(program, args) {
+  const child = spawn(program, args, { env: {} });
+  const ended = once(child, "exit");
+  let log = "";
+  for (const stream of [child.stdout, child.stderr]) {
+    stream.on("data", (chunk) => {
+      log += chunk;
+    });
+  }
+  const said = async (pattern) => {
+    await expect.poll(() => log, { timeout: 120_000 }).toMatch(pattern);
+    return pattern.exec(log)[0];
+  };
+  const url = await said(/http:\/\/127\.0\.0\.1:\d+(?=\s)/);
+  const stop = async (signal = "SIGKILL") => {
+    child.kill(signal);
+    await ended;
+  };
+  return { url, said, stop };
+}
+
+export async function serve(...flags) {
+  const store = mkdtempSync(join(tmpdir(), "flamelake-web-"));
+  const server = await start(setting("FLAMELAKE_BIN"), [
+    "serve",
+    "--store",
+    store,
+    "--listen",
+    "127.0.0.1:0",
+    ...flags,
+  ]);
+  const stop = async () => {
+    await server.stop();
+    rmSync(store, { recursive: true, force: true });
+  };
+  return { ...server, stop };
+}
+
+function varint(value) {
+  const bytes = [];
+  for (let rest = BigInt(value); bytes.length === 0 || rest > 0n; rest >>= 7n)
+    bytes.push(Number(rest & 127n) | (rest > 127n ? 128 : 0));
+  return Buffer.from(bytes);
+}
+
+const number = (tag, value) => Buffer.concat([varint(tag << 3), varint(value)]);
+const nested = (tag, ...parts) =>
+  Buffer.concat([varint((tag << 3) | 2), varint(Buffer.concat(parts).length), ...parts]);
+
+/** Ten seconds of CPU. Each sample is its stack from the root, its milliseconds, and perhaps its thread. */
+export function cpuProfile(time, samples) {
+  const [strings, functions] = [new Map([["", 0]]), new Map()];
+  const place = (table, key, first) => table.get(key) ?? table.set(key, table.size + first).get(key);
+  const text = (value) => place(strings, value, 0);
+  const parts = [nested(1, number(1, text("cpu")), number(2, text("nanoseconds")))];
+  for (const [stack, ms, thread] of samples) {
+    const locations = stack.toReversed().map((name) => number(1, place(functions, name, 1)));
+    const labels = thread ? [nested(3, number(1, text("thread")), number(2, text(thread)))] : [];
+    parts.push(nested(2, ...locations, number(2, ms * 1e6), ...labels));
+  }
+  for (const [name, id] of functions) {
+    parts.push(nested(4, number(1, id), nested(4, number(1, id), number(2, 42))));
+    parts.push(nested(5, number(1, id), number(2, text(name)), number(4, text("src/main.go"))));
+  }
+  const table = [...strings.keys()].map((value) => nested(6, Buffer.from(value)));
+  return Buffer.concat([...parts, ...table, number(9, BigInt(time) * 1_000_000n), number(10, 1e10)]);
+}
+
+export async function importAll(url, files) {
+  for (const [query, body] of files) {
+    expect((await fetch(`${url}/api/v1/import?${query}`, { method: "POST", body })).status).toBe(200);
+  }
+  await expect.poll(async () => (await (await fetch(`${url}/api/v1/status`)).json()).profiles).toBe(files.length);
+}
+
+/** Every test fails on a script error, on an outside request, and if a name has run as code. */
+export const test = base.extend({
+  page: async ({ page }, use) => {
+    const faults = [];
+    page.on("pageerror", (error) => faults.push(error.message));
+    page.on("console", (line) => line.text().includes("Content Security Policy") && faults.push(line.text()));
+    page.on(
+      "request",
+      (request) => /^(http:\/\/127\.0\.0\.1:|data:|blob:)/.test(request.url()) || faults.push(request.url()),
+    );
+    await use(page);
+    expect(faults).toEqual([]);
+    expect(await page.evaluate(() => window.hacked ?? document.querySelector("img[src=x]"))).toBeNull();
+  },
+});
+
+/** Every control has a name, and nothing sticks out at 1280 px. */
+export async function expectUsable(page) {
+  const nameless = /^\s*- (button|link|textbox|combobox|checkbox|switch|radio|progressbar)( \[.*\])?:?$/gm;
+  expect((await page.locator("body").ariaSnapshot()).match(nameless)).toBeNull();
+  expect(await page.evaluate(() => document.documentElement.scrollWidth)).toBeLessThanOrEqual(1280);
+}
+
+/** A point of a flame graph: a share of its width, and a level. */
+export async function at(graph, share, level) {
+  await expect(graph.locator("canvas")).toBeVisible();
+  return { position: { x: (await graph.locator("canvas").boundingBox()).width * share, y: level * 20 + 10 } };
+}
+
+export async function drag(page, timeline, from, to) {
+  await timeline.hover();
+  const box = await timeline.boundingBox();
+  await page.mouse.move(box.x + box.width * from, box.y + 20);
+  await page.mouse.down();
+  await page.mouse.move(box.x + box.width * to, box.y + 20, { steps: 3 });
+  await page.mouse.up();
+}
+
+export async function downloaded(page, link) {
+  const [download] = await Promise.all([page.waitForEvent("download"), link.click()]);
+  return Buffer.concat(await (await download.createReadStream()).toArray());
+}

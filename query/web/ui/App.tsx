@@ -1,0 +1,129 @@
+import { Button, Group, NativeSelect, useMantineColorScheme } from "@mantine/core";
+import { useClipboard, useDocumentTitle, useWindowEvent } from "@mantine/hooks";
+import type { JSX } from "react";
+import { serverNow } from "./api/client";
+import { Captures } from "./collection/Captures";
+import { Rounds } from "./collection/Rounds";
+import { Targets } from "./collection/Targets";
+import { Compare } from "./explore/Compare";
+import { Explore } from "./explore/Explore";
+import { Import, useImporter } from "./import/Import";
+import { LOCAL_ZONE, useDark, useZone } from "./lib/hooks";
+import { lengthOf } from "./lib/time";
+import { changed, currentPage, go, href, PAGES, type Page, update, useSearch } from "./lib/url";
+import logo from "./logo.svg";
+import { Guard } from "./parts/Async";
+import { Sql } from "./sql/Sql";
+
+const TITLES: Record<Page, string> = {
+  explore: "Explore",
+  compare: "Compare",
+  captures: "Manual profiling",
+  rounds: "Continuous profiling",
+  targets: "Targets",
+  sql: "SQL",
+  import: "Import",
+};
+const ZONES = [...new Set([LOCAL_ZONE, "UTC", ...Intl.supportedValuesOf("timeZone")])];
+
+/** Links between pages are plain anchors, so that they open in a new tab too. This keeps a click here. */
+function followLink(event: MouseEvent): void {
+  const link = (event.target as Element).closest("a");
+  const isPlain = event.button === 0 && !event.ctrlKey && !event.metaKey && !event.shiftKey && !event.altKey;
+  if (!isPlain || event.defaultPrevented || !link?.getAttribute("href")?.startsWith("./")) return;
+  event.preventDefault();
+  const page = currentPage();
+  go(link.href);
+  if (page !== currentPage()) scrollTo(0, 0);
+}
+
+/** Explore and Compare hand each other what is being looked at. */
+function navLink(page: Page, search: URLSearchParams): string {
+  const shares = [page, currentPage()].every((one) => one === "explore" || one === "compare");
+  return href(
+    page,
+    shares ? Object.fromEntries(["service", "type", "from", "to"].map((name) => [name, search.get(name)])) : {},
+  );
+}
+
+/** "The last hour" would be another one by the time that a colleague opens it. */
+function lastingLink(search: URLSearchParams, zone: string): string {
+  const [ago, now] = [lengthOf(search.get("from") ?? ""), serverNow()];
+  return new URL(
+    changed({ tz: zone, ...(ago && !search.has("to") ? { from: now - ago, to: now } : {}) }),
+    location.href,
+  ).href;
+}
+
+function Header({ page }: { page: Page }): JSX.Element {
+  const [search, zone, dark, clipboard] = [useSearch(), useZone(), useDark(), useClipboard()];
+  const { setColorScheme } = useMantineColorScheme();
+  const copy = (): void => {
+    const link = lastingLink(search, zone);
+    // Only a secure page has a clipboard. The address bar is always there.
+    if (navigator.clipboard) clipboard.copy(link);
+    else go(link, true);
+  };
+  return (
+    <header>
+      <a href={href("explore")} className="brand">
+        <img src={logo} alt="" width={20} height={20} />
+        Flamelake
+      </a>
+      <nav aria-label="Pages">
+        {PAGES.map((one) => (
+          <a key={one} href={navLink(one, search)} aria-current={one === page ? "page" : undefined}>
+            {TITLES[one]}
+          </a>
+        ))}
+      </nav>
+      <Group gap={6} ml="auto" wrap="nowrap">
+        <NativeSelect
+          size="xs"
+          w={140}
+          aria-label="Time zone"
+          title="Time zone"
+          data={[...new Set([zone, ...ZONES])]}
+          value={zone}
+          onChange={(event) => update({ tz: event.target.value }, true)}
+        />
+        <Button size="xs" variant="default" w={88} onClick={copy} title="A link to this very time">
+          {clipboard.copied ? "Copied" : navigator.clipboard ? "Copy link" : "Pin time"}
+        </Button>
+        <Button
+          size="xs"
+          variant="default"
+          aria-label={`${dark ? "Light" : "Dark"} theme`}
+          onClick={() => setColorScheme(dark ? "light" : "dark")}
+        >
+          {dark ? "Light" : "Dark"}
+        </Button>
+      </Group>
+    </header>
+  );
+}
+
+export function App(): JSX.Element {
+  useSearch();
+  const [page, importer] = [currentPage(), useImporter()];
+  useDocumentTitle(`${TITLES[page]} · Flamelake`);
+  useWindowEvent("click", followLink);
+  const bodies: Record<Page, JSX.Element> = {
+    explore: <Explore />,
+    compare: <Compare />,
+    captures: <Captures />,
+    rounds: <Rounds />,
+    targets: <Targets />,
+    sql: <Sql />,
+    import: <Import importer={importer} />,
+  };
+  return (
+    <>
+      <Header page={page} />
+      <main aria-label={TITLES[page]}>
+        <Guard key={page}>{bodies[page]}</Guard>
+      </main>
+      {importer.isDragging && <div className="dropping">Drop to import</div>}
+    </>
+  );
+}

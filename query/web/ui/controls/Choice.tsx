@@ -1,0 +1,36 @@
+import { Group, NativeSelect, Text } from "@mantine/core";
+import type { JSX } from "react";
+
+interface Props {
+  label: string;
+  value: string;
+  /** Each value with its text. The present value is offered too, even if it is not among them. */
+  options: [string, string][];
+  onChange: (value: string) => void;
+}
+
+/** A small select with its label beside it. */
+export function Choice({ label, value, options, onChange }: Props): JSX.Element {
+  const texts = new Map(options);
+  texts.set(value, texts.get(value) ?? value);
+  const data = [...texts].map(([value, label]) => ({ value, label }));
+  return (
+    <Group gap={6} wrap="nowrap" flex="none">
+      <Text size="xs" c="dimmed" aria-hidden>
+        {label}
+      </Text>
+      <NativeSelect
+        size="xs"
+        maw={220}
+        aria-label={label}
+        value={value}
+        data={data}
+        onChange={(event) => onChange(event.target.value)}
+      />
+    </Group>
+  );
+}
+
+export function plain(values: string[]): [string, string][] {
+  return values.map((value) => [value, value]);
+}

@@ -1,0 +1,25 @@
+import { createTheme, MantineProvider } from "@mantine/core";
+import "@mantine/core/styles.css";
+import { QueryClient, QueryClientProvider } from "@tanstack/react-query";
+import { createRoot } from "react-dom/client";
+import { App } from "./App";
+import "./style.css";
+
+const theme = createTheme({ primaryColor: "blue", primaryShade: { light: 8, dark: 8 }, defaultRadius: "sm" });
+
+const queries = new QueryClient({
+  defaultOptions: {
+    // A failed query is shown with a button to try again, and a flame graph is too dear to ask for twice.
+    // The server may be on this machine, so being offline is no reason to wait.
+    queries: { retry: false, refetchOnWindowFocus: false, gcTime: 120_000, networkMode: "always" },
+    mutations: { networkMode: "always" },
+  },
+});
+
+createRoot(document.getElementById("root") as HTMLElement).render(
+  <MantineProvider theme={theme} defaultColorScheme="auto">
+    <QueryClientProvider client={queries}>
+      <App />
+    </QueryClientProvider>
+  </MantineProvider>,
+);

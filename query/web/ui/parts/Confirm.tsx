@@ -1,0 +1,31 @@
+import { Button, Group, Modal, Text } from "@mantine/core";
+import type { JSX } from "react";
+
+export interface Question {
+  title: string;
+  text: string;
+  /** The button's label. */
+  yes: string;
+  run: () => void;
+}
+
+export function Confirm({ question, onClose }: { question: Question | null; onClose: () => void }): JSX.Element | null {
+  if (!question) return null;
+  const accept = (): void => {
+    onClose();
+    question.run();
+  };
+  return (
+    <Modal opened onClose={onClose} title={question.title} closeButtonProps={{ "aria-label": "Close" }}>
+      <Text size="sm">{question.text}</Text>
+      <Group justify="end" mt="md">
+        <Button variant="default" onClick={onClose} data-autofocus>
+          Go back
+        </Button>
+        <Button color="red.8" onClick={accept}>
+          {question.yes}
+        </Button>
+      </Group>
+    </Modal>
+  );
+}

@@ -1,0 +1,48 @@
+import { Text } from "@mantine/core";
+import type { JSX } from "react";
+import type { Summary } from "../api/types";
+import { amount, counted } from "../lib/units";
+
+const LEVELS = ["inuse_space", "inuse_objects", "goroutines"];
+
+function meaning({ kind, type, profiles }: Summary): string {
+  if (kind === "cumulative") return " since process start";
+  if (kind === "gauge") return profiles > 1 ? " on average" : "";
+  return LEVELS.includes(type) ? " of change" : "";
+}
+
+/** What a selection holds, in the command line's words. */
+export function SummaryLine({ summary }: { summary: Summary }): JSX.Element {
+  const { total, unit, rate, rate_unit, profiled_seconds, profiles, instances } = summary;
+  if (total === null)
+    return (
+      <Text size="sm" c="dimmed">
+        No profiles
+      </Text>
+    );
+  const whole = amount(total, unit) + meaning(summary);
+  const headline = rate === null ? whole : amount(rate, rate_unit) + (instances > 1 ? " per instance" : "");
+  const profiled =
+    rate === null ? "" : `${whole} in ${amount((profiled_seconds ?? 0) * 1e9, "nanoseconds")} profiled · `;
+  return (
+    <Text size="sm" c="dimmed" data-testid="summary">
+      <Text span fw={700} c="var(--mantine-color-text)" mr={8}>
+        {headline}
+      </Text>
+      {profiled}
+      {counted(profiles, "profile")}
+      {instances > 1 && ` of ${counted(instances, "instance")}`}
+    </Text>
+  );
+}
+
+export function Notes({ notes }: { notes: string[] }): JSX.Element | null {
+  if (notes.length === 0) return null;
+  return (
+    <ul className="notes" aria-label="Notes">
+      {[...new Set(notes)].map((note) => (
+        <li key={note}>{note}</li>
+      ))}
+    </ul>
+  );
+}

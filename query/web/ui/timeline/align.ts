@@ -1,0 +1,53 @@
+// Puts series on one time axis. No DOM.
+
+export interface Line {
+  name: string;
+  /** Milliseconds and value, in the order of time. */
+  points: [number, number][];
+}
+
+export interface Aligned {
+  times: number[];
+  /** Per line and time: null breaks the line, and undefined lets it pass. */
+  values: (number | null | undefined)[][];
+}
+
+/** So much longer than a line's usual spacing, a wait is a gap. */
+const GAP = 1.75;
+
+/** The lower quartile, since a line that is mostly gaps has a long median. */
+function usualSpacing(points: Line["points"]): number {
+  const spacings = points.slice(1).map(([time], at) => time - (points[at]?.[0] ?? time));
+  return spacings.sort((a, b) => a - b)[Math.floor(spacings.length / 4)] ?? 0;
+}
+
+/** Missing data is a break in the line, never a zero, and never bridged. */
+export function align(lines: Line[]): Aligned {
+  const cells = lines.map(({ points }) => {
+    const [usual, own] = [usualSpacing(points), new Map<number, number | null>(points)];
+    points.forEach(([time], at) => {
+      if ((points[at + 1]?.[0] ?? time) - time > GAP * usual) own.set(time + usual, null);
+    });
+    return own;
+  });
+  const times = [...new Set(cells.flatMap((own) => [...own.keys()]))].sort((a, b) => a - b);
+  return { times, values: cells.map((own) => times.map((time) => own.get(time))) };
+}
+
+/** The places of points that no line leads to or from, which would otherwise not show. */
+export function lonePoints(values: Aligned["values"][number]): number[] {
+  const own = [...values.entries()].filter(([, value]) => value !== undefined);
+  const isLone = (at: number): boolean => [at - 1, at + 1].every((next) => typeof own[next]?.[1] !== "number");
+  return own.filter(([, value], at) => value !== null && isLone(at)).map(([place]) => place);
+}
+
+/** The largest lines by their mean, in the order of their names, so that colours stay put. */
+export function largest(lines: Line[], limit: number): Line[] {
+  const mean = ({ points }: Line): number =>
+    points.reduce((sum, [, value]) => sum + Math.abs(value), 0) / points.length;
+  const kept = lines.map((line) => ({ line, mean: mean(line) })).sort((a, b) => b.mean - a.mean);
+  return kept
+    .slice(0, limit)
+    .map(({ line }) => line)
+    .sort((a, b) => a.name.localeCompare(b.name, "en", { numeric: true }));
+}
