@@ -5,9 +5,9 @@ import { amount, counted } from "../lib/units";
 
 const LEVELS = ["inuse_space", "inuse_objects", "goroutines"];
 
-function meaning({ kind, type, profiles }: Summary): string {
+function meaning({ kind, type, profiles, instances }: Summary): string {
   if (kind === "cumulative") return " since process start";
-  if (kind === "gauge") return profiles > 1 ? " on average" : "";
+  if (kind === "gauge") return (instances > 1 ? " in all" : "") + (profiles > instances ? ", on average" : "");
   return LEVELS.includes(type) ? " of change" : "";
 }
 

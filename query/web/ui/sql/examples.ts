@@ -25,7 +25,7 @@ LIMIT 20`,
     sql: `SELECT date_bin(interval '1 minute', time) AS minute, instance, sum(total) * 1.0 / sum(duration) AS cores
 FROM profiles
 WHERE type = 'cpu' AND status = 'ok' AND duration > 0
-  AND time > (SELECT max(time) FROM profiles WHERE type = 'cpu' AND status = 'ok') - interval '6 hours'
+  AND time > (SELECT max(time) FROM profiles WHERE type = 'cpu' AND status = 'ok') - interval '1 hour'
 GROUP BY minute, instance
 ORDER BY minute`,
   },

@@ -42,6 +42,7 @@ const COLORS = [
   "#8c8c8c",
   "#a6761d",
 ];
+const BYTE_STEPS = Array.from({ length: 74 }, (_, power) => 2 ** (power - 10));
 const MAX_LINES = 40;
 const LINES_LISTED = 10;
 const [AXIS_PX, RIGHT_PX, TOP_PX, BOTTOM_PX] = [80, 16, 14, 26];
@@ -85,7 +86,15 @@ function options(
         space: 80,
         values: (_, times, _axis, _space, step) => times.map((time) => tick(time, step)),
       },
-      { ...axis, grid, size: AXIS_PX, space: 26, gap: 5, values: (_, values) => values.map(short) },
+      {
+        ...axis,
+        grid,
+        size: AXIS_PX,
+        space: 26,
+        gap: 5,
+        ...(unit.startsWith("bytes") && { incrs: BYTE_STEPS }),
+        values: (_, values) => values.map(short),
+      },
     ],
     series: [
       {},
