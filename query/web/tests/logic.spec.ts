@@ -7,7 +7,7 @@ import { exactly, patternText, searchPattern } from "../ui/lib/selector";
 import { fromWallClock, openingRange, wallClock } from "../ui/lib/time";
 import { amount } from "../ui/lib/units";
 import { flameOf, parseRows } from "../ui/sql/shapes";
-import { align, lonePoints } from "../ui/timeline/align";
+import { align, lonePoints, withWholeSteps } from "../ui/timeline/align";
 
 test("names are shortened and grouped", () => {
   for (const [name, short, group] of [
@@ -72,6 +72,13 @@ test("missing data breaks a line, and other lines' times do not", () => {
   expect(times).toEqual([0, 5, 10, 15, 20, 30, 60]);
   expect(values[0]).toEqual([1, undefined, 1, undefined, 1, null, 1]);
   expect(values.map(lonePoints)).toEqual([[6], []]);
+});
+
+test("a window drawn around a point holds that point's whole step", () => {
+  const lines = [{ name: "", points: [30, 50].map((time) => [time, 1]) }];
+  expect(withWholeSteps({ from: 28, to: 32 }, lines, 10, 55)).toEqual({ from: 28, to: 40 });
+  expect(withWholeSteps({ from: 28, to: 52 }, lines, 10, 55)).toEqual({ from: 28, to: 55 });
+  expect(withWholeSteps({ from: 41, to: 44 }, lines, 10, 55)).toEqual({ from: 41, to: 44 });
 });
 
 test("children fill their parent from the widest on, and a zoom takes the whole width", () => {

@@ -4,7 +4,7 @@ import type { SeriesEvent, TimeSeries } from "../api/types";
 import { iso, type Span } from "../lib/time";
 import type { Params } from "../lib/url";
 import { Async } from "../parts/Async";
-import type { Line } from "./align";
+import { type Line, withWholeSteps } from "./align";
 import { Chart, type Mark } from "./Chart";
 
 interface Props {
@@ -39,7 +39,7 @@ function lines({ series, summary }: TimeSeries, from: number): { lines: Line[]; 
   return { lines: series.map(line), unit: hasRates ? summary.rate_unit : summary.unit };
 }
 
-export function Timeline({ params, groupBy, onLine, ...chart }: Props): JSX.Element {
+export function Timeline({ params, groupBy, onLine, onWindow, ...chart }: Props): JSX.Element {
   const { from, to } = chart.range;
   const reply = useApi<TimeSeries>(
     "series",
@@ -53,7 +53,16 @@ export function Timeline({ params, groupBy, onLine, ...chart }: Props): JSX.Elem
   const pick = groupBy && onLine ? (name: string): void => onLine(name === NO_VALUE ? "" : name) : undefined;
   return (
     <Async reply={reply} height={chart.height + 20}>
-      {() => drawn && <Chart {...chart} {...drawn} onLine={pick} />}
+      {({ step_seconds }) =>
+        drawn && (
+          <Chart
+            {...chart}
+            {...drawn}
+            onLine={pick}
+            onWindow={(span) => onWindow(span && withWholeSteps(span, drawn.lines, step_seconds * 1000, to))}
+          />
+        )
+      }
     </Async>
   );
 }

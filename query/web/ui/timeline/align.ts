@@ -1,5 +1,7 @@
 // Puts series on one time axis. No DOM.
 
+import type { Span } from "../lib/time";
+
 export interface Line {
   name: string;
   /** Milliseconds and value, in the order of time. */
@@ -50,4 +52,11 @@ export function largest(lines: Line[], limit: number): Line[] {
     .slice(0, limit)
     .map(({ line }) => line)
     .sort((a, b) => a.name.localeCompare(b.name, "en", { numeric: true }));
+}
+
+/** A point stands at the start of its step. A window drawn around it must hold what the point counts. */
+export function withWholeSteps({ from, to }: Span, lines: Line[], stepMs: number, limit: number): Span {
+  const times = lines.flatMap(({ points }) => points.map(([time]) => time)).filter((time) => from <= time && time < to);
+  const end = times.reduce((last, time) => Math.max(last, (Math.floor(time / stepMs) + 1) * stepMs), to);
+  return { from, to: Math.min(end, limit) };
 }
