@@ -9,6 +9,7 @@ import { amount } from "../lib/units";
 import { go, href, useSearch } from "../lib/url";
 import { Async, Failure } from "../parts/Async";
 import { Confirm, type Question } from "../parts/Confirm";
+import { ShowMore } from "../parts/ShowMore";
 import { CaptureForm } from "./CaptureForm";
 import { instancesText, State } from "./State";
 import { Tasks } from "./Tasks";
@@ -83,9 +84,9 @@ function History(): JSX.Element {
               </tbody>
             </table>
             {more && (
-              <Button variant="subtle" size="xs" fullWidth onClick={() => setLimit(limit * 4)}>
+              <ShowMore limit={limit} onLimit={setLimit}>
                 Show older ones
-              </Button>
+              </ShowMore>
             )}
           </>
         )

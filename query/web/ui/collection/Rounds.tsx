@@ -7,6 +7,7 @@ import { useZone } from "../lib/hooks";
 import { iso, lengthOf, parseTime, wallClock } from "../lib/time";
 import { changed, href, update, useSearch } from "../lib/url";
 import { Async, Empty } from "../parts/Async";
+import { ShowMore } from "../parts/ShowMore";
 import { Settings } from "./Settings";
 import { instancesText, State } from "./State";
 import { Tasks } from "./Tasks";
@@ -102,9 +103,9 @@ function List(): JSX.Element {
                 </tbody>
               </table>
               {more && (
-                <Button variant="subtle" size="xs" fullWidth onClick={() => setLimit(limit * 4)}>
+                <ShowMore limit={limit} onLimit={setLimit}>
                   Show older ones
-                </Button>
+                </ShowMore>
               )}
             </>
           )

@@ -1,8 +1,9 @@
-import { Button, Text, UnstyledButton } from "@mantine/core";
+import { Text, UnstyledButton } from "@mantine/core";
 import { type CSSProperties, type JSX, useMemo, useState } from "react";
 import { shortName } from "../lib/names";
 import { counted } from "../lib/units";
 import { update, useSearch } from "../lib/url";
+import { ShowMore } from "./ShowMore";
 
 export interface Column<Row> {
   /** As `sort` in the URL names it. */
@@ -92,9 +93,9 @@ export function FunctionTable<Row extends { function: string }>(props: Props<Row
         </Text>
       )}
       {sorted.length > limit && (
-        <Button variant="subtle" size="xs" fullWidth onClick={() => setLimit(limit * 4)}>
+        <ShowMore limit={limit} onLimit={setLimit}>
           Show more of {counted(sorted.length, "function")}
-        </Button>
+        </ShowMore>
       )}
     </div>
   );

@@ -1,9 +1,10 @@
-import { Button, Text } from "@mantine/core";
+import { Text } from "@mantine/core";
 import { type JSX, useMemo, useState } from "react";
 import { FlameCanvas } from "../flame/FlameCanvas";
 import { counted } from "../lib/units";
 import { update, useSearch } from "../lib/url";
 import { Empty } from "../parts/Async";
+import { ShowMore } from "../parts/ShowMore";
 import { Chart } from "../timeline/Chart";
 import { cellText, chartOf, columnsWhere, flameOf, isNumber, type Row } from "./shapes";
 
@@ -48,9 +49,9 @@ export function ResultTable({ rows }: { rows: Row[] }): JSX.Element {
         </tbody>
       </table>
       {rows.length > limit && (
-        <Button variant="subtle" size="xs" fullWidth onClick={() => setLimit(limit * 4)}>
+        <ShowMore limit={limit} onLimit={setLimit}>
           Show more of {counted(rows.length, "row")}
-        </Button>
+        </ShowMore>
       )}
     </div>
   );
