@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::fleet::TargetId;
 use crate::settings::SettingsChange;
+use crate::shards::Absence;
 use crate::{Endpoint, UnixNanos};
 
 pub const GOROUTINE_DUMP_WARNING: &str = "A full goroutine dump stops every goroutine while it is \
@@ -54,6 +55,9 @@ pub struct Orders {
     pub settings: SettingsChange,
     /// Oldest first. One that is no longer listed is done or cancelled.
     pub captures: Vec<CaptureOrder>,
+    /// Of the shards in the agent's fleet, its own too.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub absences: Vec<Absence>,
 }
 
 /// What is left of a capture for one target. It names the target, never a URL.

@@ -14,6 +14,10 @@ pub const SERVICE: &str = "service";
 pub const INSTANCE: &str = "instance";
 /// Instances of different clusters may share a name.
 pub const CLUSTER: &str = "cluster";
+/// From the header `X-Scope-OrgID`.
+pub const TENANT: &str = "tenant";
+/// In a selector: the profile's own tenant, whatever labels its samples have.
+pub const OWN_TENANT: &str = "__tenant__";
 /// Sample labels that have columns of their own.
 pub const SPAN_ID: &str = "span_id";
 pub const TRACE_ID: &str = "trace_id";

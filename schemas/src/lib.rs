@@ -3,6 +3,7 @@
 //!
 //! Invariant: no IO, no clock, no Arrow types.
 
+pub mod address;
 pub mod archive;
 pub mod capture;
 pub mod checkpoint;
@@ -32,6 +33,7 @@ pub mod record;
 mod secret;
 pub mod selector;
 pub mod settings;
+pub mod shards;
 mod submission;
 mod text;
 pub mod time;

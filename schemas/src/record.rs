@@ -17,7 +17,7 @@ use crate::{Endpoint, Origin, Profile, UnixNanos};
 pub struct ProfileId(pub u128);
 
 impl ProfileId {
-    /// For a push or an import. A substituted time is `None`, or a resend would count again.
+    /// For a push or an import. `start` is `None` for an imported file that has no time.
     pub fn of_content(origin: &Origin, start: Option<UnixNanos>, profile: &Profile) -> Self {
         let start = start.map(|start| start.0.to_string()).unwrap_or_default();
         let content = format!("{:x}", profile.fingerprint());

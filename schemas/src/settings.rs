@@ -61,7 +61,8 @@ settings! {
     timeout_seconds: u64 = 30,
     /// Scheduled and pushed profiles are deleted at this age. Captures and imports are not.
     retention_seconds: u64 = 3 * DAY,
-    /// Past this the oldest data is deleted, captures and imports last. Zero for no limit.
+    /// Past this the oldest history is deleted, and new imports, captures and pins are refused. Zero
+    /// for no limit.
     budget_bytes: u64 = 10 << 30,
     /// Whether TiFlash is scraped on the schedule. Off, since repeated CPU profiling has been linked
     /// to its crashes.

@@ -107,7 +107,9 @@ impl Submission {
             service.or(binary.as_deref()).unwrap_or(UNKNOWN_SERVICE),
             instance.unwrap_or(&self.peer),
         )?;
-        let id = ProfileId::of_content(&origin, start, &profile);
+        // A file imported twice is one profile. An idle program pushes equal ones again and again.
+        let identifying_time = start.or((self.source != Source::Import).then_some(now));
+        let id = ProfileId::of_content(&origin, identifying_time, &profile);
         let header = Header {
             time_substituted: start.is_none(),
             ..Header::new(id, origin, start.unwrap_or(now), self.source)

@@ -181,3 +181,19 @@ fn ingesters_share_the_topic_and_outlast_the_store_and_kafka_being_away() {
     ledger.push(50);
     ledger.wait_until_exact(&cli);
 }
+
+#[test]
+fn an_upload_that_gets_409_is_sent_again() {
+    let (s3, folder) = (S3::start(), tempfile::tempdir().unwrap());
+    let file = folder.path().join("cpu.txt");
+    std::fs::write(&file, "main;work 7").unwrap();
+    let run = |args: &[&str]| {
+        succeed(binary("flamelake", args).args(["--store", "s3://profiles/p"]).envs(s3.variables()))
+            .stdout
+    };
+    s3.set(Mood::ConflictsOnce);
+    run(&["import", file.to_str().unwrap()]);
+    let is_put = |request: &&String| request.starts_with("PUT") && request.contains("/samples/");
+    assert_eq!(s3.requests().iter().filter(is_put).count(), 2);
+    assert_has(run(&["check"]), "found nothing wrong");
+}

@@ -188,18 +188,13 @@ fn what_a_killed_receiver_acknowledged_is_stored_by_one_pass() {
     let folder = tempfile::tempdir().unwrap();
     let store = folder.path().join("store");
     let mut receiver = Process::role(&["receiver", "--store", store.to_str().unwrap()]);
-    let file = write(folder.path(), "a", cpu("", 0, "f 7").file());
-    Cli::server(&receiver.url()).ok(&[
-        "import",
-        &file,
-        "--service",
-        "api",
-        "--instance",
-        "10.0.0.2:20160",
-    ]);
+    let cli = Cli::store(&store);
+    cli.ok(&["settings", "--retention", "100y"]);
+    let route = format!("{}/api/v1/push?service=api&instance=10.0.0.2:20160", receiver.url());
+    let push = || crate::support::process::post(&route, cpu("", 0, "f 7").file()).0;
+    crate::support::eventually("the retention to be known", || (push() == 200).then_some(()));
     drop(receiver);
 
-    let cli = Cli::store(&store);
     assert_has(cli.ok(&["ingester", "--once"]).stderr, "read 1 record: 1 stored");
     assert_has(cli.ok(&["ingester", "--once"]).stderr, "read 0 records");
     assert_eq!(cli.ok(&["flamegraph", "--format", "folded"]).stdout, "f 7\n");

@@ -10,9 +10,9 @@ use flamelake_bus::Bus;
 
 use crate::support::kafka::Broker;
 use crate::support::ledger::Ledger;
-use crate::support::process::{Cli, Process, binary, free_address, http, succeed};
+use crate::support::process::{Cli, Process, binary, free_address, is_ready, succeed};
 use crate::support::served::certificates;
-use crate::support::{assert_has, cpu_turn, eventually, files_under};
+use crate::support::{assert_has, copy_folder, cpu_turn, eventually, files_under};
 
 const TOPIC: &str = "flamelake-profiles";
 
@@ -283,12 +283,14 @@ fn a_full_disk_refuses_pushes_and_loses_nothing_through_a_restart() {
     ledger.push(20);
     ledger.wait_until_exact(&cli);
     drop(server);
-    let receiver = run("receiver");
+    let mut receiver = run("receiver");
     ledger.push(20);
     shell("cat /dev/zero >filler || true");
     let refusal = ledger.send(usize::MAX).unwrap();
     assert_eq!(refusal.status(), 503);
     assert_has(refusal.text().unwrap(), "its disk is nearly full");
+    assert!(!is_ready(&format!("http://{address}")));
+    assert_has(receiver.wait_for("not ready: "), "its disk is nearly full");
     drop(receiver);
 
     // It starts, answers, and can still be told to keep less.
@@ -296,8 +298,49 @@ fn a_full_disk_refuses_pushes_and_loses_nothing_through_a_restart() {
     server.wait_for("the disk is full, but for");
     assert_eq!(cli.number("SELECT count(*) FROM profiles"), 20);
     cli.ok(&["settings", "--retention", "2d"]);
-    assert!(http().get(format!("http://{address}/ready")).send().unwrap().status().is_success());
+    assert!(!is_ready(&format!("http://{address}")));
     shell("rm filler");
+    server.wait_for("ready again");
     ledger.push(20);
     ledger.wait_until_exact(&cli);
+}
+
+#[test]
+fn a_receiver_recovers_when_its_broker_loses_the_last_records() {
+    let (mut broker, earlier) = (Broker::start(), tempfile::tempdir().unwrap());
+    let mut receiver = Process::role(&["receiver", "--kafka", &broker.address]);
+    let ledger = Ledger::new(&receiver.address());
+    ledger.push(3);
+    broker.kill();
+    copy_folder(&broker.data_folder(), earlier.path());
+    receiver.wait_for("not ready: Kafka");
+    assert!(!is_ready(&receiver.url()));
+    broker.revive();
+    ledger.push(8);
+    broker.kill();
+    std::fs::remove_dir_all(broker.data_folder()).unwrap();
+    copy_folder(earlier.path(), &broker.data_folder());
+    broker.revive();
+    ledger.push(3);
+    assert_has(receiver.log(), "the Kafka producer is made anew");
+    eventually("readiness", || is_ready(&receiver.url()).then_some(()));
+}
+
+#[test]
+fn an_ingester_that_its_group_refuses_is_not_ready_and_says_why() {
+    let (mut broker, folder) = (Broker::start(), tempfile::tempdir().unwrap());
+    broker.kill();
+    broker.configure("group.min.session.timeout.ms=20000");
+    broker.revive();
+    let store = folder.path().to_str().unwrap();
+    let mut ingester = Process::role(&["ingester", "--kafka", &broker.address, "--store", store]);
+    ingester.wait_for("not ready: ");
+    assert_has(ingester.wait_for("out of its consumer group"), "group.min.session.timeout.ms");
+    assert!(!is_ready(&ingester.url()));
+
+    broker.kill();
+    broker.configure("group.min.session.timeout.ms=6000");
+    broker.revive();
+    ingester.wait_for("reading 8 of 8 partitions");
+    eventually("readiness", || is_ready(&ingester.url()).then_some(()));
 }

@@ -2,7 +2,7 @@
 
 use flamelake_bus::{Bus, LocalLog, Parcel, Publisher};
 use flamelake_ingester::Sealing;
-use flamelake_schemas::{Record, Status};
+use flamelake_schemas::{Record, Source, Status};
 use flamelake_store::block::{BlockId, Table};
 use flamelake_store::layout;
 
@@ -76,11 +76,12 @@ async fn a_resend_counts_once_on_any_bus_before_or_after_sealing() {
 }
 
 #[tokio::test]
-async fn a_profile_without_a_time_counts_once_whenever_it_comes_again() {
+async fn an_import_without_a_time_counts_once_whenever_it_comes_again() {
     let lake = Lake::new();
     for arrival in [0, 50_000] {
         let mut record = cpu("", 0, "f 1").record();
         (record.header.time, record.header.time_substituted) = (at(arrival), true);
+        record.header.source = Source::Import;
         lake.add([record]).await;
     }
     assert_eq!(lake.folded("").await, "f 1");
@@ -132,7 +133,10 @@ async fn a_record_that_cannot_be_decoded_or_is_dated_2099_is_kept_counted_and_sk
 #[tokio::test]
 async fn replaced_files_and_orphans_go_only_after_their_grace() {
     let lake = Lake::with([cpu("", 0, "f 1")]).await;
-    let orphan = layout::fresh(Table::Samples, BlockId::new(at(86_400)));
+    let block = BlockId::new(at(86_400));
+    let (orphan, notice) =
+        (layout::fresh(Table::Samples, block), format!(r#"{{"blocks":["{block}"]}}"#));
+    lake.store.objects.create("uploads/1.json", notice.into()).await.unwrap();
     for path in [orphan.as_str(), "samples/someone-elses.parquet"] {
         lake.store.objects.create(path, "x".into()).await.unwrap();
     }

@@ -2,15 +2,17 @@
 
 use std::sync::Arc;
 
+use flamelake_bus::{LocalLog, Parcel, Publisher};
 use flamelake_ingester::Sealing;
 use flamelake_schemas::capture::Capture;
+use flamelake_schemas::pin::Pin;
 use flamelake_schemas::{Record, Source, Status};
 use flamelake_store::catalog::Commit;
 use flamelake_store::{Location, Objects};
 use tempfile::TempDir;
 
-use crate::support::files_under;
-use crate::support::lake::{Lake, cpu};
+use crate::support::lake::{Lake, at, cpu};
+use crate::support::{assert_has, files_under};
 
 const HOUR: i64 = 3600;
 const DAY: i64 = 24 * HOUR;
@@ -124,20 +126,58 @@ fn bulky(root: &str, second: i64) -> Record {
 }
 
 #[tokio::test]
-async fn the_budget_takes_the_oldest_first_and_captures_and_imports_last() {
+async fn the_budget_takes_the_oldest_history_and_never_a_capture_an_import_or_a_pin() {
     let (folder, lake) = lake();
     let capture = captured(&lake, bulky("capture", 0), "old", true).await;
     lake.add([capture, imported(bulky("import", -DAY))]).await;
-    lake.add((1..=4).map(|hour| bulky(&format!("hour{hour}"), hour * HOUR))).await;
-    assert_eq!(left_at(&folder, &lake, DAY + 60).await, "capture hour1 hour2 hour3 hour4 import");
+    lake.add((1..=5).map(|hour| bulky(&format!("hour{hour}"), hour * HOUR))).await;
+    let (from, to) = (at(2 * HOUR), at(2 * HOUR + 1));
+    let pin = Pin { id: "p".into(), note: "n".into(), select: "{}".into(), from, to, created: to };
+    let pins = |_: &_| Some(Commit { pins: vec![pin.clone()], ..Commit::new(lake.engine.now()) });
+    lake.store.catalog.transact(pins).await.unwrap();
+    let all = "capture hour1 hour2 hour3 hour4 hour5 import";
+    assert_eq!(left_at(&folder, &lake, DAY + 60).await, all);
+    assert_eq!(lake.engine.status().await.unwrap().warnings, [""; 0]);
 
-    set(&lake, r#"{"budget_bytes": 1300000}"#).await;
-    assert_eq!(left_at(&folder, &lake, DAY + 70).await, "capture hour3 hour4 import");
-    assert!(bytes_on_disk(&folder) <= 1_300_000);
-    lake.add((1..=3).map(|day| imported(bulky(&format!("more{day}"), -day * DAY - HOUR)))).await;
-    assert_eq!(left_at(&folder, &lake, DAY + 200).await, "import more1 more2 more3");
-    assert!(lake.store.catalog.refresh().await.unwrap().captures.is_empty());
-    assert!(bytes_on_disk(&folder) <= 1_300_000);
+    set(&lake, r#"{"budget_bytes": 1550000}"#).await;
+    assert_eq!(left_at(&folder, &lake, DAY + 70).await, "capture hour2 hour4 hour5 import");
+    assert!(bytes_on_disk(&folder) <= 1_550_000);
+    let status = lake.engine.status().await.unwrap();
+    assert_eq!((status.history_cut_at, status.warnings.len()), (Some(at(3 * HOUR)), 1));
+
+    // Too small for what is kept, as a flag may set it. New profiles still have a place.
+    set(&lake, r#"{"budget_bytes": 1100000}"#).await;
+    assert_eq!(left_at(&folder, &lake, DAY + 80).await, "capture hour2 hour5 import");
+    assert_has(&lake.engine.status().await.unwrap().warnings[1], "more than their share");
+
+    // Once the retention would have taken them too, nothing is cut short.
+    assert_eq!(left_at(&folder, &lake, 3 * DAY + 4 * HOUR + 1).await, "capture hour2 hour5 import");
+    assert_eq!(lake.engine.status().await.unwrap().history_cut_at, None);
+}
+
+#[tokio::test]
+async fn an_import_that_came_over_the_bus_pushes_no_history_out() {
+    let (folder, lake) = lake();
+    set(&lake, r#"{"budget_bytes": 1100000}"#).await;
+    lake.add((1..=3).map(|hour| bulky(&format!("hour{hour}"), hour * HOUR))).await;
+    let log = LocalLog::open(&folder.path().join("log")).unwrap();
+    for name in ["one", "two"] {
+        log.publish(&Parcel::new(&imported(bulky(name, 0))).unwrap()).await.unwrap();
+    }
+    lake.ingester.drain(&log).await.unwrap();
+    assert_eq!(left_at(&folder, &lake, DAY + 60).await, "hour1 hour2 hour3 one two");
+    assert_has(&lake.engine.status().await.unwrap().warnings[0], "may outgrow it");
+}
+
+#[tokio::test]
+async fn an_import_that_equals_a_push_counts_once_and_outlives_it() {
+    let (folder, lake) = lake();
+    let [before, together, after] =
+        ["before 1", "together 1", "after 1"].map(|s| cpu("", 10, s).record());
+    lake.add([before.clone(), cpu("", 20, "pushed 1").record(), imported(after.clone())]).await;
+    lake.add([imported(before), together.clone(), imported(together), after]).await;
+    assert_eq!(lake.folded("").await, "after 1, before 1, pushed 1, together 1");
+    assert_eq!(left_at(&folder, &lake, 4 * DAY).await, "after before together");
 }
 
 #[tokio::test]

@@ -11,21 +11,11 @@ use flamelake_schemas::record::Original;
 use flamelake_schemas::{Endpoint, Kind, Source, Status};
 use flamelake_store::catalog::{Commit, State};
 use flamelake_store::{FORMAT, Location, Objects};
-use tempfile::TempDir;
 
 use crate::support::lake::{Lake, Sketch, at, cpu};
 use crate::support::process::{Cli, run, status_unread};
 use crate::support::served::usual_profiles;
-use crate::support::{assert_has, files_under, source_path};
-
-fn copy_of(fixture: &str) -> TempDir {
-    let (from, to) = (source_path(&format!("fixtures/{fixture}")), tempfile::tempdir().unwrap());
-    for file in files_under(&from) {
-        std::fs::create_dir_all(to.path().join(&file).parent().unwrap()).unwrap();
-        std::fs::copy(from.join(&file), to.path().join(&file)).unwrap();
-    }
-    to
-}
+use crate::support::{assert_has, copy_of, files_under, source_path};
 
 fn lake_at(folder: &Path) -> Lake {
     Lake::on(Objects::open(&Location::Folder(folder.into())).unwrap())

@@ -96,6 +96,10 @@ fn three_workers_each_read_a_share_and_give_one_processes_answers() {
     for (args, is_spread) in [
         (SUM.to_vec(), true),
         (sql("SELECT count(*), max(time) FROM samples"), true),
+        // What could run away stays where it can be killed.
+        (sql("SELECT length(string_agg(function, '')) FROM samples"), false),
+        (sql("SELECT max(length(function || instance)) FROM samples"), false),
+        (sql("SELECT DISTINCT sum(value) OVER (PARTITION BY type) FROM samples ORDER BY 1"), false),
         (
             sql(
                 "SELECT labels['zone'], stack, sample_labels, sum(value) FROM samples WHERE sample_labels['thread'] > 't0' AND array_has(stack, 'f1') GROUP BY 1, 2, 3 ORDER BY 4, 1, 2, sample_labels['thread']",
@@ -104,7 +108,7 @@ fn three_workers_each_read_a_share_and_give_one_processes_answers() {
         ),
         (
             sql(
-                "SELECT time, instance, type, value, lpad(function, 5) FROM samples ORDER BY value DESC, 1, 2, 3, 5 LIMIT 7",
+                "SELECT time, instance, type, value, left(function, 5) FROM samples ORDER BY value DESC, 1, 2, 3, 5 LIMIT 7",
             ),
             true,
         ),

@@ -21,7 +21,7 @@ use flamelake_schemas::{Packing, Record, WireError};
 pub use follower::Follower;
 pub use kafka::{Kafka, KafkaArgs};
 pub use log::LocalLog;
-pub use membership::{Membership, Partitions};
+pub use membership::{Assignment, Membership, Partitions};
 pub use reader::{Event, Message, Reader};
 
 /// An encoded record, with what decides its partition.
@@ -68,6 +68,11 @@ pub trait Publisher: Send + Sync {
     /// The same, with the record that the parcel was made from, which may spare a reader its decoding.
     async fn publish_with(&self, parcel: &Parcel, _: Record) -> Result<(), BusError> {
         self.publish(parcel).await
+    }
+
+    /// Fails while a parcel would be refused, as far as that can be told without sending one.
+    async fn check(&self) -> Result<(), BusError> {
+        Ok(())
     }
 
     fn packing(&self) -> Packing {

@@ -13,9 +13,12 @@ const LEAVE_WITHIN: Duration = Duration::from_secs(3);
 
 pub type Partitions = BTreeSet<Partition>;
 
+/// This reader's partitions, or why the others will not have it.
+pub type Assignment = Result<Partitions, String>;
+
 pub struct Membership {
-    /// This reader's. Once every receiver is dropped, the member leaves.
-    pub partitions: watch::Receiver<Partitions>,
+    /// Once every receiver is dropped, the member leaves.
+    pub assignment: watch::Receiver<Assignment>,
     /// Closed when it has left.
     pub(crate) left: oneshot::Receiver<()>,
 }
@@ -23,7 +26,7 @@ pub struct Membership {
 impl Membership {
     /// So that the others take over at once, and not when its session runs out.
     pub async fn leave(self) {
-        drop(self.partitions);
+        drop(self.assignment);
         let _ = tokio::time::timeout(LEAVE_WITHIN, self.left).await;
     }
 }

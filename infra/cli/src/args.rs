@@ -11,8 +11,9 @@ use flamelake_agent::{SpoolSize, TargetArgs, parse_url};
 use flamelake_bus::KafkaArgs;
 use flamelake_engine::WorkerArgs;
 use flamelake_engine::params::{BaseParams, FlameParams, GateParams, TableParams, TreeParams};
-use flamelake_receiver::FileParams;
+use flamelake_receiver::{DeleteRequest, DryRun, FileParams};
 use flamelake_schemas::Secret;
+use flamelake_schemas::address::http_url;
 use flamelake_schemas::time::parse_duration;
 use flamelake_server::{FlameFormat, LimitParams};
 use flamelake_store::Location;
@@ -80,13 +81,17 @@ pub enum Command {
     Settings(SettingsArgs),
     /// Show what the store holds
     Status(StatusArgs),
-    /// Read every file of a store, and name those that are damaged
+    /// Delete an import, or the profiles that a selector matches in a window
+    Delete(DeleteArgs),
+    /// Read every file of a store, and name those that are damaged; or rebuild its catalog
     Check(CheckArgs),
 }
 
 /// Takes a host name too, and a bare `:PORT` for loopback.
 pub fn address(text: &str) -> Result<SocketAddr, String> {
     let whole = if text.starts_with(':') { format!("127.0.0.1{text}") } else { text.to_owned() };
+    // The resolver would take a number for an IP address.
+    http_url(&whole, "http").map_err(|_| format!("write HOST:PORT, such as {DEFAULT_LISTEN}"))?;
     let found = whole.to_socket_addrs().ok().and_then(|all| all.min_by_key(SocketAddr::is_ipv6));
     found.ok_or_else(|| format!("write HOST:PORT, such as {DEFAULT_LISTEN}"))
 }
@@ -267,6 +272,21 @@ pub struct ImportArgs {
     #[command(flatten)]
     pub files: Files,
     #[command(flatten)]
+    pub dry_run: DryRun,
+    #[command(flatten)]
+    pub source: Source,
+}
+
+#[derive(Args)]
+pub struct DeleteArgs {
+    #[command(flatten)]
+    pub request: DeleteRequest,
+    /// Do not ask first
+    #[arg(long, short)]
+    pub yes: bool,
+    #[arg(long, default_value = "table")]
+    pub format: ReportFormat,
+    #[command(flatten)]
     pub source: Source,
 }
 
@@ -390,9 +410,12 @@ pub struct StatusArgs {
 pub struct CheckArgs {
     #[command(flatten)]
     pub store: StoreArg,
-    /// Give up the blocks that are damaged, so that queries and ingestion pass them by
+    /// Give up the blocks that are damaged, so that queries pass them by
     #[arg(long)]
     pub remove_damaged: bool,
+    /// First make the catalog agree with the files, after a restore. Stop every writer before
+    #[arg(long)]
+    pub rebuild: bool,
 }
 
 impl Command {
@@ -414,6 +437,11 @@ impl Command {
         if let Self::Settings(args) = &mut self {
             args.keep_only(is_flag);
         }
+        if let Self::Delete(DeleteArgs { request, yes, .. }) = &mut self {
+            // A variable or a file that was meant for other commands must not choose what goes.
+            *yes &= is_flag("yes");
+            request.select = request.select.take().filter(|_| is_flag("select"));
+        }
         if let Some(action) = own.subcommand_name() {
             // Such a flag would be ignored, and `capture --instance X delete last` delete them all.
             let command = Self::command();
@@ -433,6 +461,7 @@ impl Command {
         | Self::Leaks(FindingsArgs { source, .. })
         | Self::Outliers(FindingsArgs { source, .. })
         | Self::Pin(PinArgs { source, .. })
+        | Self::Delete(DeleteArgs { source, .. })
         | Self::Sql(SqlArgs { source, .. })
         | Self::Capture(CaptureArgs { source, .. })
         | Self::Rounds(RoundsArgs { source, .. })

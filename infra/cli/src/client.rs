@@ -4,7 +4,6 @@
 use std::io::Write;
 use std::net::TcpStream;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
@@ -18,7 +17,7 @@ use flamelake_http::{ApiError, ErrorCode};
 use flamelake_process::{root_cause, say};
 use flamelake_schemas::Secret;
 use flamelake_server::{LATE_ERROR, NOTES_HEADER};
-use flamelake_store::{Location, Store};
+use flamelake_store::Location;
 use futures::TryStreamExt;
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode, utf8_percent_encode};
 use serde::Serialize;
@@ -104,9 +103,9 @@ impl Client {
     pub async fn open(source: Source) -> anyhow::Result<Self> {
         match source.backend()? {
             Some(Backend::Server(url, token)) => Self::server(url, token),
-            Some(Backend::Store(location)) => Ok(Self::Local(
-                store_routes(Arc::new(Store::open_to_read(&location).await?))?.into(),
-            )),
+            Some(Backend::Store(location)) => {
+                Ok(Self::Local(store_routes(&location).await?.into()))
+            }
             None => bail!(
                 "there is no ./{DEFAULT_STORE}, and no server at {DEFAULT_LISTEN}; give --store or --server"
             ),

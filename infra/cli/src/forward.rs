@@ -7,7 +7,7 @@ use axum::extract::{Request, State};
 use axum::http::header::{AUTHORIZATION, CONTENT_TYPE, RETRY_AFTER};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodFilter, MethodRouter, on};
-use flamelake_http::{ApiError, ErrorCode, read_body};
+use flamelake_http::{ApiError, ErrorCode, read_body, tenant};
 use flamelake_process::root_cause;
 use flamelake_schemas::Secret;
 use flamelake_schemas::limits::MAX_FILE_BYTES;
@@ -72,8 +72,10 @@ async fn forward(
     }
     url.set_query(head.uri.query());
     let mut request = client.request(head.method, url).body(read_body(body, MAX_FILE_BYTES).await?);
-    if let Some(content_type) = head.headers.get(CONTENT_TYPE) {
-        request = request.header(CONTENT_TYPE, content_type);
+    for name in [CONTENT_TYPE, tenant::HEADER] {
+        for value in head.headers.get_all(&name) {
+            request = request.header(&name, value);
+        }
     }
     request = match (credential, head.headers.get(AUTHORIZATION)) {
         (Credential::Own(token), _) => request.bearer_auth(token.reveal()),

@@ -6,6 +6,7 @@ mod args;
 mod check;
 mod client;
 mod collection;
+mod delete;
 mod demo;
 mod findings;
 mod forward;
@@ -16,14 +17,18 @@ mod open;
 mod outlets;
 mod output;
 mod read;
+mod readiness;
 mod report;
 mod roles;
 
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use args::Command;
 use flamelake_analysis::Question;
-use flamelake_process::{exit_code, flags, start_logging};
+use flamelake_process::{exit_code, flags, now, start_logging};
+use flamelake_server::{RUNNER_COMMAND, run_as_runner};
+use futures::FutureExt;
 
 /// Planning SQL recurses on its nesting, as deep as the engine's limits allow.
 const STACK_BYTES: usize = 64 << 20;
@@ -34,14 +39,20 @@ fn main() -> ExitCode {
 }
 
 fn run() -> anyhow::Result<ExitCode> {
-    let (command, matches) = flags::parse::<Command>()?;
-    let command = command.with_flags_first(&matches)?;
-    start_logging(if command.is_server() { "info" } else { "warn" });
+    let work = if std::env::args_os().nth(1).is_some_and(|first| first == RUNNER_COMMAND) {
+        // On the main thread, which no statement can hold, so that it sees its server go.
+        async { Ok(run_as_runner(Arc::new(now)).await.map(|()| ExitCode::SUCCESS)?) }.boxed()
+    } else {
+        let (command, matches) = flags::parse::<Command>()?;
+        let command = command.with_flags_first(&matches)?;
+        start_logging(if command.is_server() { "info" } else { "warn" });
+        async { tokio::spawn(dispatch(command)).await? }.boxed()
+    };
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .enable_all()
         .thread_stack_size(STACK_BYTES)
         .build()?;
-    let outcome = runtime.block_on(runtime.spawn(dispatch(command)))?;
+    let outcome = runtime.block_on(work);
     // A profile of this process, or a call to a broker that is away, need not be waited for.
     runtime.shutdown_background();
     outcome
@@ -52,6 +63,7 @@ async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Import(args) => return import::run(args).await,
         Command::Capture(args) => return collection::capture(args).await,
         Command::Check(args) => return check::run(args).await,
+        Command::Delete(args) => delete::run(args).await?,
         Command::Demo(args) => demo::run(args).await?,
         Command::Open(args) => open::run(args).await?,
         Command::Serve(args) => roles::serve(*args).await?,

@@ -7,15 +7,16 @@ use std::sync::Arc;
 use anyhow::ensure;
 use flamelake_bus::LocalLog;
 use flamelake_process::stop_signal;
+use flamelake_receiver::DryRun;
 use flamelake_schemas::settings::SettingsChange;
-use flamelake_store::{Location, Store, layout};
+use flamelake_store::{Location, layout};
 
 use crate::args::{Listen, OpenArgs};
 use crate::client::Backend;
 use crate::import;
 use crate::ngm::{Ngm, NgmArgs};
 use crate::output::print;
-use crate::roles::AllInOne;
+use crate::roles::{AllInOne, scratch_store};
 
 pub async fn run(OpenArgs { files, listen, no_browser, access }: OpenArgs) -> anyhow::Result<()> {
     let listener = Listen { listen, access }.bind().await?;
@@ -23,7 +24,8 @@ pub async fn run(OpenArgs { files, listen, no_browser, access }: OpenArgs) -> an
     let location = Location::Folder(folder.path().to_owned());
     // From here on, so that Ctrl-C during a long import deletes the folder too.
     let stop = stop_signal()?;
-    let importing = import::into(Backend::Store(location.clone()), files);
+    let store = scratch_store(&location).await?;
+    let importing = import::into(Backend::Store(location.clone()), files, DryRun::default());
     let Some(outcome) = stop.run_until_cancelled(importing).await.transpose()? else {
         return Ok(());
     };
@@ -41,12 +43,13 @@ pub async fn run(OpenArgs { files, listen, no_browser, access }: OpenArgs) -> an
         listener,
         ngm: Ngm::bind(NgmArgs::default()).await?,
         outlets: Default::default(),
-        store: Arc::new(Store::open_to_write(&location).await?),
+        location,
+        store,
         bus: Arc::new(LocalLog::open(&folder.path().join(layout::LOG))?),
         targets: Default::default(),
         spool: None,
         flush_after: None,
-        settings: SettingsChange { budget_bytes: Some(0), ..SettingsChange::default() },
+        settings: SettingsChange::default(),
     };
     everything.run(stop).await
 }

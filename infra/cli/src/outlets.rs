@@ -8,7 +8,7 @@ use anyhow::anyhow;
 use flamelake_engine::Engine;
 use flamelake_http::metrics::Metrics;
 use flamelake_server::metrics::Rules;
-use flamelake_server::{flight, postgres};
+use flamelake_server::{SqlRunners, flight, postgres};
 use tokio_util::sync::CancellationToken;
 
 use crate::access::{Policy, read};
@@ -60,21 +60,23 @@ impl Outlets {
         metrics
     }
 
-    pub async fn serve(self, engine: Arc<Engine>, stop: CancellationToken) -> anyhow::Result<()> {
+    pub async fn serve(
+        self,
+        runners: Arc<SqlRunners>,
+        stop: CancellationToken,
+    ) -> anyhow::Result<()> {
         let Self { postgres, flight, .. } = self;
         let postgres = async {
             let Some(Listener { socket, address, policy }) = postgres else { return Ok(()) };
             tracing::info!("Postgres is at {address}");
-            anyhow::Ok(
-                postgres::serve(socket, engine.clone(), policy.access.clone(), stop.clone())
-                    .await?,
-            )
+            postgres::serve(socket, runners.clone(), policy.access.clone(), stop.clone()).await;
+            anyhow::Ok(())
         };
         let flight = async {
             let Some(Listener { socket, address, policy }) = flight else { return Ok(()) };
             tracing::info!("Flight SQL is at {address}");
             anyhow::Ok(
-                flight::serve(socket, engine.clone(), policy.access.clone(), stop.clone()).await?,
+                flight::serve(socket, runners.clone(), policy.access.clone(), stop.clone()).await?,
             )
         };
         tokio::try_join!(postgres, flight).map(drop)

@@ -71,6 +71,9 @@ pub fn status_text(status: &Status) -> String {
             status.fresh_blocks,
         );
     }
+    for warning in &status.warnings {
+        text += &format!("{warning}\n");
+    }
     if status.set_aside_records > 0 {
         let records = units::counted(status.set_aside_records, "record");
         text += &format!("Not decoded or dated ahead, and kept in set-aside/: {records}.\n");

@@ -10,7 +10,7 @@ use axum::Router;
 use axum::routing::MethodFilter;
 use flamelake_agent::{Agent, OrderSource, SpoolSize, TargetArgs};
 use flamelake_bus::{Bus, Kafka, LocalLog};
-use flamelake_engine::{Engine, worker_routes};
+use flamelake_engine::{Engine, WorkerArgs, worker_routes};
 use flamelake_http::access::Tokens;
 use flamelake_http::metrics::Metrics;
 use flamelake_ingester::{Counts, Ingester, Sealing};
@@ -19,7 +19,9 @@ use flamelake_receiver::{Control, control_router, ngm_router};
 use flamelake_render::units::counted;
 use flamelake_schemas::capture::Orders;
 use flamelake_schemas::settings::SettingsChange;
-use flamelake_store::{Store, layout};
+use flamelake_schemas::shards::ShardClaim;
+use flamelake_server::SqlRunners;
+use flamelake_store::{Location, Store, layout};
 use tokio_util::sync::CancellationToken;
 use utoipa_axum::router::OpenApiRouter;
 
@@ -30,6 +32,7 @@ use crate::listener::Listener;
 use crate::ngm::{Ngm, NgmArgs};
 use crate::outlets::Outlets;
 use crate::output::spinner;
+use crate::readiness::{Needs, Readiness};
 
 /// At a stop, how long the ingester may take to store what was just acknowledged.
 const LAST_DRAIN: Duration = Duration::from_secs(10);
@@ -64,9 +67,20 @@ fn control(store: &Arc<Store>) -> Arc<Control> {
     Arc::new(Control::new(Some(store.clone()), Arc::new(now)))
 }
 
+/// A store that goes when its command ends. It holds whatever it is given.
+pub async fn scratch_store(location: &Location) -> anyhow::Result<Arc<Store>> {
+    let store = Arc::new(Store::open_to_write(location).await?);
+    let no_budget = SettingsChange { budget_bytes: Some(0), ..SettingsChange::default() };
+    control(&store).change_settings(&no_budget).await?;
+    Ok(store)
+}
+
 /// All that needs no bus, for a command that is given `--store`.
-pub fn store_routes(store: Arc<Store>) -> anyhow::Result<OpenApiRouter> {
-    Ok(flamelake_server::router(engine(&store)?).merge(control_router(control(&store))))
+pub async fn store_routes(location: &Location) -> anyhow::Result<OpenApiRouter> {
+    let store = Arc::new(Store::open_to_read(location).await?);
+    let engine = engine(&store)?;
+    let runners = SqlRunners::new(engine.clone(), location, &WorkerArgs::default());
+    Ok(flamelake_server::router(engine, runners).merge(control_router(control(&store))))
 }
 
 pub async fn serve(
@@ -100,6 +114,7 @@ pub async fn serve(
         listener,
         ngm,
         outlets,
+        location: pipeline.store.location(),
         store,
         bus,
         targets,
@@ -113,6 +128,7 @@ pub struct AllInOne {
     pub listener: Listener,
     pub ngm: Ngm,
     pub outlets: Outlets,
+    pub location: Location,
     pub store: Arc<Store>,
     pub bus: Arc<dyn Bus>,
     pub targets: TargetArgs,
@@ -127,8 +143,8 @@ struct OwnOrders(Arc<Control>);
 
 #[async_trait]
 impl OrderSource for OwnOrders {
-    async fn orders(&self, agent: &str) -> Result<Orders, String> {
-        self.0.orders(agent).await.map_err(|error| error.message)
+    async fn orders(&self, agent: &str, shard: Option<ShardClaim>) -> Result<Orders, String> {
+        self.0.orders(agent, shard).await.map_err(|error| error.message)
     }
 }
 
@@ -139,6 +155,7 @@ impl AllInOne {
             listener,
             ngm,
             mut outlets,
+            location,
             store,
             bus,
             targets,
@@ -161,8 +178,15 @@ impl AllInOne {
             );
         }
         let ngm_routes = ngm.routes(engine.clone(), ngm_router(control.clone()));
-        let ingester = Ingester::new(store, Arc::new(now)).flushing_after(flush_after);
-        let routes = flamelake_server::router(engine.clone())
+        let ingester =
+            Arc::new(Ingester::new(store.clone(), Arc::new(now)).flushing_after(flush_after));
+        let readiness = Readiness::watch(Needs {
+            publishes: Some(bus.clone()),
+            ingests: Some((ingester.clone(), store)),
+            ..Needs::default()
+        });
+        let runners = SqlRunners::new(engine.clone(), &location, &WorkerArgs::default());
+        let routes = flamelake_server::router(engine.clone(), runners.clone())
             .merge(flamelake_receiver::router(ingester.publisher(bus.clone()), control.clone()))
             .merge(flamelake_web::router().merge(ngm_routes.clone()).into());
 
@@ -177,9 +201,9 @@ impl AllInOne {
             stop_listener.cancel();
         };
         let serving = async {
-            let main = listener.serve(routes, metrics, stop_listener.clone());
+            let main = listener.serve(routes, metrics, readiness, stop_listener.clone());
             let ngm = ngm.serve(ngm_routes, stop_listener.clone());
-            let served = tokio::try_join!(main, ngm, outlets.serve(engine, stop_listener.clone()));
+            let served = tokio::try_join!(main, ngm, outlets.serve(runners, stop_listener.clone()));
             stop.cancel();
             stop_ingester.cancel();
             served.map(drop)
@@ -197,13 +221,16 @@ pub async fn receiver(ReceiverArgs { listen, pipeline }: ReceiverArgs) -> anyhow
     let bus = open_bus(&pipeline)?;
     // With Kafka, the default folder would be a store that no other role sees.
     let control = if pipeline.kafka.brokers.is_some() && pipeline.store.store.is_none() {
-        tracing::warn!("without --store, no setting or capture can be made through this receiver");
+        tracing::warn!(
+            "without --store, this receiver takes no setting, capture or deletion, and cannot hold imports to the budget"
+        );
         Arc::new(Control::new(None, Arc::new(now)))
     } else {
         control(&Arc::new(Store::open_to_write(&pipeline.store.location()).await?))
     };
+    let readiness = Readiness::watch(Needs { publishes: Some(bus.clone()), ..Needs::default() });
     let routes = flamelake_receiver::router(bus, control.clone()).merge(ngm_router(control).into());
-    listener.serve(routes, Metrics::default(), stop_signal()?).await
+    listener.serve(routes, Metrics::default(), readiness, stop_signal()?).await
 }
 
 pub async fn query(
@@ -213,8 +240,11 @@ pub async fn query(
     let mut outlets = Outlets::bind(outlets, &listener.policy).await?;
     // It may start before the first ingester has made the folder.
     store.location().create()?;
-    let store = Arc::new(Store::open_to_read(&store.location()).await?);
-    let engine = Arc::new(Engine::new(store, Arc::new(now))?.with_workers(workers)?);
+    let location = store.location();
+    let store = Arc::new(Store::open_to_read(&location).await?);
+    let readiness = Readiness::watch(Needs { reads: Some(store.clone()), ..Needs::default() });
+    let engine = Arc::new(Engine::new(store, Arc::new(now))?.with_workers(workers.clone())?);
+    let runners = SqlRunners::new(engine.clone(), &location, &workers);
     let Tokens { write, admin, .. } = listener.policy.access.tokens.clone();
     let credential = admin.or(write).map_or(Credential::Callers, Credential::Own);
     let receiver = Forwarder::new(receiver, "--receiver", credential)?;
@@ -222,6 +252,7 @@ pub async fn query(
         ngm.routes(engine.clone(), Router::new().route("/config", receiver.on(MethodFilter::POST)));
     let writes = Router::new()
         .route("/api/v1/import", receiver.on(MethodFilter::POST))
+        .route("/api/v1/delete", receiver.on(MethodFilter::POST))
         .route("/api/v1/settings", receiver.on(MethodFilter::PATCH))
         .route("/api/v1/pins", receiver.on(MethodFilter::POST))
         .route("/api/v1/pins/{id}", receiver.on(MethodFilter::DELETE))
@@ -229,10 +260,10 @@ pub async fn query(
         .route("/api/v1/captures/{id}", receiver.on(MethodFilter::DELETE))
         .route("/api/v1/captures/{id}/cancel", receiver.on(MethodFilter::POST));
     let others = writes.merge(flamelake_web::router()).merge(ngm_routes.clone());
-    let routes = flamelake_server::router(engine.clone()).merge(others.into());
+    let routes = flamelake_server::router(engine.clone(), runners.clone()).merge(others.into());
     let stop = stop_signal()?;
-    let main = listener.serve(routes, outlets.metrics(&engine), stop.clone());
-    tokio::try_join!(main, ngm.serve(ngm_routes, stop.clone()), outlets.serve(engine, stop))
+    let main = listener.serve(routes, outlets.metrics(&engine), readiness, stop.clone());
+    tokio::try_join!(main, ngm.serve(ngm_routes, stop.clone()), outlets.serve(runners, stop))
         .map(drop)
 }
 
@@ -244,12 +275,12 @@ pub async fn worker(
     let listener =
         Listener { policy: policy.into(), ..Listener::bind_unguarded(listen, "--listen").await? };
     store.location().create()?;
-    let (engine, mut metrics) =
-        (engine(&Arc::new(Store::open_to_read(&store.location()).await?))?, Metrics::default());
+    let store = Arc::new(Store::open_to_read(&store.location()).await?);
+    let (engine, mut metrics) = (engine(&store)?, Metrics::default());
     engine.register_metrics(&mut metrics.registry);
-    listener
-        .serve(worker_routes(&engine, worker_token.as_ref())?.into(), metrics, stop_signal()?)
-        .await
+    let routes = worker_routes(&engine, worker_token.as_ref())?.into();
+    let readiness = Readiness::watch(Needs { reads: Some(store), ..Needs::default() });
+    listener.serve(routes, metrics, readiness, stop_signal()?).await
 }
 
 pub async fn ingester(
@@ -259,6 +290,7 @@ pub async fn ingester(
     let store = Arc::new(Store::open_to_write(&pipeline.store.location()).await?);
     drain_old_log(&pipeline, &store).await?;
     let ingester = Ingester::new(store.clone(), Arc::new(now)).flushing_after(flushing.flush_after);
+    let ingester = Arc::new(ingester);
     if once {
         return ingest_once(&ingester, &*bus).await;
     }
@@ -269,9 +301,11 @@ pub async fn ingester(
                 let mut metrics = Metrics::default();
                 ingester.counts.register(&mut metrics.registry);
                 store.register_metrics(&mut metrics.registry);
+                let ingests = Some((ingester.clone(), store.clone()));
+                let readiness = Readiness::watch(Needs { ingests, ..Needs::default() });
                 Listener::bind(address, "--listen", &Arc::new(Policy::new(access)?))
                     .await?
-                    .serve(OpenApiRouter::new(), metrics, stop.clone())
+                    .serve(OpenApiRouter::new(), metrics, readiness, stop.clone())
                     .await
             }
             None => Ok(()),

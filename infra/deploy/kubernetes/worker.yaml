@@ -18,7 +18,7 @@ spec:
           command: [flamelake, worker, --listen, "0.0.0.0:4040"]
           envFrom: [{ configMapRef: { name: flamelake } }, { secretRef: { name: flamelake } }]
           ports: [{ name: http, containerPort: 4040 }]
-          startupProbe: { httpGet: { path: /ready, port: http }, periodSeconds: 2, failureThreshold: 150 }
+          startupProbe: { httpGet: { path: /health, port: http }, periodSeconds: 2, failureThreshold: 150 }
           readinessProbe: { httpGet: { path: /ready, port: http }, timeoutSeconds: 5 }
           livenessProbe: { httpGet: { path: /health, port: http }, timeoutSeconds: 10, failureThreshold: 6 }
           # Until its Service has stopped sending it requests.

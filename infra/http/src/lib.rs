@@ -6,6 +6,7 @@ pub mod connect;
 mod error;
 pub mod metrics;
 mod params;
+pub mod tenant;
 
 pub use body::{BODY_TIMEOUT, read_body, read_json};
 pub use error::{ApiError, ErrorCode};

@@ -2,16 +2,14 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
 
 use bytes::Bytes;
-use flamelake_schemas::record::{Header, Original};
+use flamelake_schemas::record::Original;
 use flamelake_schemas::{ProfileId, Tree};
-use foldhash::{HashMap, HashSet};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use crate::block::{Block, BlockId, BlockMeta, Encoded, FileMeta, RowId, Samples, Table};
+use crate::block::{Block, BlockId, BlockMeta, FileMeta, RowId, Samples, Table};
 use crate::cache::{Cache, cache};
 use crate::catalog::State;
 use crate::rollup::{Digest, Rollup};
@@ -23,8 +21,6 @@ use crate::{Objects, StoreError, blocking};
 const ROLLUP_CACHE_BYTES: u64 = 256 << 20;
 const TREE_CACHE_BYTES: u64 = 128 << 20;
 const PROFILES_CACHE_BYTES: u64 = 512 << 20;
-/// How long after its interval a round's scrape may still start.
-const LATE_SCRAPE: Duration = Duration::from_secs(15 * 60);
 
 pub struct Blocks {
     objects: Objects,
@@ -74,24 +70,6 @@ impl Blocks {
             self.profiles.retain(|id, _| state.blocks.contains_key(id));
             self.rollups.retain(|key, _| state.blocks.contains_key(&key.block));
         }
-    }
-
-    /// The files count only once the returned entry is committed.
-    pub async fn upload(
-        &self,
-        Encoded { meta, contents }: Encoded,
-    ) -> Result<Arc<BlockMeta>, StoreError> {
-        let puts: Vec<_> = meta
-            .files
-            .iter()
-            .zip(contents)
-            .map(|(file, bytes)| self.objects.create(&file.path, bytes))
-            .collect();
-        stream::iter(puts)
-            .buffer_unordered(self.objects.parallel_requests())
-            .try_collect::<Vec<_>>()
-            .await?;
-        Ok(Arc::new(meta))
     }
 
     async fn fetch_table<'a>(
@@ -244,40 +222,5 @@ impl Blocks {
             samples: self.samples(block, wanted).try_collect().await?,
             originals: self.originals(block).await?,
         })
-    }
-
-    /// For each of these ids that is stored, whether it is stored as a success.
-    pub async fn find_ids(
-        &self,
-        state: &State,
-        headers: &[&Header],
-    ) -> Result<HashMap<ProfileId, bool>, StoreError> {
-        // Two agents time one round differently, and may fall on either side of an hour.
-        let places: HashSet<_> = headers
-            .iter()
-            .map(|header| {
-                let round = header
-                    .round
-                    .map(|round| (round.start, round.start + round.interval + LATE_SCRAPE));
-                let (first, last) = round.unwrap_or((header.time, header.time));
-                let hours = first.min(header.time).hour()..=last.max(header.time).hour();
-                (header.origin.service.as_str(), hours, header.time_substituted)
-            })
-            .collect();
-        let may_hold = |block: &&Arc<BlockMeta>| {
-            places.iter().any(|(service, hours, undated)| {
-                *service == block.service
-                    && (hours.contains(&block.hour()) || (*undated && block.undated))
-            })
-        };
-        let blocks: Vec<_> = state.blocks().filter(may_hold).cloned().collect();
-        let wanted: HashSet<ProfileId> = headers.iter().map(|header| header.id).collect();
-        let mut found = HashMap::default();
-        for profiles in self.profiles_of(&blocks).await? {
-            for row in profiles.rows.iter().filter(|row| wanted.contains(&row.header.id)) {
-                *found.entry(row.header.id).or_default() |= row.header.status.is_ok();
-            }
-        }
-        Ok(found)
     }
 }

@@ -8,6 +8,8 @@ use crate::block::{BlockId, Table};
 pub const CATALOG: &str = "catalog";
 pub const FRESH: &str = "fresh";
 pub const SET_ASIDE: &str = "set-aside";
+/// Notices of blocks that are not committed yet.
+pub const UPLOADS: &str = "uploads";
 pub const PROBE: &str = "probe";
 /// In a folder: room that is given up for a commit when the disk is full.
 pub const RESERVE: &str = "reserve";
@@ -55,6 +57,21 @@ pub fn digest(hour: Hour, service: &str, block: BlockId, number: usize) -> Strin
 pub fn block_of(path: &str) -> Option<BlockId> {
     let (block, ending) = path.rsplit('/').next()?.split_once('.')?;
     block.parse().ok().filter(|_| ending == "parquet" || ending.ends_with(".digest"))
+}
+
+/// The table that a block's file belongs to.
+pub fn table_of(path: &str) -> Option<Table> {
+    let folder = path.split('/').find(|folder| *folder != FRESH)?;
+    Table::ALL.into_iter().find(|table| table.as_str() == folder)
+}
+
+/// The number that [`digest`] was given.
+pub fn digest_number(path: &str) -> Option<usize> {
+    path.strip_suffix(".digest")?.rsplit('.').next()?.parse().ok()
+}
+
+pub fn upload_notice(name: uuid::Uuid) -> String {
+    format!("{UPLOADS}/{name}.json")
 }
 
 /// Named by content, so that a replay writes the same file.
@@ -106,6 +123,9 @@ mod tests {
         assert_eq!(path, format!("{folder}/{block}.parquet"));
         assert_eq!(block_of(&path), Some(block));
         assert_eq!(block_of(&digest(time.hour(), "a.b", block, 2)), Some(block));
+        assert_eq!(digest_number(&digest(time.hour(), "a.b", block, 2)), Some(2));
+        assert_eq!(table_of(&path), Some(Table::Samples));
+        assert_eq!(table_of(&fresh(Table::Tree, block)), Some(Table::Tree));
         assert_eq!(block_of("samples/mine.parquet"), None);
     }
 

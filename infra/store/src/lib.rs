@@ -4,24 +4,36 @@
 
 pub mod block;
 mod blocks;
+pub mod budget;
 pub mod cache;
 pub mod captures;
 pub mod catalog;
+mod damage;
 pub mod layout;
 mod local;
 mod objects;
+mod orphans;
 pub mod pick;
+mod rebuild;
 pub mod rollup;
+mod stored_ids;
+mod survey;
 pub mod tables;
 pub mod tasks;
+mod upload;
 mod verify;
 
 pub use blocks::Blocks;
 pub use objects::{Location, Objects};
+pub use rebuild::Rebuilt;
+pub use stored_ids::StoredId;
+pub use survey::Stray;
+pub use upload::Upload;
 
 use catalog::{Catalog, Commit, Retired, State};
 use flamelake_schemas::UnixNanos;
 use prometheus_client::registry::Registry;
+use tokio::sync::OnceCell;
 
 /// The version of the stored format that this release writes, and the newest that it reads.
 pub const FORMAT: u32 = 1;
@@ -34,7 +46,7 @@ pub enum StoreError {
     #[error("the store is unavailable: {0}")]
     Unavailable(String),
     /// Restore the file. No answer leaves it out in silence.
-    #[error("the store's file {path} is damaged: {reason}")]
+    #[error("the store's file {path} is damaged: {reason}; run flamelake check")]
     Damaged { path: String, reason: String },
     /// Mend the flags or the store.
     #[error("{0}")]
@@ -51,6 +63,9 @@ pub struct Store {
     pub objects: Objects,
     pub catalog: Catalog,
     pub blocks: Blocks,
+    damaged: damage::KnownDamage,
+    /// Set once the files are known to be no newer than the catalog.
+    catalog_is_current: OnceCell<()>,
 }
 
 impl Store {
@@ -59,13 +74,18 @@ impl Store {
             catalog: Catalog::new(objects.clone()),
             blocks: Blocks::new(objects.clone()),
             objects,
+            damaged: damage::KnownDamage::default(),
+            catalog_is_current: OnceCell::new(),
         }
     }
 
     /// Writes nothing, so read access is enough.
     pub async fn open_to_read(location: &Location) -> Result<Self, StoreError> {
         let store = Self::new(Objects::open(location)?);
-        store.catalog.refresh().await?;
+        // Or a store that has lost its catalog would pass for an empty one.
+        if store.catalog.refresh().await?.version == 0 {
+            store.check_catalog_is_current().await?;
+        }
         Ok(store)
     }
 
@@ -73,6 +93,7 @@ impl Store {
     pub async fn open_to_write(location: &Location) -> Result<Self, StoreError> {
         location.create()?;
         let store = Self::open_to_read(location).await?;
+        store.check_catalog_is_current().await?;
         store.objects.probe_conditional_puts().await?;
         store.objects.keep_reserve().await;
         Ok(store)

@@ -24,15 +24,8 @@ pub fn create_folders(folder: &Path) -> io::Result<()> {
 /// `false` if the path is taken. The file appears whole or not at all. Only a commit may take the
 /// last of the disk, and then the file at `reserve` makes way for it.
 pub fn create_file(path: &Path, bytes: &[u8], reserve: &Path, is_commit: bool) -> io::Result<bool> {
-    let has_room = is_commit
-        || free_bytes(reserve).is_none_or(|free| free > (bytes.len() + RESERVE_BYTES) as u64);
-    let created = match has_room {
-        true => create_in_folders(path, bytes),
-        false => Err(io::Error::new(
-            ErrorKind::StorageFull,
-            "the disk is full, but for the room that commits need",
-        )),
-    };
+    let room = if is_commit { Ok(()) } else { check_room(reserve, bytes.len()) };
+    let created = room.and_then(|()| create_in_folders(path, bytes));
     match created {
         Err(_) if path.exists() => sync_parent(path).map(|()| false),
         Err(error) if is_commit && is_full(&error) && fs::remove_file(reserve).is_ok() => {
@@ -41,6 +34,14 @@ pub fn create_file(path: &Path, bytes: &[u8], reserve: &Path, is_commit: bool) -
         }
         done => done,
     }
+}
+
+pub fn check_room(reserve: &Path, bytes: usize) -> io::Result<()> {
+    if free_bytes(reserve).is_some_and(|free| free <= (bytes + RESERVE_BYTES) as u64) {
+        let reason = "the disk is full, but for the room that commits need";
+        return Err(io::Error::new(ErrorKind::StorageFull, reason));
+    }
+    Ok(())
 }
 
 /// On the disk of this file's folder. Some file systems do not say.

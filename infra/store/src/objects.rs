@@ -19,6 +19,8 @@ use url::Url;
 use crate::block::Table;
 use crate::{StoreError, blocking, layout, local};
 
+const PUT_ATTEMPTS: usize = 3;
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Location {
     Folder(PathBuf),
@@ -87,6 +89,11 @@ impl Objects {
         Self { store, folder: None, is_bucket: false, requests: Family::default() }
     }
 
+    /// Empty, and gone with the process.
+    pub fn in_memory() -> Self {
+        Self::new(Arc::new(object_store::memory::InMemory::new()))
+    }
+
     /// A bucket takes long to answer, however little it is asked.
     pub fn is_bucket(&self) -> bool {
         self.is_bucket
@@ -145,14 +152,41 @@ impl Objects {
             };
             return blocking(write).await;
         }
-        match self.store.put_opts(&location, bytes.into(), PutMode::Create.into()).await {
+        for _ in 0..PUT_ATTEMPTS {
+            match self.store.put_opts(&location, bytes.clone().into(), PutMode::Create.into()).await
+            {
+                Ok(_) => return Ok(true),
+                Err(
+                    object_store::Error::AlreadyExists { .. }
+                    | object_store::Error::Precondition { .. },
+                ) => {}
+                Err(error) => return Err(unavailable(error)),
+            }
+            // S3's 409 means "try again", and the client reports it as "already exists" too.
+            if self.exists(path).await? {
+                return Ok(false);
+            }
+        }
+        Err(unavailable(format!("it refuses {path} as a conflict, and does not have it")))
+    }
+
+    pub async fn exists(&self, path: &str) -> Result<bool, StoreError> {
+        self.count("head");
+        match self.store.head(&parse(path)?).await {
             Ok(_) => Ok(true),
-            Err(
-                object_store::Error::AlreadyExists { .. }
-                | object_store::Error::Precondition { .. },
-            ) => Ok(false),
+            Err(object_store::Error::NotFound { .. }) => Ok(false),
             Err(error) => Err(unavailable(error)),
         }
+    }
+
+    /// Fails while a folder's disk has no room for blocks.
+    pub async fn check_room(&self) -> Result<(), StoreError> {
+        let Some(folder) = self.folder.clone() else { return Ok(()) };
+        blocking(move || {
+            local::check_room(&folder.join(layout::RESERVE), 0)
+                .map_err(|error| unavailable(format!("{}: {error}", folder.display())))
+        })
+        .await
     }
 
     /// Sets room aside in a folder, if there is plenty. Without a commit nothing could be deleted.
@@ -166,7 +200,8 @@ impl Objects {
     pub async fn delete_drafts(&self, older_than: Duration) {
         if let Some(folder) = self.folder.clone() {
             let ours = Table::ALL.map(Table::as_str).into_iter();
-            let ours = ours.chain([layout::FRESH, layout::CATALOG, layout::SET_ASIDE]);
+            let ours =
+                ours.chain([layout::FRESH, layout::CATALOG, layout::SET_ASIDE, layout::UPLOADS]);
             blocking(move || {
                 ours.for_each(|own| local::delete_drafts(&folder.join(own), older_than))
             })

@@ -21,7 +21,7 @@ impl Blocks {
 }
 
 /// Series are drawn from the profiles' totals, and flame graphs from the samples.
-fn adds_up(meta: &BlockMeta, block: &Block) -> Result<(), StoreError> {
+pub(crate) fn adds_up(meta: &BlockMeta, block: &Block) -> Result<(), StoreError> {
     let (mut sums, mut count) = (vec![0i128; block.profiles.len()], 0);
     for sample in block.samples.iter().flat_map(|samples| &samples.rows) {
         sums[sample.row as usize] += i128::from(sample.value);

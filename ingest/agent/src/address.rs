@@ -2,29 +2,19 @@
 
 use std::str::FromStr;
 
+use flamelake_schemas::address::http_url;
 use url::Url;
 
 pub(crate) const PPROF_PATH: &str = "/debug/pprof";
 
 /// Reads an HTTP URL, with or without its scheme.
 pub fn parse_url(text: &str) -> Result<Url, String> {
-    url_with_scheme(text, "http")
-}
-
-/// `scheme` is for a text that has none.
-pub(crate) fn url_with_scheme(text: &str, scheme: &str) -> Result<Url, String> {
-    let text = text.trim();
-    let whole = if text.contains("://") { text.to_owned() } else { format!("{scheme}://{text}") };
-    match Url::parse(&whole) {
-        Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(url),
-        Ok(_) => Err("the URL must start with http:// or https://".to_owned()),
-        Err(error) => Err(format!("it is not a URL such as http://127.0.0.1:4040: {error}")),
-    }
+    http_url(text, "http")
 }
 
 /// What comes before `/debug/pprof`. People paste the address of a profile, or of its index page.
 pub(crate) fn base_url(text: &str, scheme: &str) -> Result<Url, String> {
-    let mut base = url_with_scheme(text, scheme)?;
+    let mut base = http_url(text, scheme)?;
     let path = base.path().split(PPROF_PATH).next().unwrap_or_default();
     let path = path.trim_end_matches('/').to_owned();
     base.set_path(&path);

@@ -27,6 +27,7 @@ mod target;
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Instant;
 
 pub use address::{InCluster, parse_url};
 pub use args::{ScheduleArgs, SpoolSize, TargetArgs};
@@ -37,12 +38,13 @@ use flamelake_schemas::capture::Orders;
 use flamelake_schemas::fleet::AgentReport;
 use flamelake_schemas::limits::{MAX_NAME_BYTES, within};
 use flamelake_schemas::settings::SettingsChange;
+use flamelake_schemas::shards::ShardClaim;
 use flamelake_schemas::time::Clock;
 pub use orders::OrderSource;
 pub use receiver::ReceiverClient;
 use roster::Roster;
 use scraper::Crew;
-use shard::Shard;
+use shard::{Shard, Share};
 use spool::Spool;
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::watch;
@@ -124,9 +126,15 @@ impl Agent {
         } = self;
         let takes_orders = source.is_some();
         let (ordered, mut orders) = watch::channel((!takes_orders).then(Orders::default));
-        let polling = source.map(|source| orders::poll(source, name.clone(), ordered.clone()));
-        let _polling = polling.map(|polling| AbortOnDropHandle::new(tokio::spawn(polling)));
         let (interval, intervals) = watch::channel(flags.resolve().interval());
+        let (confirmed, orders_confirmed) = watch::channel(Instant::now());
+        let (fleet, current) = (discovery.fleet(), intervals.clone());
+        let claim = move || {
+            shard.map(|own| ShardClaim { fleet, shard: own.index(), interval: *current.borrow() })
+        };
+        let polling = source
+            .map(|source| orders::poll(source, name.clone(), claim, ordered.clone(), confirmed));
+        let _polling = polling.map(|polling| AbortOnDropHandle::new(tokio::spawn(polling)));
         let (mut found, searching) = discovery.start(intervals, clock.clone(), stop.clone());
 
         let report = AgentReport { agent: name, takes_orders, ..AgentReport::default() };
@@ -134,7 +142,9 @@ impl Agent {
         let (outbox, courier) = delivery::outbox(publisher.clone(), spool);
         let reporting = reporting::report(publisher, reports, outbox.tally.clone(), clock.clone());
         let (capturing, mut captures) = watch::channel(Default::default());
-        let mut roster = Roster::new(Crew { outbox, clock, capturing }, http, workers);
+        let orders_confirmed = (takes_orders && shard.is_some()).then_some(orders_confirmed);
+        let mut roster =
+            Roster::new(Crew { outbox, clock, capturing, orders_confirmed }, http, workers);
 
         let supervise = async move {
             while !stop.is_cancelled() {
@@ -143,8 +153,12 @@ impl Agent {
                 let settings = chosen.as_ref().unwrap_or(&flags).resolve();
                 let interval_seconds = settings.interval_seconds;
                 interval.send_replace(settings.interval());
-                let (targets, problems) = discovery::merge(&found.borrow_and_update(), shard);
-                roster.update(targets, settings, orders_now.as_ref());
+                let absences = orders_now.as_ref().map(|orders| orders.absences.clone());
+                let share =
+                    shard.map(|shard| Share { shard, absences: absences.unwrap_or_default() });
+                let (targets, problems) =
+                    discovery::merge(&found.borrow_and_update(), share.as_ref());
+                roster.update(targets, settings, orders_now.as_ref(), share.map(Arc::new));
 
                 let before = report.borrow().clone();
                 let targets = roster.report();

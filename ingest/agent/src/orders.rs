@@ -1,29 +1,32 @@
 //! Polls for settings and captures, and keeps the last ones while the receiver is away.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::Instant;
 
 use async_trait::async_trait;
 use flamelake_schemas::capture::Orders;
+use flamelake_schemas::shards::{POLL_EVERY, ShardClaim};
 use tokio::sync::watch;
-
-const POLL_EVERY: Duration = Duration::from_secs(1);
 
 #[async_trait]
 pub trait OrderSource: Send + Sync {
     /// A failure is for a person to read.
-    async fn orders(&self, agent: &str) -> Result<Orders, String>;
+    async fn orders(&self, agent: &str, shard: Option<ShardClaim>) -> Result<Orders, String>;
 }
 
 pub(crate) async fn poll(
     source: Arc<dyn OrderSource>,
     agent: String,
+    claim: impl Fn() -> Option<ShardClaim>,
     latest: watch::Sender<Option<Orders>>,
+    confirmed: watch::Sender<Instant>,
 ) {
     let mut complaint = None;
     loop {
-        match source.orders(&agent).await {
+        let asked = Instant::now();
+        match source.orders(&agent, claim()).await {
             Ok(orders) => {
+                confirmed.send_replace(asked);
                 if complaint.take().is_some() {
                     tracing::info!("the receiver gives orders again");
                 }

@@ -7,6 +7,7 @@ use flamelake_bus::{BusError, Parcel, Publisher};
 use flamelake_process::root_cause;
 use flamelake_schemas::Secret;
 use flamelake_schemas::capture::Orders;
+use flamelake_schemas::shards::ShardClaim;
 use reqwest::redirect::Policy;
 use reqwest::{Client, RequestBuilder, Response, StatusCode};
 use url::Url;
@@ -63,8 +64,14 @@ impl Publisher for ReceiverClient {
 
 #[async_trait]
 impl OrderSource for ReceiverClient {
-    async fn orders(&self, agent: &str) -> Result<Orders, String> {
-        let request = self.client.get(format!("{}/orders", self.api)).query(&[("agent", agent)]);
+    async fn orders(&self, agent: &str, shard: Option<ShardClaim>) -> Result<Orders, String> {
+        let mut request =
+            self.client.get(format!("{}/orders", self.api)).query(&[("agent", agent)]);
+        if let Some(ShardClaim { fleet, shard, interval }) = shard {
+            let seconds = interval.as_secs();
+            request =
+                request.query(&[("fleet", fleet), ("shard", shard), ("interval_seconds", seconds)]);
+        }
         let reply = self.call(request).await.map_err(|error| error.to_string())?;
         let unreadable = |error| format!("{} gave no orders: {}", self.name, root_cause(&error));
         reply.json().await.map_err(unreadable)

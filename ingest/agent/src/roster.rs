@@ -14,6 +14,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use crate::client::Http;
 use crate::probe::{CpuTurn, Probe};
 use crate::scraper::{Brief, Crew, Scraper};
+use crate::shard::Share;
 use crate::symbols::SharedNames;
 use crate::target::Target;
 
@@ -41,7 +42,13 @@ impl Roster {
     }
 
     /// Until there are orders, nothing is scraped: they may say that profiling is disabled.
-    pub fn update(&mut self, targets: Vec<Target>, settings: Settings, orders: Option<&Orders>) {
+    pub fn update(
+        &mut self,
+        targets: Vec<Target>,
+        settings: Settings,
+        orders: Option<&Orders>,
+        share: Option<Arc<Share>>,
+    ) {
         let settings = Arc::new(settings);
         let exclusion = settings.exclusions();
         let mut captures: BTreeMap<&TargetId, Vec<CaptureOrder>> = BTreeMap::new();
@@ -56,7 +63,14 @@ impl Roster {
                 None => Some("the agent has yet to get its orders from the receiver".to_owned()),
             };
             let captures = captures.remove(&id).unwrap_or_default();
-            let brief = Brief { target, settings: settings.clone(), excluded, captures, fleet };
+            let brief = Brief {
+                target,
+                settings: settings.clone(),
+                excluded,
+                captures,
+                fleet,
+                share: share.clone(),
+            };
             let stays = |known: &Member| known.brief.borrow().target.base == brief.target.base;
             let member = match former.remove(&id).filter(stays) {
                 Some(member) => member.briefed(brief),

@@ -19,8 +19,8 @@ const FULL_BLOCKS: usize = 256;
 #[derive(Default)]
 pub struct Batch {
     builders: BTreeMap<(String, Hour, Keep), BlockBuilder>,
-    /// Whether each id is here as a success.
-    seen: HashMap<ProfileId, bool>,
+    /// Whether each id is here as a success. An import is no repeat of a push, since it outlives it.
+    seen: HashMap<(ProfileId, Keep), bool>,
     bytes: usize,
     pub(crate) duplicates: usize,
     /// Payloads that cannot be stored, and why.
@@ -38,11 +38,12 @@ impl Batch {
     /// Says whether the record is new to this batch.
     pub fn add(&mut self, record: Record) -> bool {
         let header = &record.header;
-        if !is_new(header.status.is_ok(), self.seen.get(&header.id)) {
+        let identity = (header.id, Keep::of(header));
+        if !is_new(header.status.is_ok(), self.seen.get(&identity)) {
             self.duplicates += 1;
             return false;
         }
-        self.seen.insert(header.id, header.status.is_ok());
+        self.seen.insert(identity, header.status.is_ok());
         let per_measure = BYTES_PER_ROW + record.profile.samples().len() * BYTES_PER_SAMPLE;
         self.bytes += record.profile.measures().len() * per_measure;
         self.bytes += record.originals.iter().map(|original| original.bytes.len()).sum::<usize>();

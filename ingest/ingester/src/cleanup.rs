@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use flamelake_schemas::UnixNanos;
-use flamelake_store::block::Table;
 use flamelake_store::catalog::{Commit, DOUBTED_FOR, Retired, State};
-use flamelake_store::{Store, StoreError, layout};
+use flamelake_store::{Store, StoreError};
 
 /// Longer than any query, which may have begun just before the block was replaced.
 const RETIRED_GRACE: Duration = Duration::from_secs(5 * 60);
@@ -39,8 +38,8 @@ pub(crate) async fn purge_retired(store: &Store, now: UnixNanos) -> Result<(), S
     Ok(())
 }
 
-/// Orphans are files whose writer crashed, or lost a race, before committing them.
-pub(crate) async fn delete_orphans(store: &Store, now: UnixNanos) -> Result<(), StoreError> {
+/// Once an hour. Orphans are files whose writer crashed, or lost a race, before committing them.
+pub(crate) async fn sweep_old_orphans(store: &Store, now: UnixNanos) -> Result<(), StoreError> {
     // A cutoff never goes back, so it must not follow a wrong clock.
     let cutoff = store.catalog.refresh().await?.believed(now) - ORPHAN_GRACE;
     // The cutoff is committed first, so that no writer can commit a file after it is judged.
@@ -48,18 +47,19 @@ pub(crate) async fn delete_orphans(store: &Store, now: UnixNanos) -> Result<(), 
         let due = !state.blocks.is_empty() && state.orphan_cutoff + ORPHAN_GRACE <= cutoff;
         due.then(|| Commit { orphan_cutoff: Some(cutoff), ..Commit::new(now) })
     };
-    if !store.catalog.transact(advance).await? {
-        return Ok(());
+    if store.catalog.transact(advance).await? {
+        store.sweep_orphans().await?;
+        store.objects.delete_drafts(ORPHAN_GRACE).await;
     }
-    let state = store.catalog.refresh().await?;
-    for folder in Table::ALL.map(Table::as_str).into_iter().chain([layout::FRESH]) {
-        let mut paths = store.objects.list(folder, "").await?;
-        paths.retain(|path| {
-            layout::block_of(path)
-                .is_some_and(|block| block.begun() < cutoff && !state.has_committed(block))
-        });
-        store.objects.delete_all(paths).await?;
-    }
-    store.objects.delete_drafts(ORPHAN_GRACE).await;
     Ok(())
+}
+
+/// At once. An upload that is under way is refused, and its writer does it again.
+pub(crate) async fn sweep_all_orphans(store: &Store, now: UnixNanos) -> Result<(), StoreError> {
+    let advance = |state: &State| {
+        let just_after = state.new_block_id(state.believed(now)).begun() + Duration::from_millis(1);
+        Some(Commit { orphan_cutoff: Some(just_after), ..Commit::new(now) })
+    };
+    store.catalog.transact(advance).await?;
+    store.sweep_orphans().await
 }

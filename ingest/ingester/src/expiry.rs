@@ -1,11 +1,10 @@
-//! Deletes what is past its retention, or over the byte budget.
+//! Deletes what is past its retention, and the oldest history while that is over its share of the budget.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use flamelake_schemas::UnixNanos;
-use flamelake_store::block::{BlockId, BlockMeta, Keep, Stage, Table};
+use flamelake_store::block::{BlockId, BlockMeta, Keep, Table};
 use flamelake_store::catalog::{Commit, State};
 use flamelake_store::{StoreError, layout};
 
@@ -21,8 +20,8 @@ impl Ingester {
     pub(crate) async fn expire(&self) -> Result<(), StoreError> {
         let (store, now) = (&self.store, (self.clock)());
         let state = store.catalog.refresh().await?;
-        let settings = state.settings();
-        if state.set_aside_bytes > 0 && state.stored_bytes() > settings.live_budget_bytes() {
+        let (settings, budget) = (state.settings(), state.budget());
+        if state.set_aside_bytes > 0 && budget.history_bytes > budget.history_limit() {
             store.objects.delete_all(store.objects.list(layout::SET_ASIDE, "").await?).await?;
             let forget = |_: &State| Some(Commit { set_aside_deleted: true, ..Commit::new(now) });
             store.catalog.transact(forget).await?;
@@ -32,17 +31,22 @@ impl Ingester {
         let decide = |state: &State| {
             let removal = removal(state, now);
             let commit = Commit {
-                removed: removal.blocks.iter().copied().collect(),
-                captures_deleted: removal.captures.clone(),
+                removed: removal.blocks.clone(),
+                evicted_until: removal.evicted_until,
                 ..Commit::new(now)
             };
             Ok::<_, StoreError>(((!removal.blocks.is_empty()).then_some(commit), removal))
         };
         let removal = store.catalog.amend(decide).await?;
-        removal.log();
+        if let Some(until) = removal.evicted_until {
+            tracing::warn!(
+                "the store is over its budget: profiles up to {until} are deleted before their time"
+            );
+        }
 
         let state = store.catalog.refresh().await?;
-        let trims = trims(&state, now);
+        let mut trims = trims(&state, now);
+        trims.retain(|(merge, _)| !store.is_known_damaged(merge.inputs[0].id));
         let (mut freed, mut outcome) = (!removal.blocks.is_empty(), Ok(()));
         for (merge, trim) in trims {
             outcome = outcome.and(self.merge(merge, trim).await);
@@ -59,89 +63,37 @@ impl Ingester {
 
 #[derive(Debug, Default)]
 struct Removal {
-    blocks: BTreeSet<BlockId>,
-    captures: Vec<String>,
-    expired_bytes: u64,
-    /// The newest rolling profile that the budget took.
+    blocks: Vec<BlockId>,
+    /// The newest profile that the budget takes.
     evicted_until: Option<UnixNanos>,
-    evicted_imports: usize,
-    evicted_pinned: usize,
-}
-
-/// The order of going, over the budget.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Turn {
-    Rolling,
-    Kept,
-    Pinned,
-}
-
-impl Removal {
-    fn log(&self) {
-        if self.expired_bytes > 0 {
-            tracing::debug!(bytes = self.expired_bytes, "deleted what had expired");
-        }
-        const OVER: &str = "the store is over its budget";
-        if let Some(until) = self.evicted_until {
-            tracing::warn!("{OVER}: profiles up to {until} are deleted before their time");
-        }
-        if self.evicted_imports > 0 {
-            tracing::warn!(blocks = self.evicted_imports, "{OVER}: the oldest imports are deleted");
-        }
-        if self.evicted_pinned > 0 {
-            tracing::error!(
-                blocks = self.evicted_pinned,
-                "{OVER}: the oldest pinned profiles are deleted"
-            );
-        }
-        for capture in &self.captures {
-            tracing::warn!("{OVER}: the capture {capture} is deleted");
-        }
-    }
 }
 
 /// No IO, no clock.
 fn removal(state: &State, now: UnixNanos) -> Removal {
-    let (settings, now) = (state.settings(), state.believed(now));
-    let pinned = state.pinned();
-    let (expired, live): (Vec<_>, Vec<_>) = state.blocks().partition(|block| match &block.keep {
-        Keep::Rolling => block.newest < now - settings.retention() && !pinned.contains(&block.id),
-        Keep::Import => false,
-        // A result that was on its way when its capture was deleted.
-        Keep::Capture(id) => !state.captures.contains_key(id),
-    });
-    let mut removal = Removal {
-        blocks: expired.iter().map(|block| block.id).collect(),
-        expired_bytes: expired.iter().map(|block| block.bytes()).sum(),
-        ..Removal::default()
-    };
-
-    // What goes together, in the order of going. An import counts from when it was stored.
-    let mut units: BTreeMap<_, Vec<&Arc<BlockMeta>>> = BTreeMap::new();
-    for block in live {
-        let turn = match &block.keep {
-            Keep::Rolling | Keep::Import if pinned.contains(&block.id) => {
-                (Turn::Pinned, block.newest, Some(block.id))
+    let cutoff = state.believed(now) - state.settings().retention();
+    let (pinned, mut budget) = (state.pinned(), state.budget());
+    let (mut removal, mut history) = (Removal::default(), Vec::new());
+    for block in state.blocks() {
+        match &block.keep {
+            Keep::Rolling if !pinned.contains(&block.id) => history.push(block),
+            // A result that was on its way when its capture was deleted.
+            Keep::Capture(id) if !state.captures.contains_key(id) => {
+                budget.kept_bytes -= block.bytes();
+                removal.blocks.push(block.id);
             }
-            Keep::Rolling => (Turn::Rolling, block.newest, Some(block.id)),
-            Keep::Import => (Turn::Kept, block.id.begun(), Some(block.id)),
-            Keep::Capture(id) => (Turn::Kept, state.captures[id].requested, None),
-        };
-        units.entry((turn, &block.keep)).or_default().push(block);
+            Keep::Rolling | Keep::Import | Keep::Capture(_) => {}
+        }
     }
-    let mut bytes = state.stored_bytes() - removal.expired_bytes;
-    for (((turn, time, _), keep), blocks) in units {
-        if bytes <= settings.live_budget_bytes() {
-            break;
+    history.sort_by_key(|block| block.newest);
+    for block in history {
+        if block.newest >= cutoff {
+            if budget.history_bytes <= budget.history_limit() {
+                break;
+            }
+            removal.evicted_until = Some(block.newest);
         }
-        match keep {
-            _ if turn == Turn::Pinned => removal.evicted_pinned += 1,
-            Keep::Rolling => removal.evicted_until = Some(time),
-            Keep::Import => removal.evicted_imports += 1,
-            Keep::Capture(id) => removal.captures.push(id.clone()),
-        }
-        bytes -= blocks.iter().map(|block| block.bytes()).sum::<u64>();
-        removal.blocks.extend(blocks.iter().map(|block| block.id));
+        budget.history_bytes -= block.bytes();
+        removal.blocks.push(block.id);
     }
     removal
 }
@@ -154,8 +106,7 @@ fn trims(state: &State, now: UnixNanos) -> Vec<(Merge, Trim)> {
     let trim = |block: &Arc<BlockMeta>| {
         let originals = block.files_of(Table::Originals).next().is_some()
             && block.newest < now - settings.keep_originals();
-        let stage = Stage { sealed: block.sealed, level: block.level };
-        let merge = || Merge { inputs: vec![block.clone()], stage };
+        let merge = || Merge { inputs: vec![block.clone()], stage: block.stage() };
         (originals || block.oldest < overdue)
             .then(|| (merge(), Trim { profiles_before: cutoff, originals }))
     };

@@ -53,6 +53,11 @@ impl Ingester {
             Until::Stopped(stop) => stop.is_cancelled(),
         };
 
+        // With a backlog, only a commit shows that the trouble is over.
+        if follower.is_drained() {
+            self.trouble.send_replace(None);
+        }
+
         loop {
             let gaps = follower.take_gaps();
             let mut batch = Batch::default();
@@ -74,7 +79,11 @@ impl Ingester {
             let progress = Progress::new(&name, &stored, follower.checkpoints(), gaps);
             if !progress.to.is_empty() {
                 self.advance(batch, progress).await?;
+                self.trouble.send_replace(None);
                 stored = follower.checkpoints().clone();
+            }
+            // With nothing new too: a quiet log may have closed its last segment by now.
+            if !stored.is_empty() {
                 release(bus, &stored).await;
             }
             if is_done(&follower) {
@@ -105,8 +114,11 @@ impl Ingester {
         batch: Batch,
         progress: Progress,
     ) -> Result<(), IngestError> {
-        progress.gaps.iter().for_each(report);
-        self.commit(batch, Stage { sealed: false, level: 0 }, Some(progress)).await.map(drop)
+        let gaps = progress.gaps.clone();
+        self.commit(batch, Stage { sealed: false, level: 0 }, Some(progress)).await?;
+        // Only now: what another ingester has stored and freed looks like a gap too.
+        gaps.iter().for_each(report);
+        Ok(())
     }
 }
 

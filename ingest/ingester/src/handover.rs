@@ -73,6 +73,10 @@ impl Publisher for HandingOver {
         self.bus.publish(parcel).await
     }
 
+    async fn check(&self) -> Result<(), BusError> {
+        self.bus.check().await
+    }
+
     fn packing(&self) -> Packing {
         self.bus.packing()
     }

@@ -7,9 +7,11 @@ mod audit;
 mod batch;
 mod cleanup;
 mod commit;
+mod deletion;
 mod expiry;
 mod follow;
 mod handover;
+mod import;
 mod merge;
 mod plan;
 mod running;
@@ -21,21 +23,28 @@ use std::time::Duration;
 use audit::Audit;
 pub use batch::Batch;
 pub use commit::Stored;
+pub use deletion::{Deletion, Doomed};
 use flamelake_bus::{Bus, BusError, Publisher};
 use flamelake_schemas::time::Clock;
 use flamelake_store::block::Stage;
+use flamelake_store::budget::NoRoom;
 use flamelake_store::{Store, StoreError};
 use handover::{HandingOver, Handover};
+pub use import::{Import, ImportFate};
 use plan::Chores;
 pub use plan::Sealing;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::registry::Registry;
+use tokio::sync::watch;
 
 #[derive(Debug, thiserror::Error)]
 pub enum IngestError {
     /// Another ingester stored these offsets first. Resume from the catalog's.
     #[error("another ingester stored the same records first")]
     Overtaken,
+    /// Delete something, or raise the budget.
+    #[error(transparent)]
+    NoRoom(#[from] NoRoom),
     #[error(transparent)]
     Bus(#[from] BusError),
     #[error(transparent)]
@@ -80,6 +89,8 @@ pub struct Ingester {
     /// Since the store was last tended, a batch has filled up before it was due.
     is_hurried: AtomicBool,
     handover: Arc<Handover>,
+    /// Why the bus is not being stored, if it is not.
+    trouble: watch::Sender<Option<String>>,
     pub counts: Counts,
 }
 
@@ -93,6 +104,7 @@ impl Ingester {
             flush_after,
             is_hurried: AtomicBool::new(false),
             handover: Arc::default(),
+            trouble: watch::Sender::new(None),
             counts: Counts::default(),
         }
     }
@@ -107,11 +119,20 @@ impl Ingester {
         Self { flush_after: time.unwrap_or(self.flush_after), ..self }
     }
 
+    /// While it runs: why it cannot store what the bus holds, if it cannot.
+    pub fn trouble(&self) -> Option<String> {
+        self.trouble.borrow().clone()
+    }
+
     /// Stores all that the bus holds now.
     pub async fn drain(&self, bus: &dyn Bus) -> Result<(), IngestError> {
         loop {
+            let before = self.store.catalog.refresh().await?.offsets.clone();
             match self.follow(bus, None, follow::Until::Drained, &mut Audit::new()).await {
                 Err(IngestError::Overtaken) => {}
+                // Another ingester may have stored, and so freed, what this one was reading.
+                Err(IngestError::Bus(_))
+                    if self.store.catalog.refresh().await?.offsets != before => {}
                 done => return done,
             }
         }
@@ -132,12 +153,12 @@ impl Ingester {
             return self.merge_all(sealing, chores).await;
         }
         cleanup::note_leap(&self.store, (self.clock)()).await?;
-        // First, since merging needs room. One damaged block must not keep the disk from being freed.
+        // First, since merging needs room. A failed merge must not keep the disk from being freed.
         let expired = self.expire().await;
         let merged = self.merge_all(sealing, chores).await;
         let expired = expired.and(self.expire().await);
         cleanup::purge_retired(&self.store, (self.clock)()).await?;
-        cleanup::delete_orphans(&self.store, (self.clock)()).await?;
+        cleanup::sweep_old_orphans(&self.store, (self.clock)()).await?;
         self.store.objects.keep_reserve().await;
         expired.and(merged)
     }

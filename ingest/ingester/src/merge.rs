@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
-use flamelake_store::block::{BlockBuilder, ProfileRow};
+use flamelake_schemas::ProfileId;
+use flamelake_store::block::{BlockBuilder, BlockId, BlockMeta, ProfileRow};
 use flamelake_store::catalog::{Commit, State};
 use flamelake_store::{StoreError, blocking};
-use foldhash::HashSet;
+use foldhash::HashMap;
 
+use crate::batch::is_new;
 use crate::plan::{self, Chores, Merge, Trim};
 use crate::{Ingester, Sealing, count};
 
@@ -20,11 +22,10 @@ impl Ingester {
         loop {
             let state = self.store.catalog.refresh().await?;
             self.store.blocks.forget_all_but(&state);
-            let merges = plan::merges(
-                state.blocks().filter(|block| chores.has_merging(block)),
-                (self.clock)(),
-                sealing,
-            );
+            let is_ours = |block: &&Arc<BlockMeta>| {
+                chores.has_merging(block) && !self.store.is_known_damaged(block.id)
+            };
+            let merges = plan::merges(state.blocks().filter(is_ours), (self.clock)(), sealing);
             if merges.is_empty() {
                 return Ok(());
             }
@@ -36,6 +37,7 @@ impl Ingester {
         }
     }
 
+    /// Does nothing if an input has been replaced, or turns out to be damaged.
     pub(crate) async fn merge(
         &self,
         Merge { inputs, stage }: Merge,
@@ -47,20 +49,34 @@ impl Ingester {
         let Some(first) = inputs.first().filter(|_| all_live(&state)) else { return Ok(()) };
         let id = state.new_block_id((self.clock)());
 
-        let tables = self.store.blocks.profiles_of(&inputs).await?;
-        let headers = tables.iter().flat_map(|table| &table.rows).map(|row| &row.header);
-        let successes = headers.filter(|header| header.status.is_ok()).map(|header| header.id);
-        let successes = Arc::new(successes.collect::<HashSet<_>>());
+        // For each id, the input whose rows are kept: the first that has it, as a success if any does.
+        // A resend is stored twice only while the block with its first copy is damaged.
+        let mut sources: HashMap<ProfileId, (bool, BlockId)> = HashMap::default();
+        for input in &inputs {
+            let table = self.store.blocks.profiles(input).await;
+            let Some(table) = self.store.unless_damaged(input.id, table).await? else {
+                return Ok(());
+            };
+            for ProfileRow { header, .. } in &table.rows {
+                let succeeded = header.status.is_ok();
+                if is_new(succeeded, sources.get(&header.id).map(|(known, _)| known)) {
+                    sources.insert(header.id, (succeeded, input.id));
+                }
+            }
+        }
+        let sources = Arc::new(sources);
         let mut builder = BlockBuilder::new(&first.service, first.hour());
         for input in &inputs {
-            let (mut block, successes) = (self.store.blocks.load(input).await?, successes.clone());
+            let block = self.store.blocks.load(input).await;
+            let Some(mut block) = self.store.unless_damaged(input.id, block).await? else {
+                return Ok(());
+            };
+            let (sources, input) = (sources.clone(), input.id);
             builder = blocking(move || {
-                let superseded = |row: &ProfileRow| {
-                    !row.header.status.is_ok() && successes.contains(&row.header.id)
-                };
                 block.originals.retain(|_| !trim.originals);
-                builder.add_block(&block, |row| {
-                    !superseded(row) && row.header.time >= trim.profiles_before
+                builder.add_block(&block, |ProfileRow { header, .. }| {
+                    sources[&header.id] == (header.status.is_ok(), input)
+                        && header.time >= trim.profiles_before
                 });
                 builder
             })
@@ -68,7 +84,7 @@ impl Ingester {
         }
         let encoded = blocking(move || builder.finish().map(|block| block.encode(id, stage))).await;
         let Some(encoded) = encoded.transpose()? else { return Ok(()) };
-        let merged = self.store.blocks.upload(encoded).await?;
+        let upload = self.store.upload(vec![encoded]).await?;
 
         // If another ingester replaced an input meanwhile, this block would count it twice.
         let replace = |state: &State| {
@@ -76,16 +92,19 @@ impl Ingester {
             let is_spared = || inputs.iter().any(|input| state.pinned().contains(&input.id));
             (all_live(state) && state.accepts(id) && (trim == Trim::NOTHING || !is_spared())).then(
                 || Commit {
-                    added: vec![merged.clone()],
+                    added: upload.blocks.clone(),
                     removed: inputs.iter().map(|input| input.id).collect(),
                     ..Commit::new((self.clock)())
                 },
             )
         };
-        if self.store.catalog.transact(replace).await? && stage.sealed {
+        if !self.store.catalog.transact(replace).await? {
+            return Ok(());
+        }
+        self.store.withdraw_notice(upload).await;
+        if stage.sealed {
             count(&self.counts.sealed_blocks, 1);
-            let hour = first.hour().start();
-            tracing::debug!("sealed {} of {hour}: {} bytes", first.service, merged.bytes());
+            tracing::debug!("sealed {} of {}", first.service, first.hour().start());
         }
         Ok(())
     }

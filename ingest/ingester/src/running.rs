@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use flamelake_bus::{Bus, Membership, Partitions};
+use flamelake_bus::{Bus, BusError, Membership};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
@@ -33,6 +33,7 @@ impl Ingester {
                     }
                     Err(error) => {
                         tracing::warn!("ingestion will resume from the catalog: {error}");
+                        self.trouble.send_replace(Some(error.to_string()));
                         // The store still needs its expiry while the bus is away.
                         chores.send_replace(Chores::All);
                     }
@@ -60,17 +61,17 @@ impl Ingester {
             let Some(joined) = stop.run_until_cancelled(bus.join()).await else { return Ok(()) };
             *membership = joined?;
         }
-        let Some(Membership { partitions, .. }) = membership else {
+        let Some(Membership { assignment, .. }) = membership else {
             return self.follow(bus, None, Until::Stopped(stop), audit).await;
         };
-        let own: Partitions = partitions.borrow_and_update().clone();
+        let own = assignment.borrow_and_update().clone().map_err(BusError::Unavailable)?;
         let Some(extents) = stop.run_until_cancelled(bus.extents()).await else { return Ok(()) };
         let of = extents?.len();
         tracing::info!("reading {} of {of} partitions: {own:?}", own.len());
         chores.send_replace(Chores::Share { own: own.clone(), of });
         let over = stop.child_token();
         let reassigned = async {
-            let _ = partitions.changed().await;
+            let _ = assignment.changed().await;
             over.cancel();
             std::future::pending().await
         };

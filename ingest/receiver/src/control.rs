@@ -1,14 +1,17 @@
 //! Settings and captures: commits to the catalog, and the orders that follow from them.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use flamelake_http::{ApiError, ErrorCode};
+use flamelake_ingester::Ingester;
 use flamelake_schemas::UnixNanos;
 use flamelake_schemas::capture::{Capture, CaptureOrder, Duty, Orders};
 use flamelake_schemas::settings::{Settings, SettingsChange, SettingsError, StoredSettings};
+use flamelake_schemas::shards::{Absence, ShardClaim};
 use flamelake_schemas::time::Clock;
+use flamelake_store::budget::NoRoom;
 use flamelake_store::captures::CaptureDetail;
 use flamelake_store::catalog::{Commit, State};
 use flamelake_store::tasks::{GroupState, TaskState};
@@ -20,11 +23,15 @@ use crate::CaptureRequest;
 const STALE_FOR: Duration = Duration::from_millis(900);
 /// A store that is away must not hold up a push, which needs only the bus.
 const PUSH_WAITS_FOR: Duration = Duration::from_secs(1);
+/// For a capture's share of the budget, until the store has captures to go by.
+const LEAST_TASK_BYTES: u64 = 16 << 10;
 
 pub struct Control {
     /// A receiver in front of Kafka may have none, and then only passes profiles on.
     store: Option<Arc<Store>>,
     clock: Clock,
+    /// When each sharded agent last asked this receiver for orders. One commit notes them all.
+    heard: Mutex<BTreeMap<ShardClaim, UnixNanos>>,
 }
 
 /// Lets `?` carry both a refusal and a failure of the store.
@@ -42,7 +49,11 @@ impl From<StoreError> for Failure {
     }
 }
 
-fn failure(error: StoreError) -> ApiError {
+pub(crate) fn no_room(error: NoRoom) -> ApiError {
+    ApiError::new(ErrorCode::TooLarge, error)
+}
+
+pub(crate) fn failure(error: StoreError) -> ApiError {
     match error {
         StoreError::Unavailable(_) => ApiError::new(ErrorCode::Unavailable, error),
         StoreError::Damaged { .. } | StoreError::Unusable(_) => ApiError::internal(error),
@@ -53,18 +64,40 @@ fn find<'a>(state: &'a State, id: &str) -> Result<&'a Capture, ApiError> {
     state.capture(id).map_err(ApiError::not_found)
 }
 
+/// What these captures will take, if each task is as large as the stored ones are on average.
+fn expected_bytes<'a>(state: &State, captures: impl Iterator<Item = &'a Capture>) -> u64 {
+    let (mut bytes, mut profiles) = (0, 0);
+    for block in state.blocks().filter(|block| block.keep.capture().is_some()) {
+        bytes += block.bytes();
+        profiles += block.profiles;
+    }
+    let tasks: usize = captures.map(|capture| capture.targets.len() * capture.kinds.len()).sum();
+    tasks as u64 * (bytes / profiles.max(1)).max(LEAST_TASK_BYTES)
+}
+
 impl Control {
     pub fn new(store: Option<Arc<Store>>, clock: Clock) -> Self {
-        Self { store, clock }
+        Self { store, clock, heard: Mutex::default() }
     }
 
     pub(crate) fn now(&self) -> UnixNanos {
         (self.clock)()
     }
 
-    fn store(&self) -> Result<&Store, ApiError> {
-        let lacking = "this receiver has no --store, where settings and captures are kept";
-        self.store.as_deref().ok_or_else(|| ApiError::invalid(lacking))
+    fn store(&self) -> Result<&Arc<Store>, ApiError> {
+        let lacking = "this receiver has no --store, so it can only pass profiles on";
+        self.store.as_ref().ok_or_else(|| ApiError::invalid(lacking))
+    }
+
+    pub(crate) fn has_store(&self) -> bool {
+        self.store.is_some()
+    }
+
+    /// For imports and deletions, which write blocks.
+    pub(crate) async fn ingester(&self) -> Result<Ingester, ApiError> {
+        let store = self.store()?;
+        store.check_catalog_is_current().await.map_err(failure)?;
+        Ok(Ingester::new(store.clone(), self.clock.clone()))
     }
 
     pub(crate) async fn amend<T>(
@@ -72,6 +105,7 @@ impl Control {
         mut decide: impl FnMut(&State, Commit) -> Result<(Option<Commit>, T), ApiError>,
     ) -> Result<T, ApiError> {
         let decide = |state: &State| Ok(decide(state, Commit::new(self.now()))?);
+        self.store()?.check_catalog_is_current().await.map_err(failure)?;
         self.store()?.catalog.amend(decide).await.map_err(|Failure(error)| error)
     }
 
@@ -96,6 +130,14 @@ impl Control {
     }
 
     pub async fn change_settings(&self, change: &SettingsChange) -> Result<Settings, ApiError> {
+        if change.budget_bytes.is_some() {
+            let state = self.store()?.catalog.refresh().await.map_err(failure)?;
+            let changed =
+                state.settings.changed(change).map_err(ApiError::invalid)?.chosen.resolve();
+            if changed.live_budget_bytes() < state.settings().live_budget_bytes() {
+                state.check_kept_fits(&changed).map_err(no_room)?;
+            }
+        }
         self.amend_settings(|stored| stored.changed(change)).await
     }
 
@@ -111,8 +153,11 @@ impl Control {
     ) -> Result<Vec<(&'a Capture, CaptureDetail)>, ApiError> {
         let (now, mut running) = (self.now(), Vec::new());
         for capture in state.captures.values().filter(|capture| capture.is_open(now)) {
-            let detail =
-                self.store()?.capture_detail(state, capture, now).await.map_err(failure)?;
+            let detail = match self.store()?.capture_detail(state, capture, now).await {
+                // Or one damaged result would keep every agent from its orders.
+                Err(StoreError::Damaged { .. }) => continue,
+                read => read.map_err(failure)?,
+            };
             if detail.summary.state == GroupState::Running {
                 running.push((&**capture, detail));
             }
@@ -148,6 +193,8 @@ impl Control {
                 }
                 nonce = nonce.wrapping_add(1);
             };
+            let to_come = running.iter().copied().chain([&capture]);
+            state.check_room("the capture", expected_bytes(state, to_come)).map_err(no_room)?;
             let id = capture.id.clone();
             Ok((Some(Commit { captures: vec![capture.into()], ..commit }), id))
         };
@@ -182,12 +229,39 @@ impl Control {
         Ok(id)
     }
 
-    pub async fn orders(&self, agent: &str) -> Result<Orders, ApiError> {
+    /// Notes that a sharded agent lives, and who of its fleet does not.
+    async fn take_attendance(
+        &self,
+        state: &State,
+        asker: ShardClaim,
+    ) -> Result<Vec<Absence>, ApiError> {
+        let now = self.now();
+        let heard = {
+            let mut heard = self.heard.lock().unwrap_or_else(PoisonError::into_inner);
+            heard.retain(|claim, time| now.since(*time) < claim.interval);
+            heard.insert(asker, now);
+            heard.clone()
+        };
+        if state.attendance.after(asker, &heard, now).is_none() {
+            return Ok(state.attendance.absences(asker.fleet));
+        }
+        self.amend(|state, commit| {
+            let attendance = state.attendance.after(asker, &heard, now);
+            let absences = attendance.as_ref().unwrap_or(&state.attendance).absences(asker.fleet);
+            Ok((attendance.is_some().then_some(Commit { attendance, ..commit }), absences))
+        })
+        .await
+    }
+
+    pub async fn orders(&self, agent: &str, shard: Option<ShardClaim>) -> Result<Orders, ApiError> {
         if self.store.is_none() {
             return Ok(Orders::default());
         }
         let state = self.store()?.catalog.recent(STALE_FOR).await.map_err(failure)?;
-        let mut orders = Orders { settings: state.settings.chosen.clone(), captures: Vec::new() };
+        let mut orders = Orders { settings: state.settings.chosen.clone(), ..Orders::default() };
+        if let Some(claim) = shard {
+            orders.absences = self.take_attendance(&state, claim).await?;
+        }
         for (capture, detail) in self.running(&state).await? {
             let mut left: BTreeMap<_, Vec<_>> = BTreeMap::new();
             for task in detail.tasks.iter().filter(|task| task.state == TaskState::Running) {

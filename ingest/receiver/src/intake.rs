@@ -9,9 +9,12 @@ use std::time::Duration;
 use axum::body::Bytes;
 use axum::extract::{ConnectInfo, Request};
 use flamelake_bus::{BusError, Parcel, Publisher};
-use flamelake_http::{ApiError, ErrorCode, read_body};
+use flamelake_http::{ApiError, ErrorCode, read_body, tenant};
+use flamelake_schemas::file::{FileError, Submission};
+use flamelake_schemas::labels::TENANT;
+use flamelake_schemas::pprof::{Decoded, Hints};
 use flamelake_schemas::time::format_seconds;
-use flamelake_schemas::{Packing, Record, Source, UnixNanos};
+use flamelake_schemas::{Labels, Packing, Record, Source, UnixNanos};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::Control;
@@ -22,10 +25,12 @@ use crate::census::Census;
 const PARALLEL_UPLOADS: usize = 256;
 /// Of one upload. A record is several times larger than its parcel.
 const MOST_KEPT_BYTES: usize = 1 << 20;
+/// For a sender's own label `tenant`, when the request names a tenant too.
+const SENDERS_TENANT: &str = "exported_tenant";
 
 pub struct Intake {
     publisher: Arc<dyn Publisher>,
-    control: Arc<Control>,
+    pub control: Arc<Control>,
     uploads: Semaphore,
     pub bodies: Budget,
     census: Arc<Mutex<Census>>,
@@ -38,6 +43,7 @@ pub struct Upload {
     pub now: UnixNanos,
     /// Without the port, which changes with each connection.
     pub peer: String,
+    tenant: Option<String>,
     retention: Option<Duration>,
     census: Arc<Mutex<Census>>,
     packing: Packing,
@@ -45,7 +51,44 @@ pub struct Upload {
     decoded_bytes: usize,
 }
 
+/// Who sent a request.
+#[derive(Clone)]
+pub struct Sender {
+    peer: String,
+    tenant: Option<String>,
+}
+
+impl Sender {
+    pub fn of(request: &Request) -> Result<Self, ApiError> {
+        let peer = request.extensions().get::<ConnectInfo<SocketAddr>>();
+        let peer = peer.map(|peer| peer.ip().to_canonical().to_string()).unwrap_or_default();
+        Ok(Self { peer, tenant: tenant::to_write(request.headers())? })
+    }
+}
+
 impl Upload {
+    /// The sender's labels, with the request's tenant. A label that names another one makes way.
+    pub fn with_tenant(&self, mut labels: Labels) -> Labels {
+        if let Some(tenant) = &self.tenant {
+            let own = labels.insert(TENANT.to_owned(), tenant.clone());
+            labels.extend(
+                own.filter(|own| own != tenant).map(|own| (SENDERS_TENANT.to_owned(), own)),
+            );
+        }
+        labels
+    }
+
+    /// For a pushed profile that is decoded already.
+    pub fn push(&mut self, labels: Labels, mut decoded: Decoded) -> Result<(), ApiError> {
+        if self.tenant.is_some() {
+            decoded.profile.rename_sample_label(TENANT, SENDERS_TENANT);
+        }
+        let (labels, peer) = (self.with_tenant(labels), self.peer.clone());
+        let submission =
+            Submission { source: Source::Push, labels, peer, time: None, hints: Hints::default() };
+        self.add(submission.record(decoded, self.now).map_err(about_profile)?)
+    }
+
     pub fn add(&mut self, record: Record) -> Result<(), ApiError> {
         let time = record.header.time;
         // It would be acknowledged, and deleted at once.
@@ -83,9 +126,9 @@ impl Upload {
     }
 }
 
-pub fn peer(request: &Request) -> String {
-    let peer = request.extensions().get::<ConnectInfo<SocketAddr>>();
-    peer.map(|peer| peer.ip().to_canonical().to_string()).unwrap_or_default()
+pub fn about_profile(error: impl Into<FileError>) -> ApiError {
+    let error = ApiError::from(error.into());
+    ApiError { message: format!("the profile is refused: {}", error.message), ..error }
 }
 
 impl Intake {
@@ -109,11 +152,11 @@ impl Intake {
         limit: usize,
         decode: impl FnOnce(Bytes, &mut Upload) -> Result<T, ApiError> + Send + 'static,
     ) -> Result<T, ApiError> {
-        let (_turn, peer) = (self.turn().await?, peer(&request));
+        let (_turn, sender) = (self.turn().await?, Sender::of(&request)?);
         let (request, share) = self.bodies.meter(request);
         let body = read_body(request.into_body(), limit).await;
         let body = share.check().and(body)?;
-        self.deliver(peer, |upload| decode(body, upload)).await
+        self.deliver(sender, |upload| decode(body, upload)).await
     }
 
     /// To hold from before a body is read until it is delivered.
@@ -124,13 +167,14 @@ impl Intake {
     /// What `decode` has added is published even if it then fails: one bad profile loses no other.
     pub async fn deliver<T: Send + 'static>(
         &self,
-        peer: String,
+        Sender { peer, tenant }: Sender,
         decode: impl FnOnce(&mut Upload) -> Result<T, ApiError> + Send + 'static,
     ) -> Result<T, ApiError> {
         let (now, retention) = (self.control.now(), self.control.retention().await);
         let mut upload = Upload {
             now,
             peer,
+            tenant,
             retention,
             census: self.census.clone(),
             packing: self.publisher.packing(),

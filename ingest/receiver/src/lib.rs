@@ -1,9 +1,12 @@
-//! The routes that change something: profiles onto the bus, settings and captures into the catalog.
+//! The routes that change something: pushed profiles onto the bus; imports, deletions, settings and
+//! captures into the store.
 //! Agents get their orders here too.
 
 mod budget;
 mod census;
 mod control;
+mod deletions;
+mod imports;
 mod intake;
 mod ngm;
 mod otlp;
@@ -17,13 +20,14 @@ mod uploads;
 use std::sync::Arc;
 
 pub use control::Control;
+pub use deletions::{DeleteReport, DeleteRequest, DeletedGroup};
 use flamelake_bus::Publisher;
 pub use ngm::ngm_router;
 pub use otlp::{OTLP_EXPORT, grpc_status};
 pub use pins::PinRequest;
 pub use plan::CaptureRequest;
 pub use routes::control_router;
-pub use submission::{FileParams, ImportReport, Receipt, ReceivedType};
+pub use submission::{DryRun, FileParams, ImportReport, Receipt, ReceivedType};
 use utoipa_axum::router::OpenApiRouter;
 
 pub fn router(publisher: Arc<dyn Publisher>, control: Arc<Control>) -> OpenApiRouter {

@@ -9,17 +9,14 @@ use axum::routing::post;
 use bytes::{Buf, Bytes};
 use flamelake_http::connect::Codec;
 use flamelake_http::{ApiError, ErrorCode};
-use flamelake_schemas::Source;
-use flamelake_schemas::file::Submission;
 use flamelake_schemas::limits::{MAX_FILE_BYTES, MAX_INFLATED_BYTES};
 use flamelake_schemas::otlp::{self, ExportRequest, ExportResponse, Exported, PartialSuccess};
-use flamelake_schemas::pprof::Hints;
 use prost::Message;
 use tonic::Status;
 use tonic::codec::{CompressionEncoding, DecodeBuf, Decoder, EncodeBuf, Encoder};
 use tonic::server::Grpc;
 
-use crate::intake::{Intake, Upload, peer};
+use crate::intake::{Intake, Sender, Upload};
 
 pub const OTLP_EXPORT: &str =
     "/opentelemetry.proto.collector.profiles.v1development.ProfilesService/Export";
@@ -32,20 +29,18 @@ pub fn router() -> Router<Arc<Intake>> {
 
 /// Profiles that are refused make a partial success, unless all are.
 fn add_all(request: &ExportRequest, upload: &mut Upload) -> Result<ExportResponse, ApiError> {
-    let mut add = |Exported { labels, decoded }| {
-        let peer = upload.peer.clone();
-        let submission =
-            Submission { source: Source::Push, labels, peer, time: None, hints: Hints::default() };
-        upload.add(submission.record(decoded, upload.now)?)
-    };
+    let mut add = |Exported { labels, decoded }| upload.push(labels, decoded);
     let outcomes: Vec<_> = otlp::decode(request)
         .into_iter()
-        .map(|one| one.map_err(ApiError::invalid).and_then(&mut add))
+        .map(|one| {
+            one.map_err(|why| ApiError::invalid(format!("the profile is refused: {why}")))
+                .and_then(&mut add)
+        })
         .collect();
     let refusals: Vec<&ApiError> =
         outcomes.iter().filter_map(|outcome| outcome.as_ref().err()).collect();
     let Some(first) = refusals.first() else { return Ok(ExportResponse::default()) };
-    let message = format!("a profile is refused: {first}");
+    let message = first.message.clone();
     match refusals.len() == outcomes.len() {
         true => Err(ApiError::new(first.code, message)),
         false => Ok(ExportResponse {
@@ -104,14 +99,14 @@ async fn over_grpc(
     State(intake): State<Arc<Intake>>,
     request: Request,
 ) -> Result<Response, ApiError> {
-    let (_turn, peer) = (intake.turn().await?, peer(&request));
+    let (_turn, sender) = (intake.turn().await?, Sender::of(&request)?);
     let (request, share) = intake.bodies.meter(request);
     let export = tower::service_fn(|call: tonic::Request<Bytes>| {
         let decode = move |upload: &mut Upload| {
             let unreadable = |error| ApiError::invalid(format!("cannot read the request: {error}"));
             add_all(&ExportRequest::decode(call.into_inner()).map_err(unreadable)?, upload)
         };
-        let delivered = intake.deliver(peer.clone(), decode);
+        let delivered = intake.deliver(sender.clone(), decode);
         async { delivered.await.map(tonic::Response::new).map_err(|error| grpc_status(&error)) }
     });
     let mut grpc = Grpc::new(Undecoded)

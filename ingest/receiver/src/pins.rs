@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::Control;
+use crate::control::no_room;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema, clap::Args)]
 #[serde(default, deny_unknown_fields)]
@@ -68,6 +69,7 @@ impl PinRequest {
                 "the store has no profile of those services in that window; they may have expired",
             ));
         }
+        state.check_room_for_pin(&pin, now).map_err(no_room)?;
         Ok(pin)
     }
 }

@@ -1,6 +1,7 @@
-//! The routes that change settings and captures, and the one that agents poll.
+//! The routes that change settings and captures or delete profiles, and the one that agents poll.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Json;
 use axum::body::Body;
@@ -9,6 +10,7 @@ use axum::http::StatusCode;
 use flamelake_http::{ApiError, Params, read_json};
 use flamelake_schemas::capture::Orders;
 use flamelake_schemas::settings::{Settings, SettingsChange};
+use flamelake_schemas::shards::{MAX_SHARDS, ShardClaim};
 use flamelake_store::captures::CaptureDetail;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
@@ -16,7 +18,7 @@ use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::{CaptureRequest, Control, pins};
+use crate::{CaptureRequest, Control, deletions, pins};
 
 type Reply<T> = Result<Json<T>, ApiError>;
 
@@ -29,6 +31,7 @@ pub fn control_router(control: Arc<Control>) -> OpenApiRouter {
         .routes(routes!(delete_capture))
         .routes(routes!(pins::create_pin))
         .routes(routes!(pins::delete_pin))
+        .routes(routes!(deletions::delete_profiles))
         .routes(routes!(orders))
         .with_state(control)
 }
@@ -45,7 +48,8 @@ struct StrictChange {
 
 /// Change settings
 ///
-/// Agents follow within seconds. A shorter retention or a smaller budget deletes data as soon.
+/// Agents follow within seconds. A shorter retention or a smaller budget deletes history as soon. A
+/// budget too small for the imports, captures and pins is refused.
 #[utoipa::path(
     patch, path = "/api/v1/settings", tag = "continuous profiling", request_body = SettingsChange,
     responses((status = OK, description = "All the settings, as they now are", body = Settings), ApiError),
@@ -120,6 +124,12 @@ async fn delete_capture(
 struct OrderParams {
     /// The name under which the agent reports
     agent: String,
+    /// For a sharded agent: a number that its whole fleet shares
+    fleet: Option<u64>,
+    /// Its place in that fleet
+    shard: u64,
+    /// Its interval between rounds
+    interval_seconds: u32,
 }
 
 /// An agent's settings and captures
@@ -128,5 +138,11 @@ struct OrderParams {
     responses((status = OK, description = "What the agent should be doing", body = Object), ApiError),
 )]
 async fn orders(State(control): State<Arc<Control>>, params: Params) -> Reply<Orders> {
-    control.orders(&params.finish::<OrderParams>()?.agent).await.map(Json)
+    let OrderParams { agent, fleet, shard, interval_seconds } = params.finish()?;
+    if shard >= MAX_SHARDS {
+        return Err(ApiError::invalid(format!("a fleet has at most {MAX_SHARDS} shards")));
+    }
+    let interval = Duration::from_secs(interval_seconds.into());
+    let claim = fleet.map(|fleet| ShardClaim { fleet, shard, interval });
+    control.orders(&agent, claim).await.map(Json)
 }

@@ -72,6 +72,16 @@ impl FileParams {
     }
 }
 
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize, IntoParams, clap::Args)]
+#[serde(default)]
+#[into_params(parameter_in = Query)]
+pub struct DryRun {
+    /// Show how each file would be filed, and whether it fits the budget; store nothing
+    #[arg(long)]
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub dry_run: bool,
+}
+
 #[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct ImportReport {
     pub imported: Vec<Receipt>,
@@ -97,6 +107,9 @@ pub struct Receipt {
     /// The file has no time, so it is filed under its arrival.
     pub time_substituted: bool,
     pub types: Vec<ReceivedType>,
+    /// For an import: the store had this very profile already.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub stored_before: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
@@ -124,6 +137,7 @@ impl Receipt {
             time: header.time,
             time_substituted: header.time_substituted,
             types: types.collect(),
+            stored_before: false,
         }
     }
 }

@@ -78,6 +78,8 @@ impl Push {
     fn url(&self) -> Result<Url, Error> {
         Origin::from_labels(self.labels.clone(), "", "")
             .map_err(|e| Error::Invalid(e.to_string()))?;
+        flamelake_schemas::address::http_url(&self.receiver, "http")
+            .map_err(|why| Error::Invalid(format!("the receiver must be a URL: {why}")))?;
         let route = format!("{}/api/v1/push", self.receiver.trim_end_matches('/'));
         let labels = self.labels.iter().map(|(name, value)| ("label", format!("{name}={value}")));
         let url = Url::parse_with_params(&route, labels).ok();

@@ -2,8 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use flamelake_render::units;
 use flamelake_schemas::checkpoint::Gap;
+use flamelake_schemas::measure::BYTES;
 use flamelake_schemas::record::Original;
+use flamelake_schemas::time::format_seconds;
 use flamelake_schemas::{ProfileId, UnixNanos};
 use flamelake_store::block::{BlockMeta, Table};
 use flamelake_store::catalog::State;
@@ -35,6 +38,11 @@ pub struct Status {
     #[schema(value_type = Vec<Object>)]
     pub gaps: Vec<Gap>,
     pub services: Vec<ServiceStatus>,
+    /// Set while the budget keeps history shorter than the retention: the newest profile that it took.
+    pub history_cut_at: Option<UnixNanos>,
+    /// For a person: where the budget does not hold what was asked for.
+    #[serde(default)]
+    pub warnings: Vec<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
@@ -50,7 +58,7 @@ pub struct ServiceStatus {
 }
 
 impl Status {
-    pub(crate) fn of(catalog: &State) -> Self {
+    pub(crate) fn of(catalog: &State, now: UnixNanos) -> Self {
         let mut services: BTreeMap<&str, ServiceStatus> = BTreeMap::new();
         for block in catalog.blocks() {
             let service = services.entry(&block.service).or_insert_with(|| ServiceStatus {
@@ -87,16 +95,42 @@ impl Status {
             set_aside_records: catalog.set_aside_records,
             gaps: catalog.gaps.iter().cloned().collect(),
             services: services.into_values().collect(),
+            history_cut_at: catalog.history_cut_at(now),
+            warnings: budget_warnings(catalog, now),
         }
     }
+}
+
+pub(crate) fn history_cut_note(catalog: &State, now: UnixNanos) -> Option<String> {
+    Some(format!(
+        "The budget has cut history short of the retention of {}: scheduled and pushed profiles up \
+         to {} are deleted. To keep more, raise the budget.",
+        format_seconds(catalog.settings().retention_seconds),
+        units::time(catalog.history_cut_at(now)?),
+    ))
+}
+
+pub(crate) fn budget_warnings(catalog: &State, now: UnixNanos) -> Vec<String> {
+    let (budget, mut warnings) = (catalog.budget(), Vec::from_iter(history_cut_note(catalog, now)));
+    if budget.is_overdrawn() {
+        warnings.push(format!(
+            "Imports, captures and pins take {}, which is more than their share of the budget of \
+             {}. They are never deleted, so the store may outgrow it. Delete some, or raise it.",
+            units::amount(budget.kept_bytes as f64, BYTES),
+            units::amount(catalog.settings().budget_bytes as f64, BYTES),
+        ));
+    }
+    warnings
 }
 
 pub(crate) async fn original(scope: &Scope, id: ProfileId) -> Result<Option<Original>, QueryError> {
     let blocks =
         scope.catalog.blocks().filter(|block| block.files_of(Table::Originals).next().is_some());
-    let loaded = Loaded::new(scope, blocks.cloned().collect()).await?;
+    let blocks: Vec<_> = blocks.cloned().collect();
+    let loaded = Loaded::readable(scope, blocks.clone()).await?;
     let Some((place, _)) = loaded.rows().find(|(_, row)| row.header.id == id) else {
-        return Ok(None);
+        // It may be in a damaged block, and then that is the answer.
+        return Loaded::new(scope, blocks).await.map(|_| None);
     };
     let originals = scope.store.blocks.originals(&loaded.blocks[place.block as usize]).await?;
     Ok(originals.into_iter().find(|(own, _)| *own == id).map(|(_, original)| original))

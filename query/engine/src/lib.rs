@@ -42,6 +42,7 @@ use prometheus_client::metrics::counter::Counter;
 use query::{DiffQuery, Selection, SeriesQuery, TreeQuery};
 use spread::{Crew, Workers};
 pub use spread::{WorkerArgs, worker_routes};
+use url::Url;
 
 pub struct Engine {
     store: Arc<Store>,
@@ -87,6 +88,18 @@ impl Engine {
     /// Spreads large queries over these, while they answer.
     pub fn with_workers(self, args: WorkerArgs) -> Result<Self, QueryError> {
         Ok(Self { workers: Workers::start(args, &self)?, ..self })
+    }
+
+    /// The workers that answer now.
+    pub fn usable_workers(&self) -> Vec<Url> {
+        self.workers.as_ref().map(|workers| workers.usable()).unwrap_or_default()
+    }
+
+    /// Takes over what another process has found out.
+    pub fn assume_usable_workers(&self, urls: Vec<Url>) {
+        if let Some(workers) = &self.workers {
+            workers.assume_usable(urls);
+        }
     }
 
     /// For work that is told its blocks, and so needs no catalog.
@@ -169,7 +182,7 @@ impl Engine {
     }
 
     pub async fn status(&self) -> Result<Status, QueryError> {
-        Ok(Status::of(&*self.store.catalog.refresh().await?))
+        Ok(Status::of(&*self.store.catalog.refresh().await?, self.now()))
     }
 
     /// Oldest first.

@@ -15,8 +15,7 @@ use crate::{Engine, QueryError, Scope};
 /// Waiting included. The ingester keeps replaced files for longer than this.
 const TIMEOUT: Duration = Duration::from_secs(120);
 const PARALLEL_QUERIES: usize = 16;
-/// SQL leaves the other turns to flame graphs.
-pub(crate) const PARALLEL_STATEMENTS: usize = 8;
+const PARALLEL_STATEMENTS: usize = 8;
 const ATTEMPTS: usize = 4;
 
 pub(crate) struct Limits {
@@ -60,22 +59,21 @@ impl Engine {
         self.timed(kind, self.attempt(query)).await
     }
 
-    pub(crate) async fn limited_sql<T, F>(
+    /// For SQL that runs in another process: its turn, its deadline and its timing.
+    pub async fn in_sql_turn<T>(
         &self,
         kind: &'static str,
-        query: impl Fn(Scope) -> F,
-    ) -> Result<T, QueryError>
-    where
-        F: Future<Output = Result<T, QueryError>>,
-    {
+        statement: impl Future<Output = Result<T, QueryError>>,
+    ) -> Result<T, QueryError> {
         let in_turn = async {
             let _turn = self.limits.statements.acquire().await;
-            self.attempt(query).await
+            statement.await
         };
         self.timed(kind, in_turn).await
     }
 
-    async fn timed<T>(
+    /// Only the deadline and the timing.
+    pub async fn timed<T>(
         &self,
         kind: &'static str,
         query: impl Future<Output = Result<T, QueryError>>,

@@ -16,6 +16,7 @@ mod pprof;
 mod pyroscope;
 mod reply;
 mod rounds;
+mod runners;
 mod sql;
 mod trees;
 
@@ -25,12 +26,13 @@ pub use files::{FileFormat, FileParams};
 use flamelake_engine::Engine;
 pub use reply::NOTES_HEADER;
 pub use rounds::{LimitParams, RangeParams};
+pub use runners::{RUNNER_COMMAND, SqlRunners, run_as_runner};
 pub use sql::{LATE_ERROR, SqlFormat, SqlParams};
 pub use trees::{DiffFormat, DiffFormatParams, FlameFormat, FlameFormatParams};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-pub fn router(engine: Arc<Engine>) -> OpenApiRouter {
+pub fn router(engine: Arc<Engine>, runners: Arc<SqlRunners>) -> OpenApiRouter {
     OpenApiRouter::new()
         .routes(routes!(trees::flamegraph))
         .routes(routes!(trees::callgraph))
@@ -47,7 +49,6 @@ pub fn router(engine: Arc<Engine>) -> OpenApiRouter {
         .routes(routes!(pprof::pprof))
         .routes(routes!(pprof::pgo))
         .route("/api/v1/symbolz", axum::routing::post(pprof::no_symbols))
-        .routes(routes!(sql::sql))
         .routes(routes!(inventory::labels))
         .routes(routes!(inventory::status))
         .routes(routes!(inventory::original))
@@ -63,5 +64,6 @@ pub fn router(engine: Arc<Engine>) -> OpenApiRouter {
         .routes(routes!(rounds::download))
         .routes(routes!(rounds::download_range))
         .with_state(engine.clone())
+        .merge(OpenApiRouter::new().routes(routes!(sql::sql)).with_state(runners))
         .merge(pyroscope::router(engine).into())
 }

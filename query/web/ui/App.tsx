@@ -15,6 +15,7 @@ import { lengthOf } from "./lib/time";
 import { changed, currentPage, go, href, PAGES, type Page, update, useSearch } from "./lib/url";
 import logo from "./logo.svg";
 import { Guard } from "./parts/Async";
+import { BudgetWarning } from "./parts/BudgetWarning";
 import { Sql } from "./sql/Sql";
 
 const TITLES: Record<Page, string> = {
@@ -126,6 +127,7 @@ export function App(): JSX.Element {
     <>
       <Header page={page} />
       <main aria-label={TITLES[page]}>
+        <BudgetWarning />
         <Guard key={page}>{bodies[page]}</Guard>
       </main>
       {importer.isDragging && <div className="dropping">Drop to import</div>}

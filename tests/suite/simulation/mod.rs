@@ -1,21 +1,24 @@
-//! Ingesters, imports and queries on a faulty store and clock, against a ledger of what was
-//! acknowledged. Everything but the store and the bus is the real code.
+//! Ingesters, imports, deletions and queries on a faulty store and clock, through budgets, pins and
+//! restores, against a ledger of what was acknowledged. A profile may be gone only if it has
+//! expired, was over the budget, or was deleted by request. Everything but the store and the bus is
+//! the real code.
 //!
 //! The seed fixes the schedule and the faults. Block ids stay random, so a failure may need a few runs.
 
+mod operator;
 mod world;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
+use bytes::Bytes;
 use flamelake_bus::{Parcel, Publisher};
 use flamelake_engine::Engine;
-use flamelake_ingester::{Batch, Ingester, Sealing};
-use flamelake_schemas::Record;
-use flamelake_schemas::settings::SettingsChange;
+use flamelake_ingester::{Batch, Deletion, Ingester, Sealing};
 use flamelake_schemas::time::Clock;
-use flamelake_store::catalog::{Commit, State};
+use flamelake_schemas::{Record, Source, TimeRange, UnixNanos};
+use flamelake_store::catalog::Commit;
 use flamelake_store::{Objects, Store};
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
@@ -32,11 +35,19 @@ const SKEW: i64 = 20 * 60;
 /// Profile `n` is the one stack `n`, with the value 1. So a count that is not 1 names its profile.
 type Ids = BTreeSet<usize>;
 
+struct Due {
+    stored: Ids,
+    kept: Ids,
+    deleted: Ids,
+}
+
 enum Done {
     /// These are in the store now, or were until they expired.
     Stored(Ids),
-    /// A query's folded text, and what was stored before it began.
-    Seen(String, Ids),
+    Imported(usize),
+    Deleted(usize),
+    /// A query's folded text, and the ledger as it stood before the query began.
+    Seen(String, Due),
     Failed,
 }
 
@@ -59,6 +70,20 @@ struct Run {
     /// It has no id, so only offsets keep it from counting twice.
     junk: u64,
     answers: usize,
+    /// Imported or pinned, so that neither the retention nor the budget may take them.
+    imported: Ids,
+    pinned: Ids,
+    /// Sent more than once, so that a copy may come after its deletion.
+    resent: Ids,
+    asked_to_delete: Ids,
+    /// Must not be seen again.
+    deleted: Ids,
+    /// The newest profile that the budget has taken, by the catalog's own account.
+    evicted_until: Option<UnixNanos>,
+    has_budget: bool,
+    was_restored: bool,
+    /// Of the catalog alone.
+    backup: Vec<(String, Bytes)>,
 }
 
 async fn folded(engine: Arc<Engine>) -> Option<String> {
@@ -81,15 +106,17 @@ impl Run {
             stored: Ids::new(),
             junk: 0,
             answers: 0,
+            imported: Ids::new(),
+            pinned: Ids::new(),
+            resent: Ids::new(),
+            asked_to_delete: Ids::new(),
+            deleted: Ids::new(),
+            evicted_until: None,
+            has_budget: false,
+            was_restored: false,
+            backup: Vec::new(),
         };
-        let change = SettingsChange {
-            retention_seconds: Some(RETENTION as u64),
-            ..SettingsChange::default()
-        };
-        let set = |state: &State| {
-            Some(Commit { settings: state.settings.changed(&change).ok(), ..run.commit() })
-        };
-        run.store.catalog.transact(set).await.unwrap();
+        run.set_retention().await;
         run
     }
 
@@ -129,7 +156,11 @@ impl Run {
     fn any_profile(&mut self) -> usize {
         let count = self.profiles.len();
         if count > 0 && self.dice.below(3) == 0 {
-            return self.dice.below(count as u64) as usize;
+            let old = self.dice.below(count as u64) as usize;
+            if !self.asked_to_delete.contains(&old) {
+                self.resent.insert(old);
+                return old;
+            }
         }
         let second = self.now() - self.dice.pick(&[0, 0, 0, HOUR, RETENTION - HOUR]);
         let labels =
@@ -151,19 +182,29 @@ impl Run {
 
     fn any_job(&mut self, ingester: Arc<Ingester>) -> LocalBoxFuture<'static, Done> {
         let (bus, sent) = (self.bus.clone(), self.on_the_bus.clone());
-        match self.dice.below(6) {
+        match self.dice.below(7) {
             0..3 => async move {
                 ingester.drain(&*bus).await.map_or(Done::Failed, |()| Done::Stored(sent))
             }
             .boxed_local(),
             3 => {
                 let (id, mut batch) = (self.any_profile(), Batch::default());
-                batch.add(self.profiles[id].clone());
+                let mut record = self.profiles[id].clone();
+                record.header.source = Source::Import;
+                batch.add(record);
                 async move {
-                    ingester
-                        .store(batch, true)
-                        .await
-                        .map_or(Done::Failed, |_| Done::Stored([id].into()))
+                    ingester.store(batch, true).await.map_or(Done::Failed, |_| Done::Imported(id))
+                }
+                .boxed_local()
+            }
+            4 if !self.stored.is_empty() => {
+                let id = self.dice.pick(&Vec::from_iter(self.stored.iter().copied()));
+                self.asked_to_delete.insert(id);
+                let selector = format!("__profile_id__={}", self.profiles[id].header.id);
+                let deletion =
+                    Deletion { selector: selector.parse().unwrap(), range: TimeRange::ALL };
+                async move {
+                    ingester.delete(&deletion).await.map_or(Done::Failed, |_| Done::Deleted(id))
                 }
                 .boxed_local()
             }
@@ -190,23 +231,50 @@ impl Run {
         *job = None;
         match done {
             Done::Stored(ids) => self.stored.extend(ids),
-            Done::Seen(folded, due) => self.compare(&folded, &due),
+            Done::Imported(id) => {
+                self.stored.insert(id);
+                self.imported.insert(id);
+            }
+            Done::Deleted(id) if !self.resent.contains(&id) && !self.was_restored => {
+                self.deleted.insert(id);
+            }
+            Done::Deleted(_) => {}
+            Done::Seen(folded, due) => self.compare(&folded, &due).await,
             Done::Failed => {}
         }
     }
 
-    fn compare(&mut self, folded: &str, due: &Ids) {
+    fn due(&self) -> Due {
+        let kept = &self.imported | &self.pinned;
+        Due { stored: self.stored.clone(), kept, deleted: self.deleted.clone() }
+    }
+
+    /// What a query has missed without a reason.
+    async fn lost(&mut self, folded: &str, due: &Due) -> Vec<usize> {
         let id = |line: &str| {
-            line.strip_suffix(" 1")
-                .unwrap_or_else(|| panic!("counted twice: {line}"))
-                .parse()
-                .unwrap()
+            let id = line.strip_suffix(" 1").unwrap_or_else(|| panic!("counted twice: {line}"));
+            id.parse().unwrap()
         };
         let seen: Ids = folded.lines().map(id).collect();
-        let may_have_expired =
-            |id: &&usize| self.profiles[**id].header.time < at(self.now() + SKEW - RETENTION);
-        let lost: Vec<_> = due.difference(&seen).filter(|id| !may_have_expired(id)).collect();
-        assert!(lost.is_empty(), "lost: {lost:?}");
+        assert_eq!(seen.intersection(&due.deleted).next(), None, "it was deleted");
+        self.note_evictions().await;
+        let is_excused = |id: &usize| {
+            let time = self.profiles[*id].header.time;
+            let is_due =
+                time < at(self.now() + SKEW - RETENTION) || Some(time) <= self.evicted_until;
+            self.asked_to_delete.contains(id) || (is_due && !due.kept.contains(id))
+        };
+        due.stored.difference(&seen).copied().filter(|id| !is_excused(id)).collect()
+    }
+
+    async fn note_evictions(&mut self) {
+        let until = self.store.catalog.refresh().await.unwrap().evicted_until;
+        assert!(self.has_budget || until.is_none(), "evicted without a budget");
+        self.evicted_until = self.evicted_until.max(until);
+    }
+
+    async fn compare(&mut self, folded: &str, due: &Due) {
+        assert_eq!(self.lost(folded, due).await, [0; 0], "lost");
         self.answers += 1;
     }
 
@@ -232,16 +300,17 @@ impl Run {
         self.healthy().drain(&*self.bus).await.unwrap();
         self.healthy().maintain(Sealing::Everything).await.unwrap();
         let engine = Arc::new(Engine::new(self.store.clone(), self.clock(0)).unwrap());
-        let due = &self.stored | &self.on_the_bus;
-        self.compare(&folded(engine).await.expect("a live file is damaged"), &due);
+        self.stored.extend(&self.on_the_bus);
+        self.compare(&folded(engine).await.expect("a live file is damaged"), &self.due()).await;
         let state = self.store.catalog.refresh().await.unwrap();
-        assert_eq!(
-            (state.set_aside_records, state.gaps.len()),
-            (self.junk, 0),
-            "junk set aside, and gaps"
-        );
+        // An older catalog has older offsets and counts.
+        if !self.was_restored {
+            let counts = (state.set_aside_records, state.gaps.len());
+            assert_eq!(counts, (self.junk, 0), "junk set aside, and gaps");
+        }
 
         // In time nothing is left but what the catalog lists.
+        self.set_budget(0).await;
         for _ in 0..4 {
             self.pass(5 * HOUR);
             self.publish().await;
@@ -253,10 +322,10 @@ impl Run {
         let listed: BTreeSet<_> =
             live.chain(state.retired.values().flat_map(|block| block.paths.clone())).collect();
         let files = self.store.objects.list("", "").await.unwrap().into_iter();
-        assert_eq!(
-            files.filter(|path| path.ends_with(".parquet")).collect::<BTreeSet<_>>(),
-            listed
-        );
+        let mut files: BTreeSet<_> = files.filter(|path| path.ends_with(".parquet")).collect();
+        // An older catalog cannot prove that the rest of a half-deleted block is an orphan.
+        files.retain(|path| !self.was_restored || listed.contains(path));
+        assert_eq!(files, listed);
     }
 }
 
@@ -265,11 +334,11 @@ async fn simulate(seed: u64) -> usize {
     let mut run = Run::new(seed).await;
     let fault_odds = run.dice.pick(&[0, 25, 100]);
     let mut processes = [(); 3].map(|()| run.start(fault_odds));
-    let (reader, store) = run.line(0);
-    let (engine, mut query) = (Arc::new(Engine::new(store, run.clock(0)).unwrap()), None);
-    for _ in 0..70 {
+    let (mut reader, store) = run.line(0);
+    let (mut engine, mut query) = (Arc::new(Engine::new(store, run.clock(0)).unwrap()), None);
+    for _ in 0..80 {
         let (process, steps) = (&mut processes[run.dice.below(3) as usize], 1 + run.dice.below(24));
-        match run.dice.below(32) {
+        match run.dice.below(36) {
             0..6 => run.publish().await,
             6..22 => {
                 process.job =
@@ -277,7 +346,7 @@ async fn simulate(seed: u64) -> usize {
                 run.advance(&process.line, &mut process.job, steps).await;
             }
             22..27 => {
-                let (engine, due) = (engine.clone(), run.stored.clone());
+                let (engine, due) = (engine.clone(), run.due());
                 let ask = async {
                     folded(engine).await.map_or(Done::Failed, |text| Done::Seen(text, due))
                 };
@@ -291,6 +360,22 @@ async fn simulate(seed: u64) -> usize {
                 let wrong = Ingester::new(run.store.clone(), run.clock(80_000 * HOUR));
                 wrong.maintain(Sealing::QuietHours).await.unwrap();
                 run.store.catalog.transact(|_| Some(run.commit())).await.unwrap();
+            }
+            // Half the seeds have no operator, and so the strictest checks.
+            30..34 if seed.is_multiple_of(2) => run.publish().await,
+            30 => {
+                let bytes = run.dice.pick(&[0, 40_000, 100_000]);
+                run.set_budget(bytes).await;
+            }
+            31 => run.pin_any().await,
+            32 => run.back_up_catalog().await,
+            33 => {
+                // Every process is stopped for it, wherever it stands.
+                (processes, query) = ([(); 3].map(|()| run.start(fault_odds)), None);
+                run.restore_catalog().await;
+                let store;
+                (reader, store) = run.line(0);
+                engine = Arc::new(Engine::new(store, run.clock(0)).unwrap());
             }
             _ => run.long_pause().await,
         }

@@ -92,6 +92,16 @@ impl Broker {
         self.process.insert(process).wait_for("Kafka Server started");
     }
 
+    /// For its next start.
+    pub fn configure(&self, setting: &str) {
+        let path = self.folder.path().join("server.properties");
+        std::fs::write(&path, std::fs::read_to_string(&path).unwrap() + setting + "\n").unwrap();
+    }
+
+    pub fn data_folder(&self) -> PathBuf {
+        self.folder.path().join("data")
+    }
+
     /// Drops what is below these offsets, as retention would.
     pub fn expire(&self, topic: &str, offsets: impl IntoIterator<Item = (Partition, Offset)>) {
         let one = |(partition, Offset(offset))| serde_json::json!({ "topic": topic, "partition": partition, "offset": offset });

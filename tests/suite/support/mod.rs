@@ -90,3 +90,27 @@ pub fn unzip(archive: &[u8]) -> tempfile::TempDir {
 pub fn assert_has(text: impl AsRef<str>, expected: &str) {
     assert!(text.as_ref().contains(expected), "{expected:?} is not in:\n{}", text.as_ref());
 }
+
+/// Over whatever is there, as `cp -r` does.
+pub fn copy_folder(from: &Path, to: &Path) {
+    for file in files_under(from) {
+        std::fs::create_dir_all(to.join(&file).parent().unwrap()).unwrap();
+        std::fs::copy(from.join(&file), to.join(&file)).unwrap();
+    }
+}
+
+pub fn copy_of(fixture: &str) -> tempfile::TempDir {
+    let copy = tempfile::tempdir().unwrap();
+    copy_folder(&source_path(&format!("fixtures/{fixture}")), copy.path());
+    copy
+}
+
+/// Folded text that takes about `kilobytes` once stored, and twice that with its original.
+pub fn bulky_text(root: &str, kilobytes: usize) -> String {
+    let mut dice = Dice(root.bytes().fold(0, |seed, byte| seed * 31 % (1 << 50) + u64::from(byte)));
+    let mut line = || {
+        let name: String = (0..120).map(|_| format!("{:016x}", dice.below(u64::MAX))).collect();
+        format!("{root};{name} 1\n")
+    };
+    (0..kilobytes).map(|_| line()).collect()
+}

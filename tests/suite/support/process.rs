@@ -146,6 +146,10 @@ impl Process {
         Self::start(&mut go_binary("planted"))
     }
 
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&std::fs::read(self.log.path()).unwrap()).into_owned()
     }
@@ -241,6 +245,16 @@ pub fn go() -> Command {
     // pprof keeps a copy of what it fetches.
     command.env("PPROF_TMPDIR", cache_path("pprof"));
     command
+}
+
+/// The status and the text of a reply.
+pub fn post(url: &str, body: impl Into<reqwest::blocking::Body>) -> (u16, String) {
+    let reply = http().post(url).body(body).send().unwrap();
+    (reply.status().as_u16(), reply.text().unwrap())
+}
+
+pub fn is_ready(url: &str) -> bool {
+    http().get(format!("{url}/ready")).send().unwrap().status().is_success()
 }
 
 pub fn http() -> reqwest::blocking::Client {

@@ -24,6 +24,8 @@ pub enum Mood {
     Away,
     /// Like a server that lacks them.
     IgnoresConditions,
+    /// Answers the next PUT of a `samples` file with 409, as S3 may, and stores nothing.
+    ConflictsOnce,
 }
 
 pub struct S3 {
@@ -99,6 +101,11 @@ async fn forward(
     let mood = {
         let mut state = state.lock().unwrap();
         state.1.push(format!("{} {}", head.method, head.uri));
+        let is_samples = head.method == "PUT" && head.uri.path().contains("/samples/");
+        if state.0 == Mood::ConflictsOnce && is_samples {
+            state.0 = Mood::Well;
+            return StatusCode::CONFLICT.into_response();
+        }
         state.0
     };
     match mood {

@@ -3,13 +3,14 @@
 use std::path::PathBuf;
 
 use flamelake_schemas::Secret;
+use flamelake_schemas::address::http_url;
 use rdkafka::ClientConfig;
 
 #[derive(Debug, Clone, Default, clap::Args)]
 #[command(next_help_heading = "Kafka")]
 pub struct KafkaArgs {
     /// Kafka's brokers, as HOST:PORT[,HOST:PORT]
-    #[arg(long = "kafka", value_name = "BROKERS")]
+    #[arg(long = "kafka", value_name = "BROKERS", value_parser = brokers)]
     pub brokers: Option<String>,
     /// The topic, which is created if it is missing
     #[arg(long = "kafka-topic", value_name = "NAME", default_value = "flamelake-profiles")]
@@ -41,6 +42,15 @@ pub struct KafkaArgs {
     /// How to log in [default: SCRAM-SHA-512]
     #[arg(long, value_name = "NAME", value_parser = ["SCRAM-SHA-512", "SCRAM-SHA-256", "PLAIN"], ignore_case = true)]
     pub kafka_mechanism: Option<String>,
+}
+
+fn brokers(text: &str) -> Result<String, String> {
+    for broker in text.split([',', ' ']).filter(|broker| !broker.is_empty()) {
+        // Kafka's own tools write PLAINTEXT://HOST:PORT.
+        http_url(broker.rsplit("://").next().unwrap_or(broker), "http")
+            .map_err(|_| format!("for {broker}, write HOST:PORT, such as 127.0.0.1:9092"))?;
+    }
+    Ok(text.to_owned())
 }
 
 impl KafkaArgs {

@@ -18,7 +18,7 @@ use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
-use rdkafka::producer::{FutureProducer, FutureRecord};
+use rdkafka::producer::{FutureProducer, FutureRecord, Producer};
 use rdkafka::{ClientConfig, TopicPartitionList};
 use tail::Tail;
 use tokio::sync::OnceCell;
@@ -39,7 +39,7 @@ pub struct Kafka {
     new_partitions: u16,
     member: Mutex<Weak<group::Member>>,
     /// Each is made when first needed, so that a process can start while Kafka is away.
-    producer: OnceCell<FutureProducer>,
+    producer: tokio::sync::Mutex<Option<FutureProducer>>,
     inspector: OnceCell<Arc<BaseConsumer>>,
 }
 
@@ -47,6 +47,8 @@ impl Kafka {
     /// `None` when no brokers are given.
     pub fn from_args(args: &KafkaArgs) -> Result<Option<Self>, BusError> {
         let Some(brokers) = args.brokers.clone() else { return Ok(None) };
+        // Left to the client, OpenSSL would free itself at exit, under threads that still use it.
+        openssl_sys::init();
         Ok(Some(Self {
             connection: args.connection(&brokers).map_err(BusError::Refused)?,
             brokers,
@@ -54,7 +56,7 @@ impl Kafka {
             spread: args.spread.clone(),
             new_partitions: args.kafka_partitions.unwrap_or(NEW_TOPIC_PARTITIONS),
             member: Mutex::default(),
-            producer: OnceCell::new(),
+            producer: tokio::sync::Mutex::default(),
             inspector: OnceCell::new(),
         }))
     }
@@ -147,18 +149,25 @@ impl Kafka {
         }
     }
 
-    async fn producer(&self) -> Result<&FutureProducer, BusError> {
-        let create = || async {
-            self.create_topic().await?;
-            self.config()
-                .set("acks", "all")
-                .set("enable.idempotence", "true")
-                .set("message.timeout.ms", TIMEOUT.as_millis().to_string())
-                .set("queue.buffering.max.kbytes", (2 * MAX_MESSAGE_BYTES / 1024).to_string())
-                .create()
-                .map_err(self.failure())
-        };
-        self.producer.get_or_try_init(create).await
+    /// A producer never recovers from a fatal error, such as a broker that has lost its last
+    /// records, so another one is made.
+    async fn producer(&self) -> Result<FutureProducer, BusError> {
+        let mut producer = self.producer.lock().await;
+        if let Some(current) = &*producer {
+            let Some((_, reason)) = current.client().fatal_error() else {
+                return Ok(current.clone());
+            };
+            tracing::warn!("the Kafka producer is made anew, after a fatal error: {reason}");
+            *producer = None;
+        }
+        self.create_topic().await?;
+        let mut config = self.config();
+        config
+            .set("acks", "all")
+            .set("enable.idempotence", "true")
+            .set("message.timeout.ms", TIMEOUT.as_millis().to_string())
+            .set("queue.buffering.max.kbytes", (2 * MAX_MESSAGE_BYTES / 1024).to_string());
+        Ok(producer.insert(config.create().map_err(self.failure())?).clone())
     }
 
     /// Asks the broker about the topic, off the async threads.
@@ -199,9 +208,13 @@ impl Publisher for Kafka {
             true => format!("{}/{}", parcel.service, parcel.instance),
             false => parcel.service.clone(),
         };
-        let record = FutureRecord::to(&self.topic).key(&key).payload(&parcel.payload[..]);
+        let record = || FutureRecord::to(&self.topic).key(&key).payload(&parcel.payload[..]);
         let send = async {
-            let sent = self.producer().await?.send(record, TIMEOUT).await;
+            let producer = self.producer().await?;
+            let mut sent = producer.send(record(), TIMEOUT).await;
+            if sent.is_err() && producer.client().fatal_error().is_some() {
+                sent = self.producer().await?.send(record(), TIMEOUT).await;
+            }
             sent.map(drop).map_err(|(error, _)| self.failure()(error))
         };
         // Callers take turns at making the client, and must not each wait for all before them.
@@ -209,6 +222,15 @@ impl Publisher for Kafka {
             Err(self.failure()(KafkaError::MessageProduction(RDKafkaErrorCode::MessageTimedOut)))
         };
         tokio::time::timeout(TIMEOUT + TIMEOUT / 2, send).await.unwrap_or_else(late)
+    }
+
+    async fn check(&self) -> Result<(), BusError> {
+        let checked = self.inspect(partitions).await.map(drop);
+        if checked.is_err() {
+            // The topic may have been deleted.
+            self.create_topic().await?;
+        }
+        checked
     }
 }
 

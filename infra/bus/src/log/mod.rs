@@ -79,6 +79,10 @@ impl Publisher for LocalLog {
         self.writer.append(parcel.payload.clone()).await
     }
 
+    async fn check(&self) -> Result<(), BusError> {
+        self.on_disk(writer::check_headroom).await
+    }
+
     fn packing(&self) -> Packing {
         Packing::Quick
     }
@@ -105,6 +109,7 @@ impl Bus for LocalLog {
     }
 
     async fn release(&self, stored: BTreeMap<Partition, Offset>) -> Result<(), BusError> {
+        self.writer.close_segment_if_stored(stored.clone()).await;
         self.on_disk(move |folder| {
             for (partition, next) in stored {
                 let folder = segment::partition_folder(folder, partition);
@@ -172,6 +177,20 @@ mod tests {
         let payloads = read_all(folder.path()).await;
         assert!(payloads[0].ends_with(b"first"));
         assert_eq!(payloads[1..], [b"second"]);
+    }
+
+    #[tokio::test]
+    async fn a_quiet_log_keeps_no_copy_of_what_is_stored() {
+        let folder = tempfile::tempdir().unwrap();
+        let log = LocalLog::open(folder.path()).unwrap();
+        let parcel =
+            Parcel { service: "s".into(), instance: "i".into(), payload: "private".into() };
+        log.publish(&parcel).await.unwrap();
+        let end = log.extents().await.unwrap()[&0].end;
+        log.release([(0, end)].into()).await.unwrap();
+        assert_eq!(log.extents().await.unwrap()[&0], end..end);
+        log.publish(&parcel).await.unwrap();
+        assert_eq!(read_all(folder.path()).await, [b"private"]);
     }
 
     #[tokio::test]

@@ -1,14 +1,15 @@
 //! Appends to the log. All that arrives during one fsync shares the next.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::sync::mpsc;
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use flamelake_schemas::checkpoint::Offset;
+use flamelake_schemas::checkpoint::{Offset, Partition};
 use tokio::sync::oneshot;
 
 use super::{failure, segment};
@@ -19,7 +20,13 @@ const SEGMENT_AGE: Duration = Duration::from_secs(10);
 /// The log leaves this much of the disk free, or an eighth of a small one. Emptying it takes room.
 const HEADROOM_BYTES: u64 = 64 << 20;
 
-type Request = (Bytes, oneshot::Sender<Result<(), BusError>>);
+type Reply = oneshot::Sender<Result<(), BusError>>;
+
+enum Request {
+    Append(Bytes, Reply),
+    /// The last segment cannot be deleted, so one that is stored whole is followed by an empty one.
+    CloseIfStored(BTreeMap<Partition, Offset>, Reply),
+}
 
 pub struct Writer {
     /// `None` only while dropping.
@@ -31,12 +38,12 @@ impl Writer {
         let (sender, requests) = mpsc::channel::<Request>();
         let mut appender = Appender { log: log.to_owned(), claim: None, segment: None };
         let work = move || {
-            while let Ok(first) = requests.recv() {
-                let batch: Vec<Request> = [first].into_iter().chain(requests.try_iter()).collect();
-                let written = appender.append(batch.iter().map(|(payload, _)| payload));
-                let written = written.map_err(|error| failure(&appender.log, &error));
-                for (_, reply) in batch {
-                    let _ = reply.send(written.clone());
+            loop {
+                match requests.recv_timeout(SEGMENT_AGE) {
+                    Ok(first) => appender.serve([first].into_iter().chain(requests.try_iter())),
+                    // For an ingester in another process, which cannot ask for it.
+                    Err(RecvTimeoutError::Timeout) => appender.close_segment(),
+                    Err(RecvTimeoutError::Disconnected) => return,
                 }
             }
         };
@@ -45,13 +52,19 @@ impl Writer {
     }
 
     pub async fn append(&self, payload: Bytes) -> Result<(), BusError> {
-        let (reply, written) = oneshot::channel();
+        self.ask(|reply| Request::Append(payload, reply)).await
+    }
+
+    pub async fn close_segment_if_stored(&self, stored: BTreeMap<Partition, Offset>) {
+        let _ = self.ask(|reply| Request::CloseIfStored(stored, reply)).await;
+    }
+
+    async fn ask(&self, request: impl FnOnce(Reply) -> Request) -> Result<(), BusError> {
+        let (reply, done) = oneshot::channel();
         if let Some((sender, _)) = &self.running {
-            let _ = sender.send((payload, reply));
+            let _ = sender.send(request(reply));
         }
-        written
-            .await
-            .map_err(|_| BusError::Unavailable("the log's writer has stopped".to_owned()))?
+        done.await.map_err(|_| BusError::Unavailable("the log's writer has stopped".to_owned()))?
     }
 }
 
@@ -67,9 +80,15 @@ impl Drop for Writer {
 
 struct Appender {
     log: PathBuf,
-    /// The partition's folder and its lock. A process that never writes claims none.
-    claim: Option<(PathBuf, File)>,
+    /// A process that never writes claims no partition.
+    claim: Option<Claim>,
     segment: Option<Segment>,
+}
+
+struct Claim {
+    partition: Partition,
+    folder: PathBuf,
+    _lock: File,
 }
 
 struct Segment {
@@ -85,12 +104,49 @@ impl Segment {
     }
 }
 
+pub fn check_headroom(log: &Path) -> io::Result<()> {
+    let disk = rustix::fs::statvfs(log)?;
+    if disk.f_bavail * disk.f_frsize < HEADROOM_BYTES.min(disk.f_blocks * disk.f_frsize / 8) {
+        return Err(io::Error::new(io::ErrorKind::StorageFull, "its disk is nearly full"));
+    }
+    Ok(())
+}
+
 impl Appender {
-    fn append<'a>(&mut self, payloads: impl Iterator<Item = &'a Bytes>) -> io::Result<()> {
-        let disk = rustix::fs::statvfs(&self.log)?;
-        if disk.f_bavail * disk.f_frsize < HEADROOM_BYTES.min(disk.f_blocks * disk.f_frsize / 8) {
-            return Err(io::Error::new(io::ErrorKind::StorageFull, "its disk is nearly full"));
+    fn serve(&mut self, requests: impl Iterator<Item = Request>) {
+        let (mut payloads, mut replies) = (Vec::new(), Vec::new());
+        for request in requests {
+            match request {
+                Request::Append(payload, reply) => {
+                    payloads.push(payload);
+                    replies.push(reply);
+                }
+                Request::CloseIfStored(stored, reply) => {
+                    if let (Some(claim), Some(segment)) = (&self.claim, &self.segment)
+                        && stored.get(&claim.partition) == Some(&segment.end)
+                    {
+                        self.close_segment();
+                    }
+                    let _ = reply.send(Ok(()));
+                }
+            }
         }
+        if !payloads.is_empty() {
+            let written = self.append(&payloads).map_err(|error| failure(&self.log, &error));
+            for reply in replies {
+                let _ = reply.send(written.clone());
+            }
+        }
+    }
+
+    fn close_segment(&mut self) {
+        if self.segment.as_ref().is_some_and(|segment| segment.end > segment.base) {
+            self.segment = self.start_segment().ok();
+        }
+    }
+
+    fn append(&mut self, payloads: &[Bytes]) -> io::Result<()> {
+        check_headroom(&self.log)?;
         // Taken, so that after any failure nothing is written behind a torn frame.
         let mut segment = match self.segment.take() {
             Some(segment) if segment.has_room() => segment,
@@ -107,7 +163,7 @@ impl Appender {
     }
 
     fn start_segment(&mut self) -> io::Result<Segment> {
-        let (folder, _) = match &mut self.claim {
+        let Claim { folder, .. } = match &mut self.claim {
             Some(claim) => claim,
             none => none.insert(claim_partition(&self.log)?),
         };
@@ -118,14 +174,17 @@ impl Appender {
     }
 }
 
-fn claim_partition(log: &Path) -> io::Result<(PathBuf, File)> {
+fn claim_partition(log: &Path) -> io::Result<Claim> {
     let mut partition = 0;
     loop {
         let folder = segment::partition_folder(log, partition);
         fs::create_dir_all(&folder)?;
         let lock = File::create(folder.join("lock"))?;
         match lock.try_lock() {
-            Ok(()) => return File::open(log)?.sync_all().map(|()| (folder, lock)),
+            Ok(()) => {
+                File::open(log)?.sync_all()?;
+                return Ok(Claim { partition, folder, _lock: lock });
+            }
             Err(TryLockError::WouldBlock) => partition += 1,
             Err(TryLockError::Error(error)) => return Err(error),
         }

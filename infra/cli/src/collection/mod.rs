@@ -39,7 +39,7 @@ pub fn show<T: DeserializeOwned>(
 }
 
 /// Asks the person at the terminal. `None` if there is nobody to ask.
-fn confirm(warning: &str) -> anyhow::Result<Option<()>> {
+pub fn confirm(warning: &str) -> anyhow::Result<Option<()>> {
     if !std::io::stdin().is_terminal() {
         return Ok(None);
     }

@@ -5,6 +5,7 @@ use flamelake_render::units;
 use flamelake_schemas::UnixNanos;
 use flamelake_schemas::measure::BYTES;
 use flamelake_schemas::settings::SettingsChange;
+use flamelake_store::budget::Budget;
 
 use super::args::SettingsArgs;
 use super::{confirm, show, text};
@@ -43,10 +44,13 @@ fn loss(change: &SettingsChange, usage: &Usage, now: UnixNanos) -> Option<String
     {
         return Some(format!("This deletes the profiles {}.", units::span(oldest, cutoff)));
     }
-    let over =
-        change.budget_bytes.and(usage.stored_bytes.checked_sub(settings.live_budget_bytes()))?;
+    let history = usage.stored_bytes - usage.kept_bytes;
+    let budget = Budget::new(&settings, history, usage.kept_bytes);
+    // One that is too small for what is kept is refused, and deletes nothing.
+    let is_accepted = change.budget_bytes.is_some() && usage.kept_bytes <= budget.kept_limit();
+    let over = history.checked_sub(budget.history_limit()).filter(|_| is_accepted)?;
     Some(format!(
-        "This deletes the oldest {} of profiles, or more.",
+        "This deletes the oldest {} of scheduled and pushed profiles, or more.",
         units::amount(over as f64, BYTES)
     ))
 }

@@ -58,6 +58,7 @@ pub async fn run(DemoArgs { listen, store, outlets }: DemoArgs) -> anyhow::Resul
         listener,
         ngm,
         outlets,
+        location: Location::Folder(folder.clone()),
         store: store.clone(),
         bus,
         targets,

@@ -8,12 +8,13 @@ use flamelake_ingester::{Batch, Ingester};
 use flamelake_process::now;
 use flamelake_receiver::FileParams;
 use flamelake_render::table::printable;
-use flamelake_store::{Location, Store};
+use flamelake_store::Location;
 use tempfile::TempDir;
 
 use super::args::FileSides;
 use crate::args::Source;
 use crate::import::files::{Found, find};
+use crate::roles::scratch_store;
 
 impl FileSides {
     /// If there are any, points the selectors and the source at them, for as long as the folder is kept.
@@ -28,8 +29,7 @@ impl FileSides {
         }
         let folder = tempfile::Builder::new().prefix("flamelake-diff-").tempdir()?;
         let location = Location::Folder(folder.path().to_owned());
-        let ingester =
-            Ingester::new(Arc::new(Store::open_to_write(&location).await?), Arc::new(now));
+        let ingester = Ingester::new(scratch_store(&location).await?, Arc::new(now));
         for (side, paths) in [("base", self.base_files), ("now", self.files)] {
             let (mut batch, mut runs) = (Batch::default(), 0);
             for entry in find(paths).iter().flat_map(Found::entries) {

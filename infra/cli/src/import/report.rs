@@ -11,8 +11,8 @@ use flamelake_schemas::measure::is_level;
 
 use super::{Imported, Outcome};
 
-/// A longer import is only summed up.
-const LISTED_FILES: usize = 30;
+/// A longer import gets one short line for each file.
+const DESCRIBED_FILES: usize = 30;
 
 fn contents(file: &Imported) -> String {
     let types = file.receipt.types.iter().map(|of| {
@@ -23,14 +23,18 @@ fn contents(file: &Imported) -> String {
         };
         format!("{} {}{nature}", of.name, units::amount(of.total as f64, &of.unit))
     });
-    if file.is_repeat { "stored before".to_owned() } else { types.collect::<Vec<_>>().join("\n") }
+    if file.receipt.stored_before {
+        "stored before".to_owned()
+    } else {
+        types.collect::<Vec<_>>().join("\n")
+    }
 }
 
 impl Outcome {
     pub fn report(&self) -> String {
         let (imported, refused) = (&self.imported, self.refused);
         let mut text = String::new();
-        if (1..=LISTED_FILES).contains(&imported.len()) {
+        if (1..=DESCRIBED_FILES).contains(&imported.len()) {
             let rows = imported.iter().map(|file| {
                 let Receipt { service, instance, time, time_substituted, .. } = &file.receipt;
                 let time =
@@ -39,16 +43,21 @@ impl Outcome {
                     file.name.clone(),
                     printable(format!("{service} {instance}").trim_end()),
                     time,
+                    file.receipt.profile_id.clone(),
                     contents(file),
                 ]
             });
-            text =
-                table(&[("FILE", Left), ("SERVICE", Left), ("TIME", Left), ("HOLDS", Left)], rows)
-                    + "\n";
+            let columns = ["FILE", "SERVICE", "TIME", "ID", "HOLDS"].map(|name| (name, Left));
+            text = table(&columns, rows) + "\n";
+        } else {
+            for Imported { name, receipt } in imported {
+                text += &format!("{}  {name}\n", receipt.profile_id);
+            }
         }
-        let repeats = imported.iter().filter(|file| file.is_repeat).count();
-        text += &format!("Imported {}", units::counted((imported.len() - repeats) as u64, "file"));
-        if imported.len() > LISTED_FILES {
+        let repeats = imported.iter().filter(|file| file.receipt.stored_before).count();
+        let files = units::counted((imported.len() - repeats) as u64, "file");
+        text += &format!("{} {files}", if self.dry_run { "Would import" } else { "Imported" });
+        if imported.len() > DESCRIBED_FILES {
             let services: BTreeSet<&str> =
                 imported.iter().map(|file| file.receipt.service.as_str()).collect();
             text += &format!(" of {}", services.into_iter().collect::<Vec<_>>().join(", "));

@@ -4,114 +4,113 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use anyhow::Context;
 use flamelake_http::{ApiError, ErrorCode};
-use flamelake_ingester::{Batch, Ingester};
+use flamelake_ingester::{Import, ImportFate, Ingester};
 use flamelake_process::{now, say};
-use flamelake_receiver::{FileParams, ImportReport};
+use flamelake_receiver::{DryRun, FileParams, ImportReport, Receipt};
 use flamelake_schemas::Record;
-use flamelake_schemas::record::Original;
-use flamelake_store::Store;
+use flamelake_store::{Location, Objects, Store};
 use serde_json::Value;
 
-use super::Imported;
+use super::{Imported, Outcome};
 use crate::client::{Backend, Client, Route};
 
 const WAIT_UNTIL_VISIBLE: Duration = Duration::from_secs(30);
 const IDS_PER_QUERY: usize = 1000;
 
 pub enum Sink {
-    Server(Client),
+    Server(Client, DryRun),
     /// Commits blocks itself, so it works beside a running ingester.
-    Store {
-        ingester: Ingester,
-        batch: Batch,
-        stored_before: BTreeSet<String>,
-    },
+    Store(Ingester, Import),
 }
 
 impl Sink {
-    pub async fn open(backend: Backend) -> anyhow::Result<Self> {
-        Ok(match backend {
-            Backend::Server(url, token) => Self::Server(Client::server(url, token)?),
-            Backend::Store(location) => Self::Store {
-                ingester: Ingester::new(
-                    Arc::new(Store::open_to_write(&location).await?),
-                    Arc::new(now),
-                ),
-                batch: Batch::default(),
-                stored_before: BTreeSet::new(),
-            },
-        })
+    pub async fn open(backend: Backend, dry_run: bool) -> anyhow::Result<Self> {
+        let store = match backend {
+            Backend::Server(url, token) => {
+                return Ok(Self::Server(Client::server(url, token)?, DryRun { dry_run }));
+            }
+            Backend::Store(Location::Folder(folder)) if dry_run && !folder.exists() => {
+                Store::new(Objects::in_memory())
+            }
+            Backend::Store(location) if dry_run => Store::open_to_read(&location).await?,
+            Backend::Store(location) => Store::open_to_write(&location).await?,
+        };
+        Ok(Self::Store(Ingester::new(Arc::new(store), Arc::new(now)), Import::new(dry_run)))
     }
 
-    /// The outer error ends the import; the inner one refuses this file. The flag marks a repeat.
+    /// The outer error ends the import; the inner one refuses this file.
     pub async fn add(
         &mut self,
         params: &FileParams,
-        mut record: Record,
-    ) -> anyhow::Result<Result<bool, ApiError>> {
+        record: Record,
+    ) -> anyhow::Result<Result<Receipt, ApiError>> {
         match self {
-            Self::Server(client) => {
-                let Some(Original { name, bytes }) = record.originals.pop() else {
-                    return Ok(Ok(false));
-                };
-                // The server sees one file, and not the zip or folder that told whose it is.
-                let header = &record.header;
-                let params = FileParams {
-                    service: None,
-                    instance: None,
-                    label: header
-                        .origin
-                        .pairs()
-                        .map(|(name, value)| format!("{name}={value}"))
-                        .collect(),
-                    time: (!header.time_substituted).then(|| header.time.to_string()),
-                    name: Some(name),
-                    ..params.clone()
-                };
-                match client.post(Route::new("import").with(&params)?, bytes).await {
-                    Ok(answer) => answer.json::<ImportReport>().map(|_| Ok(false)),
-                    Err(error) => match error.downcast::<ApiError>()? {
-                        error if matches!(error.code, ErrorCode::Invalid | ErrorCode::TooLarge) => {
-                            Ok(Err(error))
+            Self::Server(client, dry_run) => send(client, params, *dry_run, record).await,
+            Self::Store(ingester, import) => {
+                let receipt = Receipt::new(&record);
+                import.add(ingester, record).await?;
+                Ok(Ok(receipt))
+            }
+        }
+    }
+
+    pub async fn finish(self, outcome: &mut Outcome) -> anyhow::Result<()> {
+        match self {
+            Self::Server(_, DryRun { dry_run: true }) => {}
+            Self::Server(client, _) => wait_until_visible(&client, &outcome.imported).await,
+            Self::Store(ingester, import) => {
+                let fates = import.finish(&ingester).await?;
+                for (mut file, fate) in std::mem::take(&mut outcome.imported).into_iter().zip(fates)
+                {
+                    file.receipt.stored_before = matches!(fate, ImportFate::StoredBefore);
+                    match fate {
+                        ImportFate::Refused(reason) => {
+                            outcome.refuse(&file.name, &reason.to_string())
                         }
-                        error => Err(error.into()),
-                    },
+                        ImportFate::Stored | ImportFate::StoredBefore => {
+                            outcome.imported.push(file)
+                        }
+                    }
                 }
-            }
-            Self::Store { batch, .. } => {
-                let is_repeat = !batch.add(record);
-                if batch.is_full() {
-                    self.flush().await?;
-                }
-                Ok(Ok(is_repeat))
-            }
-        }
-    }
-
-    async fn flush(&mut self) -> anyhow::Result<()> {
-        if let Self::Store { ingester, batch, stored_before } = self {
-            let stored = ingester.store(std::mem::take(batch), true).await?;
-            stored_before.extend(stored.duplicates.iter().map(ToString::to_string));
-        }
-        Ok(())
-    }
-
-    pub async fn finish(&mut self, imported: &mut [Imported]) -> anyhow::Result<()> {
-        self.flush().await?;
-        match self {
-            Self::Server(client) => wait_until_visible(client, imported).await,
-            Self::Store { stored_before, .. } => {
-                imported.iter_mut().for_each(|file| {
-                    file.is_repeat |= stored_before.contains(&file.receipt.profile_id)
-                });
             }
         }
         Ok(())
     }
 }
 
-/// So that the next command sees the import. A server that is only a receiver cannot tell.
+async fn send(
+    client: &Client,
+    params: &FileParams,
+    dry_run: DryRun,
+    Record { header, mut originals, .. }: Record,
+) -> anyhow::Result<Result<Receipt, ApiError>> {
+    let original = originals.pop().context("the file's bytes were not kept")?;
+    // The server sees one file, and not the zip or folder that told whose it is.
+    let params = FileParams {
+        service: None,
+        instance: None,
+        label: header.origin.pairs().map(|(name, value)| format!("{name}={value}")).collect(),
+        time: (!header.time_substituted).then(|| header.time.to_string()),
+        name: Some(original.name),
+        ..params.clone()
+    };
+    match client.post(Route::new("import").with(&params)?.with(&dry_run)?, original.bytes).await {
+        Ok(answer) => {
+            let receipt = answer.json::<ImportReport>()?.imported.pop();
+            Ok(Ok(receipt.context("the server gave no receipt")?))
+        }
+        Err(error) => match error.downcast::<ApiError>()? {
+            error if matches!(error.code, ErrorCode::Invalid | ErrorCode::TooLarge) => {
+                Ok(Err(error))
+            }
+            error => Err(error.into()),
+        },
+    }
+}
+
+/// So that the next command sees an import that a receiver without a store has put on the bus.
 async fn wait_until_visible(client: &Client, imported: &[Imported]) {
     let deadline = Instant::now() + WAIT_UNTIL_VISIBLE;
     for files in imported.chunks(IDS_PER_QUERY) {

@@ -7,7 +7,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use anyhow::Context;
-use axum::extract::RawQuery;
+use axum::extract::{RawQuery, State};
 use axum::http::Uri;
 use axum::middleware::from_fn_with_state;
 use axum::routing::get;
@@ -21,6 +21,7 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use crate::access::Policy;
+use crate::readiness::Readiness;
 
 const OPENAPI_PATH: &str = "/api/v1/openapi.json";
 
@@ -57,10 +58,13 @@ impl Listener {
         self,
         routes: OpenApiRouter,
         metrics: Metrics,
+        readiness: Readiness,
         stop: CancellationToken,
     ) -> anyhow::Result<()> {
         tracing::info!("listening on {}", self.url());
-        let routes = with_common_routes(routes.merge(guard::login_routes(self.policy.clone())));
+        let ready = OpenApiRouter::new().routes(routes!(ready)).with_state(Arc::new(readiness));
+        let routes = routes.merge(guard::login_routes(self.policy.clone())).merge(ready);
+        let routes = with_common_routes(routes);
         let guard = from_fn_with_state(self.policy.clone(), guard::admit);
         self.run(metrics.serve_on(routes).layer(guard), stop).await
     }
@@ -78,8 +82,7 @@ pub fn with_common_routes(routes: OpenApiRouter) -> Router {
     let errors = ComponentsBuilder::new().schema_from::<ApiError>().schema_from::<ErrorCode>();
     let document = OpenApiBuilder::new().info(info).components(Some(errors.build()));
     let api = OpenApiRouter::with_openapi(document.build());
-    let (router, document) =
-        api.merge(routes).routes(routes!(ready)).routes(routes!(health)).split_for_parts();
+    let (router, document) = api.merge(routes).routes(routes!(health)).split_for_parts();
     router
         .route(OPENAPI_PATH, get(async move || Json(document)))
         .route(flamelake_sdk::PROFILE_PATH, get(own_profile))
@@ -92,10 +95,15 @@ pub fn with_common_routes(routes: OpenApiRouter) -> Router {
         })
 }
 
-/// Answers once the process has started
-#[utoipa::path(get, path = "/ready", tag = "health", responses((status = OK, description = "It has started", body = String)))]
-async fn ready() -> &'static str {
-    "ready\n"
+/// Says whether this role can do its job
+///
+/// It needs no token, so the reason is only in the log.
+#[utoipa::path(get, path = "/ready", tag = "health", responses((status = OK, description = "It can", body = String), ApiError))]
+async fn ready(State(readiness): State<Arc<Readiness>>) -> Result<&'static str, ApiError> {
+    match readiness.is_ready().await {
+        true => Ok("ready\n"),
+        false => Err(ApiError::new(ErrorCode::Unavailable, "not ready; its log says why")),
+    }
 }
 
 /// Answers while the process lives, whatever becomes of Kafka or the store

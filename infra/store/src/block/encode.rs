@@ -41,16 +41,9 @@ pub struct Encoded {
 
 impl Encoded {
     fn add(&mut self, table: Table, path: String, content: Bytes) -> &mut FileMeta {
-        let (bytes, checksum) = (content.len() as u64, FileMeta::checksum_of(&content));
+        let file = FileMeta::new(table, path, &content);
         self.contents.push(content);
-        self.meta.files.push_mut(FileMeta {
-            table,
-            path,
-            bytes,
-            checksum,
-            profiles: None,
-            type_name: None,
-        })
+        self.meta.files.push_mut(file)
     }
 }
 
@@ -127,7 +120,8 @@ impl Block {
         }
         groups.iter_mut().for_each(sort_and_combine);
 
-        let mut encoded = Encoded { meta: self.meta(id, stage, &groups), contents: Vec::new() };
+        let samples = groups.iter().map(|group| group.len() as u64).sum();
+        let mut encoded = Encoded { meta: self.meta(id, stage, samples), contents: Vec::new() };
         let mut add = |table, instance_key, profiles, content: Bytes| {
             let path = match stage.sealed {
                 true => layout::sealed(table, self.hour, &self.service, instance_key, id),
@@ -179,7 +173,8 @@ impl Block {
         instances.into_iter().map(key).collect()
     }
 
-    fn meta(&self, id: BlockId, stage: Stage, groups: &[Vec<SampleRow>]) -> BlockMeta {
+    /// Without its files.
+    pub(crate) fn meta(&self, id: BlockId, stage: Stage, samples: u64) -> BlockMeta {
         let headers = || self.profiles.iter().map(|row| &row.header);
         let failed = |status: &Status| matches!(status, Status::Failed(_));
         let ids = |wanted: fn(&Status) -> bool| {
@@ -219,7 +214,7 @@ impl Block {
             undated: headers().any(|header| header.time_substituted),
             profiles: ids(Status::is_ok),
             failures: ids(failed),
-            samples: groups.iter().map(|group| group.len() as u64).sum(),
+            samples,
             nodes: self.tree.node_count() as u64,
             files: Vec::new(),
         }

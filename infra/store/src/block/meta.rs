@@ -10,7 +10,7 @@ use flamelake_schemas::{Hour, Kind, Source, TimeRange, UnixNanos};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::RowId;
+use super::{RowId, Stage};
 
 /// A version 7 UUID, which holds the millisecond at which the block was begun.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -87,6 +87,11 @@ pub struct FileMeta {
 }
 
 impl FileMeta {
+    pub(crate) fn new(table: Table, path: String, content: &[u8]) -> Self {
+        let (bytes, checksum) = (content.len() as u64, Self::checksum_of(content));
+        Self { table, path, bytes, checksum, profiles: None, type_name: None }
+    }
+
     pub fn checksum_of(bytes: &[u8]) -> String {
         format!("{:016x}", xxhash_rust::xxh3::xxh3_64(bytes))
     }
@@ -94,7 +99,7 @@ impl FileMeta {
 
 /// What ends a block's life. Profiles that differ in it never share a block, so that deleting them
 /// rewrites nothing.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Keep {
     /// Scheduled and pushed profiles, until the retention is over.
@@ -173,6 +178,10 @@ impl BlockMeta {
 
     pub fn bytes(&self) -> u64 {
         self.files.iter().map(|file| file.bytes).sum()
+    }
+
+    pub fn stage(&self) -> Stage {
+        Stage { sealed: self.sealed, level: self.level }
     }
 
     pub fn digest_of(&self, type_name: &str) -> Option<&FileMeta> {

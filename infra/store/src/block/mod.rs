@@ -4,11 +4,13 @@ mod builder;
 mod encode;
 mod meta;
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
 pub use builder::BlockBuilder;
 pub use encode::{Encoded, Stage};
+use flamelake_schemas::labels::{OWN_TENANT, TENANT};
 use flamelake_schemas::record::{Header, Original};
 use flamelake_schemas::{Hour, Measure, NodeId, ProfileId, SampleLabels, Tree};
 pub use meta::{BlockId, BlockMeta, FileMeta, Keep, Table, TypeMeta};
@@ -30,6 +32,38 @@ pub struct ProfileRow {
     pub scale: i64,
     /// Sorted.
     pub sample_label_names: Arc<[String]>,
+}
+
+/// Columns of `profiles` that a selector can name. Users' labels cannot start with `__`.
+pub const BUILT_IN_LABELS: [&str; 7] = [
+    "__capture_id__",
+    "__kind__",
+    "__profile_id__",
+    "__round__",
+    "__source__",
+    OWN_TENANT,
+    "__unit__",
+];
+
+impl ProfileRow {
+    /// `None` when the profile has no such label, though its samples may.
+    pub fn label(&self, name: &str) -> Option<Cow<'_, str>> {
+        let Self { header, measure, .. } = self;
+        Some(match name {
+            "__capture_id__" => header.capture_id.as_deref().unwrap_or_default().into(),
+            "__kind__" => measure.kind.as_str().into(),
+            "__profile_id__" => header.id.to_string().into(),
+            "__round__" => header
+                .round
+                .map(|round| round.start.seconds().to_string())
+                .unwrap_or_default()
+                .into(),
+            "__source__" => header.source.as_str().into(),
+            OWN_TENANT => header.origin.get(TENANT).unwrap_or_default().into(),
+            "__unit__" => measure.unit.as_str().into(),
+            _ => header.origin.get(name)?.into(),
+        })
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -56,4 +90,13 @@ pub struct Block {
     pub profiles: Vec<ProfileRow>,
     pub samples: Vec<Samples>,
     pub originals: Vec<(ProfileId, Original)>,
+}
+
+impl Block {
+    /// A block of the rows that `keep` accepts. `None` if there are none.
+    pub fn filtered(&self, keep: impl Fn(&ProfileRow) -> bool) -> Option<Self> {
+        let mut rest = BlockBuilder::new(&self.service, self.hour);
+        rest.add_block(self, keep);
+        rest.finish()
+    }
 }

@@ -21,6 +21,10 @@ pub struct CommitTimes {
 }
 
 impl CommitTimes {
+    pub fn last(self) -> Option<UnixNanos> {
+        self.last
+    }
+
     /// A commit at `now` would record a leap.
     pub fn would_leap(self, now: UnixNanos) -> bool {
         self.last.is_some_and(|last| now.since(last) > LEAP)

@@ -166,6 +166,33 @@ impl Catalog {
         }
     }
 
+    /// Puts what can be read of a damaged catalog in its place: the newest whole snapshot, and the
+    /// commits that follow it without a gap.
+    pub(crate) async fn salvage(&self) -> Result<(), StoreError> {
+        let mut files = self.list_after(0).await?;
+        files.sort_by_key(|file| file.version());
+        let mut state = State { format: crate::FORMAT, ..State::default() };
+        for &file in &files {
+            let read = match file {
+                CatalogFile::Snapshot(_) => self.read(file).await.map(|snapshot| {
+                    snapshot.into_iter().for_each(|snapshot| state = snapshot);
+                }),
+                CatalogFile::Commit(version) if version == state.version + 1 => {
+                    self.read(file).await.map(|commit| {
+                        commit.into_iter().for_each(|commit| state.apply(commit));
+                    })
+                }
+                CatalogFile::Commit(_) => Ok(()),
+            };
+            match read {
+                Ok(()) | Err(StoreError::Damaged { .. }) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        state.version = files.last().map_or(0, |newest| newest.version()) + 1;
+        self.write(CatalogFile::Snapshot(state.version), &state).await
+    }
+
     async fn snapshot(&self, state: &State) -> Result<(), StoreError> {
         self.write(CatalogFile::Snapshot(state.version), state).await?;
         let files = self.list_after(0).await?.into_iter();

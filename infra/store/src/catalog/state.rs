@@ -10,6 +10,7 @@ use flamelake_schemas::fleet::{AgentReport, TargetId, TargetReport};
 use flamelake_schemas::labels::SERVICE;
 use flamelake_schemas::pin::Pin;
 use flamelake_schemas::settings::{Settings, StoredSettings};
+use flamelake_schemas::shards::Attendance;
 use flamelake_schemas::{Selector, UnixNanos};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -17,6 +18,7 @@ use uuid::Uuid;
 use super::leap::CommitTimes;
 use crate::FORMAT;
 use crate::block::{BlockId, BlockMeta};
+use crate::budget::overdraft_after;
 
 const REMEMBERED_COMMITS: usize = 64;
 const REMEMBERED_GAPS: usize = 100;
@@ -43,6 +45,10 @@ pub struct Commit {
     pub purged: Vec<BlockId>,
     /// Blocks begun before this can no longer be added, so their files may be deleted.
     pub orphan_cutoff: Option<UnixNanos>,
+    /// Its writer gives notice of each upload. The first release did not.
+    pub gives_notices: bool,
+    /// The newest profile that this commit removes before its time, to meet the budget.
+    pub evicted_until: Option<UnixNanos>,
     /// The records set aside so far are deleted.
     pub set_aside_deleted: bool,
     pub settings: Option<StoredSettings>,
@@ -52,6 +58,7 @@ pub struct Commit {
     pub reports: Vec<Arc<AgentReport>>,
     pub pins: Vec<Pin>,
     pub pins_deleted: Vec<String>,
+    pub attendance: Option<Attendance>,
 }
 
 /// A record that could not be decoded, kept for inspection.
@@ -102,11 +109,26 @@ pub struct State {
     /// By id, which sorts them by time.
     #[serde(default)]
     pub pins: BTreeMap<String, Pin>,
+    #[serde(default)]
+    pub attendance: Attendance,
+    /// The first commit of a writer that gives notice of its uploads.
+    pub notices_since: Option<UnixNanos>,
+    /// The newest profile that the budget has ever taken.
+    pub evicted_until: Option<UnixNanos>,
+    /// See [`crate::budget::Budget`].
+    #[serde(default)]
+    pub overdraft_bytes: u64,
 }
 
 impl Commit {
     pub fn new(now: UnixNanos) -> Self {
-        Self { format: FORMAT, id: Uuid::new_v4(), time: now, ..Self::default() }
+        Self {
+            format: FORMAT,
+            id: Uuid::new_v4(),
+            time: now,
+            gives_notices: true,
+            ..Self::default()
+        }
     }
 }
 
@@ -115,6 +137,9 @@ impl State {
         self.format = self.format.max(commit.format);
         self.version += 1;
         self.times = self.times.after(commit.time);
+        self.notices_since = self.notices_since.or(commit.gives_notices.then_some(commit.time));
+        self.evicted_until = self.evicted_until.max(commit.evicted_until);
+        self.overdraft_bytes = overdraft_after(self, &commit);
         for block in commit.removed.iter().filter_map(|id| self.blocks.remove(id)) {
             let paths = block.files.iter().map(|file| file.path.clone()).collect();
             self.retired
@@ -151,6 +176,9 @@ impl State {
         }
         self.pins.extend(commit.pins.into_iter().map(|pin| (pin.id.clone(), pin)));
         self.pins.retain(|id, _| !commit.pins_deleted.contains(id));
+        if let Some(attendance) = commit.attendance {
+            self.attendance = attendance;
+        }
         for report in commit.reports {
             // A replay brings old reports. One from the future means that the agent's clock was set.
             let is_later =

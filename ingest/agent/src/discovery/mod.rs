@@ -15,6 +15,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use files::Files;
+use flamelake_schemas::address::http_url;
 use flamelake_schemas::fleet::{Presence, Problem};
 use flamelake_schemas::labels::{CLUSTER, INSTANCE};
 use flamelake_schemas::limits::MAX_TARGETS;
@@ -29,9 +30,9 @@ use tokio_util::sync::CancellationToken;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::TargetArgs;
-use crate::address::{base_url, host_and_port, url_with_scheme};
+use crate::address::{base_url, host_and_port};
 use crate::client::Http;
-use crate::shard::Shard;
+use crate::shard::{Shard, Share};
 use crate::target::Target;
 
 /// Or once a round, if rounds are shorter.
@@ -52,6 +53,7 @@ pub(crate) struct Discovery {
     listed: Vec<Target>,
     http: Http,
     fingerprint: u64,
+    fleet: u64,
 }
 
 impl Discovery {
@@ -69,7 +71,7 @@ impl Discovery {
         // Flags with one name are one cluster. Named ones come first, and so name what both find.
         let mut seeds: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for (at, pd) in args.pd.iter().enumerate() {
-            let urls = pd.addresses.iter().filter_map(|a| url_with_scheme(a, http.scheme()).ok());
+            let urls = pd.addresses.iter().filter_map(|a| http_url(a, http.scheme()).ok());
             seeds.entry(pd.cluster.as_ref().ok_or(at)).or_default().extend(urls);
         }
         let mut clusters = Vec::new();
@@ -85,10 +87,12 @@ impl Discovery {
             let mut meant = clusters.iter_mut().filter(|(pd, _)| is_meant(pd));
             let (_, registration) = (meant.next().filter(|_| meant.next().is_none()))
                 .context("--ngm-register needs one --pd; among several, write CLUSTER=ADDR")?;
-            let address = url_with_scheme(&wanted.addresses[0], "http").map_err(|e| anyhow!(e))?;
+            let address = http_url(&wanted.addresses[0], "http").map_err(|e| anyhow!(e))?;
             *registration = Some(Registration::new(host_and_port(&address))?);
         }
 
+        let places = (&args.pd, &args.targets, &args.target_files, &args.labels, &args.kubernetes);
+        let fleet = xxh3_64(format!("{places:?} {:?}", args.shard.map(Shard::count)).as_bytes());
         let sources = (
             &args.pd,
             &args.targets,
@@ -103,6 +107,7 @@ impl Discovery {
             files: Files::new(&args.target_files, http.scheme(), labels)?,
             listed,
             http: http.clone(),
+            fleet,
             fingerprint: xxh3_64(format!("{sources:?}").as_bytes()),
         })
     }
@@ -110,6 +115,11 @@ impl Discovery {
     /// Equal for agents that look in the same places.
     pub fn fingerprint(&self) -> u64 {
         self.fingerprint
+    }
+
+    /// Equal for the agents that divide the same targets among them.
+    pub fn fleet(&self) -> u64 {
+        self.fleet
     }
 
     /// The tasks end after `stop`.
@@ -196,7 +206,7 @@ impl Slot {
 }
 
 /// Each process once, or it would be asked for two CPU profiles at a time. No IO.
-pub(crate) fn merge(all: &[Found], shard: Option<Shard>) -> (Vec<Target>, Vec<Problem>) {
+pub(crate) fn merge(all: &[Found], share: Option<&Share>) -> (Vec<Target>, Vec<Problem>) {
     let mut problems: Vec<Problem> = all.iter().flat_map(|found| found.problems.clone()).collect();
     let mut targets: Vec<Target> = all.iter().flat_map(|found| found.targets.clone()).collect();
     // A new store may have taken the address of a dead one.
@@ -213,7 +223,7 @@ pub(crate) fn merge(all: &[Found], shard: Option<Shard>) -> (Vec<Target>, Vec<Pr
         }
         is_new
     });
-    targets.retain(|target| shard.is_none_or(|shard| shard.has(&target.place())));
+    targets.retain(|target| share.is_none_or(|share| share.ever_has(&target.place())));
     if targets.len() > MAX_TARGETS {
         let message = format!("only {MAX_TARGETS} of {} targets are scraped", targets.len());
         problems.push(Problem { source: "discovery".to_owned(), message });

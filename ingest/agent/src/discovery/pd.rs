@@ -5,6 +5,7 @@ use std::fmt;
 use std::time::Duration;
 
 use flamelake_schemas::Labels;
+use flamelake_schemas::address::http_url;
 use flamelake_schemas::fleet::Problem;
 use flamelake_schemas::labels::CLUSTER;
 use reqwest::StatusCode;
@@ -14,7 +15,7 @@ use url::Url;
 
 use super::Found;
 use super::topology::{self, Health, Members, Node};
-use crate::address::{host_and_port, url_with_scheme};
+use crate::address::host_and_port;
 use crate::client::{Http, body, explain, refusal};
 
 const MEMBERS: &str = "/pd/api/v1/members";
@@ -144,7 +145,7 @@ impl Pd {
     /// The first member that lists the others, or why each one did not.
     async fn reach(&mut self) -> Result<(Member, Members), String> {
         let learned = self.nodes.get(topology::PD).into_iter().flatten();
-        let learned = learned.filter_map(|node| url_with_scheme(&node.status, self.scheme()).ok());
+        let learned = learned.filter_map(|node| http_url(&node.status, self.scheme()).ok());
         let mut urls: Vec<Url> = self.seeds.iter().cloned().chain(learned).collect();
         urls.splice(..0, self.member.take().map(|member| member.url));
         let mut seen = BTreeSet::new();

@@ -7,10 +7,11 @@ mod round;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use flamelake_schemas::capture::{CaptureOrder, Duty};
 use flamelake_schemas::fleet::{Capturing, Presence, TargetId};
+use flamelake_schemas::record::Round;
 use flamelake_schemas::settings::Settings;
 use flamelake_schemas::time::Clock;
 use flamelake_schemas::{Endpoint, UnixNanos};
@@ -23,10 +24,13 @@ use crate::fetch::Failure;
 use crate::probe::{Probe, Reply};
 use crate::records::{Attempt, Recorder};
 use crate::schedule::Schedule;
+use crate::shard::Share;
 use crate::target::Target;
 
 /// The wall clock may jump, or the machine sleep, during a longer wait.
 const LONGEST_SLEEP: Duration = Duration::from_secs(5);
+const ORDERS_STALE_AFTER: Duration = Duration::from_millis(2500);
+const ORDERS_COME_WITHIN: Duration = Duration::from_millis(1500);
 
 /// All that a scraper is told.
 #[derive(Debug, Clone, PartialEq)]
@@ -39,9 +43,15 @@ pub(crate) struct Brief {
     pub captures: Vec<CaptureOrder>,
     /// How many targets there are in all.
     pub fleet: usize,
+    /// For a sharded agent.
+    pub share: Option<Arc<Share>>,
 }
 
 impl Brief {
+    fn has_round(&self, start: UnixNanos) -> bool {
+        self.share.as_ref().is_none_or(|share| share.has(&self.target.place(), start))
+    }
+
     fn is_scheduled(&self) -> bool {
         self.excluded.is_none()
             && !matches!(self.target.presence, Presence::Gone(_))
@@ -55,6 +65,8 @@ pub(crate) struct Crew {
     pub outbox: Outbox,
     pub clock: Clock,
     pub capturing: watch::Sender<BTreeMap<TargetId, Capturing>>,
+    /// For a sharded agent that takes orders: when it last got them.
+    pub orders_confirmed: Option<watch::Receiver<Instant>>,
 }
 
 pub(crate) struct Scraper {
@@ -70,6 +82,7 @@ pub(crate) struct Scraper {
     /// Newest first. An order is still listed while its results are on their way, and a receiver
     /// that lags may list it again.
     captures_begun: VecDeque<String>,
+    last_round_start: Option<UnixNanos>,
 }
 
 impl Scraper {
@@ -82,7 +95,18 @@ impl Scraper {
         let schedule = Schedule::new(&brief.borrow().target.origin);
         let (recorder, backoffs, complaints, captures_begun) = Default::default();
         let probe = Arc::new(probe);
-        Self { crew, brief, stop, probe, schedule, recorder, backoffs, complaints, captures_begun }
+        Self {
+            crew,
+            brief,
+            stop,
+            probe,
+            schedule,
+            recorder,
+            backoffs,
+            complaints,
+            captures_begun,
+            last_round_start: None,
+        }
     }
 
     pub async fn run(mut self) {
@@ -99,7 +123,7 @@ impl Scraper {
                 false => Err(LONGEST_SLEEP),
             };
             match due {
-                Ok(round) => self.round(&brief, round).await,
+                Ok(round) => self.round_if_ours(&brief, round).await,
                 Err(wait) => tokio::select! {
                     () = tokio::time::sleep(wait.min(LONGEST_SLEEP)) => {}
                     Ok(()) = self.brief.changed() => {}
@@ -107,6 +131,24 @@ impl Scraper {
                 },
             }
         }
+    }
+
+    async fn round_if_ours(&mut self, brief: &Brief, round: Round) {
+        // After a pause of this process, another agent may be standing in for it.
+        let confirmed = self.crew.orders_confirmed.as_ref().map(|time| time.borrow().elapsed());
+        if confirmed.is_some_and(|age| age > ORDERS_STALE_AFTER) {
+            tokio::time::sleep(ORDERS_COME_WITHIN.min(round.interval / 2)).await;
+        }
+        let newest = self.brief.borrow().clone();
+        if !newest.has_round(round.start) {
+            return;
+        }
+        // Another agent may have counted part of the increase since the last reading here.
+        let last = self.last_round_start.replace(round.start);
+        if newest.share.is_some() && last.is_some_and(|last| round.start > last + round.interval) {
+            self.recorder.forget_counters();
+        }
+        self.round(brief, round).await;
     }
 
     fn now(&self) -> UnixNanos {

@@ -15,17 +15,17 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use flamelake_http::connect::{Codec, ConnectError};
 use flamelake_http::{ApiError, ErrorCode, Params};
-use flamelake_schemas::file::{self, FileError, Submission};
+use flamelake_schemas::Labels;
+use flamelake_schemas::file::{self, FileError};
 use flamelake_schemas::labels::{SERVICE, SESSION_ID, SPAN_ID};
 use flamelake_schemas::limits::MAX_FILE_BYTES;
-use flamelake_schemas::pprof::{Decoded, Hints};
+use flamelake_schemas::pprof::Decoded;
 use flamelake_schemas::pyroscope::push::PushRequest;
 use flamelake_schemas::pyroscope::{Empty, SERVICE_NAME};
-use flamelake_schemas::{Labels, Source};
 use ingest::{Body, Ingest};
 use multer::Multipart;
 
-use crate::intake::{Intake, Upload};
+use crate::intake::{Intake, Upload, about_profile};
 
 const UNKNOWN_SERVICE: &str = "unknown_service";
 const MAX_PARTS: usize = 16;
@@ -109,13 +109,5 @@ fn our_labels(mut labels: Labels, default_service: &str) -> Labels {
 fn add(upload: &mut Upload, labels: Labels, mut decoded: Decoded) -> Result<(), ApiError> {
     // Older SDKs' name for it.
     decoded.profile.rename_sample_label("profile_id", SPAN_ID);
-    let peer = upload.peer.clone();
-    let submission =
-        Submission { source: Source::Push, labels, peer, time: None, hints: Hints::default() };
-    upload.add(submission.record(decoded, upload.now).map_err(about_profile)?)
-}
-
-fn about_profile(error: impl Into<FileError>) -> ApiError {
-    let error = ApiError::from(error.into());
-    ApiError { message: format!("the profile is refused: {}", error.message), ..error }
+    upload.push(labels, decoded)
 }

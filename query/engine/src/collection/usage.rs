@@ -13,6 +13,7 @@ use flamelake_store::block::{BlockMeta, Keep, ProfileRow};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::inventory::budget_warnings;
 use crate::{QueryError, Scope};
 
 const DAY_SECONDS: f64 = 86_400.0;
@@ -38,6 +39,9 @@ pub struct Usage {
     pub continuous_bytes: u64,
     pub capture_bytes: u64,
     pub import_bytes: u64,
+    /// What the budget never deletes: captures, imports and pinned windows.
+    #[serde(default)]
+    pub kept_bytes: u64,
     /// Files that a merge has replaced, which are deleted after a few spans.
     pub replaced_bytes: u64,
     /// The oldest scheduled or pushed profile.
@@ -59,7 +63,7 @@ impl Measured {
     async fn add(&mut self, scope: &Scope, hour: &[Arc<BlockMeta>]) -> Result<(), QueryError> {
         let interval = scope.catalog.settings().interval();
         let mut spans = Vec::new();
-        for (block, table) in hour.iter().zip(scope.store.blocks.profiles_of(hour).await?) {
+        for (block, table) in scope.store.readable_profiles(hour.to_vec()).await? {
             let factor = |row: &ProfileRow| {
                 row.header.round.map_or(1.0, |round| round.interval.div_duration_f64(interval))
             };
@@ -123,12 +127,14 @@ pub(super) async fn status(scope: &Scope) -> Result<SettingsStatus, QueryError> 
         continuous_bytes: bytes(|keep| *keep == Keep::Rolling),
         capture_bytes: bytes(|keep| keep.capture().is_some()),
         import_bytes: bytes(|keep| *keep == Keep::Import),
+        kept_bytes: catalog.budget().kept_bytes,
         replaced_bytes: catalog.retired_bytes(),
         oldest: of(|keep| *keep == Keep::Rolling).map(|block| block.oldest).min(),
         bytes_per_day,
         provisional,
     };
-    let mut notes = Vec::from_iter(budget_note(&settings, &usage));
+    let mut notes = budget_warnings(catalog, scope.now);
+    notes.extend(budget_note(&settings, &usage, catalog.budget().history_limit()));
     notes.push(match settings.tiflash {
         true => format!("TiFlash is profiled on the schedule, although {WHY_TIFLASH_IS_OPT_IN}."),
         false => format!("TiFlash is left out of the schedule, since {WHY_TIFLASH_IS_OPT_IN}."),
@@ -150,10 +156,8 @@ pub(super) async fn status(scope: &Scope) -> Result<SettingsStatus, QueryError> 
     Ok(SettingsStatus { settings, usage, notes })
 }
 
-fn budget_note(settings: &Settings, usage: &Usage) -> Option<String> {
+fn budget_note(settings: &Settings, usage: &Usage, room: u64) -> Option<String> {
     let per_day = usage.bytes_per_day.filter(|_| !usage.provisional)? as f64;
-    let room =
-        settings.live_budget_bytes().saturating_sub(usage.capture_bytes + usage.import_bytes);
     let (days, wanted) = (room as f64 / per_day, settings.retention_seconds as f64 / DAY_SECONDS);
     (days < wanted).then(|| {
         format!(

@@ -29,6 +29,7 @@ pub const PROFILE_COLUMNS: [&str; 10] = [
     "round",
     "capture_id",
 ];
+const WRITTEN_OUT_BATCH_BYTES: usize = 64 << 20;
 const TREE_COLUMNS: [&str; 4] = ["function", "stack", "file", "line"];
 const ID_COLUMNS: [&str; 2] = [SPAN_ID, TRACE_ID];
 
@@ -104,6 +105,7 @@ pub struct Names {
     tree: Arc<Tree>,
     functions: StringViewArray,
     files: StringViewArray,
+    longest_name_bytes: usize,
 }
 
 impl Names {
@@ -115,6 +117,7 @@ impl Names {
         Self {
             functions: StringViewArray::from_iter_values(functions().map(|f| &f.name)),
             files,
+            longest_name_bytes: functions().map(|f| f.name.len()).max().unwrap_or(0),
             tree,
         }
     }
@@ -158,6 +161,28 @@ pub struct Source {
 }
 
 impl Source {
+    /// Stacks share their names, until an operator groups or sorts by them. It then writes a whole
+    /// batch out before it asks for the memory, so batches of long stacks are kept short.
+    pub fn batches(
+        &self,
+        schema: &SchemaRef,
+        samples: &Samples,
+    ) -> Result<Vec<RecordBatch>, ArrowError> {
+        let whole = self.batch(schema, samples)?;
+        let Some(names) = self.names.as_ref().filter(|_| schema.index_of("stack").is_ok()) else {
+            return Ok(vec![whole]);
+        };
+        let (mut batches, mut start, mut bytes) = (Vec::new(), 0, 0);
+        for (at, sample) in samples.rows.iter().enumerate() {
+            bytes += names.tree.depth(sample.node) as usize * names.longest_name_bytes;
+            if bytes >= WRITTEN_OUT_BATCH_BYTES || at + 1 == samples.rows.len() {
+                batches.push(whole.slice(start, at + 1 - start));
+                (start, bytes) = (at + 1, 0);
+            }
+        }
+        Ok(batches)
+    }
+
     pub fn batch(&self, schema: &SchemaRef, samples: &Samples) -> Result<RecordBatch, ArrowError> {
         let columns = schema.fields().iter().map(|field| self.column(field.name(), samples));
         let options = RecordBatchOptions::new().with_row_count(Some(samples.rows.len()));

@@ -25,7 +25,7 @@ use futures::{Stream, StreamExt, TryStreamExt, stream};
 
 use super::columns::{LABEL_SETS, Names, Source, needs_labels, needs_profiles, needs_tree};
 use crate::query::StackFilter;
-use crate::select::{Loaded, Place, matching};
+use crate::select::{Loaded, Place};
 use crate::{QueryError, Scope};
 
 /// Which samples of the chosen profiles are kept.
@@ -131,7 +131,7 @@ impl SampleScanExec {
             source.names = needs_tree(&schema).then(|| Names::new(tree));
         }
         let pieces = self.store.blocks.samples(meta, wanted);
-        Ok(pieces.map(move |samples| {
+        let batches = pieces.map(move |samples| {
             let mut samples = samples?;
             if let Some(kept) = &kept_nodes {
                 samples.rows.retain(|sample| kept[sample.node as usize]);
@@ -143,8 +143,10 @@ impl SampleScanExec {
             if let Some(condition) = &self.filter.condition {
                 keep_meeting(&mut samples, condition, &source)?;
             }
-            Ok(source.batch(&schema, &samples)?)
-        }))
+            let batches = source.batches(&schema, &samples)?;
+            Ok::<_, QueryError>(stream::iter(batches).map(Ok))
+        });
+        Ok(batches.try_flatten())
     }
 }
 
@@ -152,8 +154,7 @@ fn keep_matches(samples: &mut Samples, matcher: &Matcher, profiles: &Profiles) {
     let matches: Vec<bool> =
         samples.label_sets.iter().map(|set| matcher.matches(&set.text(&matcher.name))).collect();
     // A profile that has the label itself has met the matcher already.
-    let is_settled =
-        |row: u32| matching::label(&profiles.rows[row as usize], &matcher.name).is_some();
+    let is_settled = |row: u32| profiles.rows[row as usize].label(&matcher.name).is_some();
     samples.rows.retain(|sample| matches[sample.labels as usize] || is_settled(sample.row));
 }
 

@@ -122,7 +122,7 @@ impl SeriesPlan {
         let mut room = terms.len() + 10 * MAX_POINTS;
         for alike in terms.chunk_by(are_alike) {
             let label = |name: &String| {
-                matching::label(loaded.row(alike[0].place), name).unwrap_or_default().into_owned()
+                loaded.row(alike[0].place).label(name).unwrap_or_default().into_owned()
             };
             let steps = groups.entry(self.group_by.iter().map(label).collect()).or_default();
             for term in alike {
@@ -171,8 +171,7 @@ impl SeriesPlan {
                 let label = |(name, of_sample): (&String, &String)| {
                     (
                         name.clone(),
-                        matching::label(row, name)
-                            .map_or_else(|| of_sample.clone(), Cow::into_owned),
+                        row.label(name).map_or_else(|| of_sample.clone(), Cow::into_owned),
                     )
                 };
                 shares.push(Share {

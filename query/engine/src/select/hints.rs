@@ -7,11 +7,11 @@ use flamelake_schemas::labels::{INSTANCE, SERVICE};
 use flamelake_schemas::measure::{CPU, STANDARD_TYPES};
 use flamelake_schemas::selector::Matcher;
 use flamelake_schemas::{Selector, Status};
-use flamelake_store::block::ProfileRow;
+use flamelake_store::block::{BUILT_IN_LABELS, ProfileRow};
 use flamelake_store::catalog::State;
 
 use super::Loaded;
-use super::matching::{self, BUILT_IN_LABELS, RowMatcher};
+use super::matching::{self, RowMatcher};
 use crate::query::Selection;
 use crate::{QueryError, Scope};
 
@@ -148,7 +148,7 @@ pub async fn explain_empty(
         Some(format!("There is {type_name} data{whose} {span}."))
     };
 
-    let loaded = Loaded::new(scope, blocks).await?;
+    let loaded = Loaded::readable(scope, blocks).await?;
     let rows = || loaded.rows().map(|(_, row)| row).filter(|row| row.measure.name == type_name);
     let matcher = RowMatcher::new(selector, catalog);
     let matches = || rows().filter(|row| matcher.matches(row));
@@ -161,7 +161,7 @@ pub async fn explain_empty(
         return Ok([others()].into_iter().chain(absent).collect());
     }
     let values = |matcher: &Matcher| -> BTreeSet<_> {
-        rows().map(|row| matching::label(row, &matcher.name).unwrap_or_default()).collect()
+        rows().map(|row| row.label(&matcher.name).unwrap_or_default()).collect()
     };
     let hint = |matcher: &Matcher| {
         let values = values(matcher);

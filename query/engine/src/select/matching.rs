@@ -3,7 +3,6 @@
 //! Instance labels and sample labels share one namespace. A matcher is tried on the profile where
 //! that has the label, and is otherwise left for its samples.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
 use flamelake_schemas::Selector;
@@ -13,28 +12,6 @@ use flamelake_store::block::{BlockMeta, ProfileRow};
 use flamelake_store::catalog::State;
 use foldhash::HashSet;
 
-/// Columns of `profiles` that a selector can name. Users' labels cannot start with `__`.
-pub const BUILT_IN_LABELS: [&str; 6] =
-    ["__capture_id__", "__kind__", "__profile_id__", "__round__", "__source__", "__unit__"];
-
-/// `None` when the profile has no such label, though its samples may.
-pub fn label<'a>(
-    ProfileRow { header, measure, .. }: &'a ProfileRow,
-    name: &str,
-) -> Option<Cow<'a, str>> {
-    Some(match name {
-        "__capture_id__" => header.capture_id.as_deref().unwrap_or_default().into(),
-        "__kind__" => measure.kind.as_str().into(),
-        "__profile_id__" => header.id.to_string().into(),
-        "__round__" => {
-            header.round.map(|round| round.start.seconds().to_string()).unwrap_or_default().into()
-        }
-        "__source__" => header.source.as_str().into(),
-        "__unit__" => measure.unit.as_str().into(),
-        _ => header.origin.get(name)?.into(),
-    })
-}
-
 /// Neighbours in a table mostly have one origin and measure, and then share them.
 pub fn are_alike(a: &ProfileRow, b: &ProfileRow) -> bool {
     Arc::ptr_eq(&a.header.origin, &b.header.origin) && Arc::ptr_eq(&a.measure, &b.measure)
@@ -42,7 +19,7 @@ pub fn are_alike(a: &ProfileRow, b: &ProfileRow) -> bool {
 
 /// Whether the label is on the profile's samples, and not on the profile itself.
 pub fn is_sample_label(row: &ProfileRow, name: &str) -> bool {
-    row.sample_label_names.iter().any(|own| own == name) && label(row, name).is_none()
+    row.sample_label_names.iter().any(|own| own == name) && row.label(name).is_none()
 }
 
 /// The blocks that may hold a match, at any time.
@@ -76,7 +53,7 @@ impl<'a> RowMatcher<'a> {
 
     /// A profile in which the chosen thread was idle still matches: it is observed time.
     pub fn matches(&self, row: &ProfileRow) -> bool {
-        self.matchers.iter().all(|(matcher, services)| match label(row, &matcher.name) {
+        self.matchers.iter().all(|(matcher, services)| match row.label(&matcher.name) {
             Some(value) => matcher.matches(&value),
             None => services.contains(row.header.origin.service.as_str()) || matcher.matches(""),
         })
@@ -88,7 +65,7 @@ impl<'a> RowMatcher<'a> {
         rows: impl Iterator<Item = &'r ProfileRow> + Clone,
     ) -> Vec<Matcher> {
         let is_left = |(matcher, services): &&(&Matcher, HashSet<&str>)| {
-            !services.is_empty() && rows.clone().any(|row| label(row, &matcher.name).is_none())
+            !services.is_empty() && rows.clone().any(|row| row.label(&matcher.name).is_none())
         };
         self.matchers.iter().filter(is_left).map(|(matcher, _)| (*matcher).clone()).collect()
     }

@@ -14,12 +14,13 @@ use std::sync::Arc;
 use flamelake_render::{Summary, units};
 use flamelake_schemas::selector::Matcher;
 use flamelake_schemas::{Kind, Status, TimeRange, UnixNanos};
-use flamelake_store::block::{BlockMeta, ProfileRow};
+use flamelake_store::block::{BlockMeta, Keep, ProfileRow};
 use flamelake_store::tables::profiles::Profiles;
 pub(crate) use hints::check_label;
 use matching::RowMatcher;
 use terms::{Candidate, Term};
 
+use crate::inventory::history_cut_note;
 use crate::query::Selection;
 use crate::{QueryError, Scope};
 
@@ -40,6 +41,12 @@ pub(crate) struct Loaded {
 impl Loaded {
     pub async fn new(scope: &Scope, blocks: Vec<Arc<BlockMeta>>) -> Result<Self, QueryError> {
         Ok(Self { tables: scope.store.blocks.profiles_of(&blocks).await?, blocks })
+    }
+
+    /// Without the damaged blocks, for a hint or a search that does not need them all.
+    pub async fn readable(scope: &Scope, blocks: Vec<Arc<BlockMeta>>) -> Result<Self, QueryError> {
+        let (blocks, tables) = scope.store.readable_profiles(blocks).await?.into_iter().unzip();
+        Ok(Self { blocks, tables })
     }
 
     pub fn row(&self, place: Place) -> &ProfileRow {
@@ -76,10 +83,12 @@ impl Loaded {
         let headers = places.iter().map(|place| &self.row(*place).header);
         let failures: Vec<_> = headers.filter(|header| !header.status.is_ok()).collect();
         if !failures.is_empty() {
-            let known = scope.store.blocks.find_ids(&scope.catalog, &failures).await?;
+            let stored = scope.store.find_ids(scope.catalog.blocks(), &failures).await?;
+            let successes: BTreeSet<_> =
+                stored.iter().filter(|one| one.succeeded).map(|one| one.id).collect();
             places.retain(|place| {
                 let header = &self.row(*place).header;
-                header.status.is_ok() || known.get(&header.id) != Some(&true)
+                header.status.is_ok() || !successes.contains(&header.id)
             });
         }
         Ok(())
@@ -132,6 +141,12 @@ impl Chosen {
         loaded.drop_superseded(scope, &mut failures).await?;
         if terms.is_empty() && selection.hints {
             notes.extend(hints::explain_empty(scope, &type_name, selection).await?);
+        }
+        let is_history = |term: &Term| Keep::of(&loaded.row(term.place).header) == Keep::Rolling;
+        if (terms.is_empty() || terms.iter().any(is_history))
+            && scope.catalog.history_cut_at(scope.now).is_some_and(|cut| range.start() <= cut)
+        {
+            notes.extend(history_cut_note(&scope.catalog, scope.now));
         }
         let sample_matchers =
             matcher.left_for_samples(terms.iter().map(|term| loaded.row(term.place)));

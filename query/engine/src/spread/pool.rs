@@ -7,6 +7,7 @@ use std::time::Duration;
 use datafusion::execution::SessionState;
 use datafusion_distributed::{ChannelResolver, GetWorkerInfoRequest};
 use flamelake_schemas::Secret;
+use flamelake_schemas::address::http_url;
 use futures::future::join_all;
 use url::{Host, Url};
 
@@ -17,25 +18,26 @@ use crate::{Engine, QueryError, Scope};
 const LOOK_EVERY: Duration = Duration::from_secs(5);
 const MAX_WORKERS: usize = 256;
 
-#[derive(Debug, clap::Args)]
+#[derive(Debug, Clone, Default, clap::Args)]
 #[command(next_help_heading = "Workers")]
 pub struct WorkerArgs {
     /// A worker, as HOST:PORT or https://HOST:PORT; a name stands for all its addresses (repeatable)
     #[arg(long = "worker", value_name = "ADDR", value_parser = worker_url)]
-    workers: Vec<Url>,
+    pub workers: Vec<Url>,
     /// The workers' token; safer as a variable
     #[arg(long, value_name = "TOKEN")]
-    worker_token: Option<Secret>,
+    pub worker_token: Option<Secret>,
     /// A query that reads no more samples than this stays in this process
     #[arg(long, value_name = "N", default_value_t = 2_000_000)]
-    spread_above: u64,
+    pub spread_above: u64,
 }
 
 fn worker_url(text: &str) -> Result<Url, String> {
-    let url =
-        Url::parse(&if text.contains("://") { text.to_owned() } else { format!("http://{text}") });
-    let is_plain = |url: &Url| matches!(url.scheme(), "http" | "https") && url.password().is_none();
-    url.ok().filter(is_plain).ok_or_else(|| "write HOST:PORT, or https://HOST:PORT".to_owned())
+    let url = http_url(text, "http")?;
+    url.password()
+        .is_none()
+        .then_some(url)
+        .ok_or_else(|| "give its token as --worker-token".to_owned())
 }
 
 pub struct Workers {
@@ -85,7 +87,12 @@ impl Workers {
         self.known.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn usable(&self) -> Vec<Url> {
+    /// For a process that has not had the time to look.
+    pub(crate) fn assume_usable(&self, urls: Vec<Url>) {
+        *self.known() = urls.into_iter().map(|url| (url, None)).collect();
+    }
+
+    pub(crate) fn usable(&self) -> Vec<Url> {
         self.known()
             .iter()
             .filter(|(_, fault)| fault.is_none())

@@ -1,14 +1,13 @@
 //! A worker's one service.
 
 use axum::Router;
-use datafusion::prelude::SessionContext;
 use datafusion_distributed::{DistributedExt, Worker, WorkerQueryContext};
 use flamelake_schemas::Secret;
 
 use super::RELEASE;
 use super::channels::Channels;
 use super::codec::Codec;
-use crate::{Engine, QueryError, sql};
+use crate::{Engine, QueryError};
 
 /// It runs any plan that it is sent, so the caller must put a guard before it. `token` is what
 /// it shows to the other workers.
@@ -20,9 +19,7 @@ pub fn worker_routes(engine: &Engine, token: Option<&Secret>) -> Result<Router, 
         let builder = builder
             .with_distributed_user_codec(Codec(scope.clone()))
             .with_distributed_channel_resolver(channels.clone());
-        let context = SessionContext::new_with_state(builder.build());
-        sql::bound_functions(&context);
-        std::future::ready(Ok(context.state()))
+        std::future::ready(Ok(builder.build()))
     };
     // That runtime has SQL's memory limit, and reaches no file.
     let worker = Worker::from_session_builder(session)

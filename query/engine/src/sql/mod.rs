@@ -3,6 +3,7 @@
 mod arguments;
 mod conditions;
 mod functions;
+mod growth;
 mod placeholders;
 mod pruning;
 mod rows;
@@ -21,15 +22,14 @@ use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::prelude::{SessionConfig, SessionContext};
 pub use rows::{MAX_RESULT_BYTES, MAX_RESULT_ROWS, Rows};
-pub(crate) use runaway::bound_functions;
 pub use statement::{MAX_SQL_BYTES, Statement, check_size, explores_catalog};
 
 use crate::{Engine, QueryError, Scope};
 
 pub const CATALOG: &str = "flamelake";
 pub const SCHEMA: &str = "public";
-/// For the sorts, joins and groups of all running queries together.
-const MEMORY_BYTES: usize = 2 << 30;
+/// For the sorts, joins and groups of one process.
+pub const MEMORY_BYTES: usize = 2 << 30;
 
 /// What a statement takes and gives, known before it runs.
 #[derive(Debug, Clone)]
@@ -59,7 +59,7 @@ impl Engine {
         self: &Arc<Self>,
         statement: &Statement,
     ) -> Result<Description, QueryError> {
-        self.limited_sql("describe", |scope| {
+        self.limited("describe", |scope| {
             let (engine, statement) = (self.clone(), statement.clone());
             runaway::apart(async move { statement.describe(&engine.session, scope).await })
         })

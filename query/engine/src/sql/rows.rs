@@ -13,7 +13,7 @@ use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Statement, runaway};
+use super::{Statement, growth, runaway};
 use crate::{Engine, QueryError, Scope};
 
 pub const MAX_RESULT_ROWS: usize = 5_000_000;
@@ -28,20 +28,17 @@ pub struct Rows {
     pub batches: BoxStream<'static, Result<RecordBatch, QueryError>>,
 }
 
-impl Engine {
-    /// Returns with the first rows. The query has a task of its own, so that a reader who stalls
-    /// cannot keep its place past the time limit.
-    pub async fn sql(self: &Arc<Self>, statement: Statement) -> Result<Rows, QueryError> {
+impl Rows {
+    /// Returns with the first rows that `produce` sends. It has a task of its own, so that a reader
+    /// who stalls cannot keep its place past the time limit.
+    pub async fn produced_by<F>(
+        produce: impl FnOnce(mpsc::Sender<RecordBatch>) -> F,
+    ) -> Result<Self, QueryError>
+    where
+        F: Future<Output = Result<(), QueryError>> + Send + 'static,
+    {
         let (sender, mut receiver) = mpsc::channel(BATCHES_AHEAD);
-        let engine = self.clone();
-        let task = AbortOnDropHandle::new(tokio::spawn(async move {
-            let attempt = |scope| {
-                let (engine, statement, sender) =
-                    (engine.clone(), statement.clone(), sender.clone());
-                runaway::apart(async move { engine.send_rows(&statement, scope, &sender).await })
-            };
-            engine.limited_sql("sql", attempt).await
-        }));
+        let task = AbortOnDropHandle::new(tokio::spawn(produce(sender)));
         let mut outcome = task
             .map(|joined| {
                 joined.unwrap_or_else(|panic| Err(QueryError::Internal(panic.to_string())))
@@ -68,6 +65,22 @@ impl Engine {
             batches: stream::iter([Ok(first)]).chain(batches).boxed(),
         })
     }
+}
+
+impl Engine {
+    /// Runs it in this process, which it may well take with it. A server uses a process of its own.
+    pub async fn sql(self: &Arc<Self>, statement: Statement) -> Result<Rows, QueryError> {
+        let engine = self.clone();
+        Rows::produced_by(|sender| async move {
+            let attempt = |scope| {
+                let (engine, statement, sender) =
+                    (engine.clone(), statement.clone(), sender.clone());
+                runaway::apart(async move { engine.send_rows(&statement, scope, &sender).await })
+            };
+            engine.limited("sql", attempt).await
+        })
+        .await
+    }
 
     async fn send_rows(
         &self,
@@ -77,7 +90,9 @@ impl Engine {
     ) -> Result<(), QueryError> {
         let (answering, crew) = (scope.answering.clone(), scope.crew.clone());
         let (session, plan) = statement.plan(&self.session, scope).await?;
-        let plan = session.create_physical_plan(&plan).await?;
+        let plan = session.optimize(&plan)?;
+        let crew = crew.filter(|_| growth::is_bounded(&plan));
+        let plan = session.query_planner().create_physical_plan(&plan, &session).await?;
         let mut output = match crew.and_then(|crew| Some((crew.plan_sql(&plan)?, crew))) {
             Some((spread, crew)) => crew.start(spread).await?,
             None => execute_stream(plan, session.task_ctx())?,

@@ -1,6 +1,5 @@
-//! Keeps SQL from taking the process with it.
-//!
-//! DataFusion's memory pool does not see what a function returns, and planning cannot be stopped.
+//! Refuses the usual runaway statements at once, and by name. The others meet the limits of the
+//! process that they run in.
 
 use std::collections::HashMap;
 use std::ops::ControlFlow;
@@ -21,7 +20,6 @@ use tokio::runtime::{Builder, Runtime};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::QueryError;
-use crate::limits::PARALLEL_STATEMENTS;
 
 /// Planning recurses on a statement's nesting, as deep as its limits allow.
 const STACK_BYTES: usize = 64 << 20;
@@ -40,14 +38,13 @@ const GROWING: [&str; 9] = [
     "generate_series",
 ];
 
-/// Runs work on SQL's own threads, so that ingestion and other queries go on even if it never yields.
+/// Runs work on SQL's own threads, which have deep stacks, and which nothing else waits for.
 pub async fn apart<T: Send + 'static>(
     work: impl Future<Output = Result<T, QueryError>> + Send + 'static,
 ) -> Result<T, QueryError> {
     static THREADS: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let mut builder = Builder::new_multi_thread();
-        builder.worker_threads(cores.max(PARALLEL_STATEMENTS)).thread_name("sql");
+        builder.thread_name("sql");
         builder.thread_stack_size(STACK_BYTES).enable_all().build()
     });
     let threads = THREADS.as_ref().map_err(|error| QueryError::Internal(error.to_string()))?;

@@ -1,13 +1,11 @@
 //! A statement and its parameters, as the bytes that a client holds for us. No IO.
 
 use arrow::array::RecordBatch;
-use arrow::ipc::reader::StreamReader;
-use arrow::ipc::writer::StreamWriter;
 use bytes::Bytes;
-use datafusion::common::ScalarValue;
 use flamelake_engine::QueryError;
-use flamelake_engine::sql::Statement;
 use prost::Message;
+
+use crate::runners::{Dialect, Sql, encode_batch};
 
 #[derive(Message)]
 pub struct Handle {
@@ -36,20 +34,11 @@ impl Handle {
     }
 
     pub fn bound(self, row: &RecordBatch) -> Result<Self, QueryError> {
-        let mut writer = StreamWriter::try_new(Vec::new(), row.schema_ref())?;
-        writer.write(row)?;
-        Ok(Self { parameters: writer.into_inner()?, ..self })
+        Ok(Self { parameters: encode_batch(row)?, ..self })
     }
 
-    pub fn statement(&self) -> Result<Statement, QueryError> {
-        let statement = Statement::parse(&self.sql)?;
-        if self.parameters.is_empty() {
-            return Ok(statement);
-        }
-        let mut rows = StreamReader::try_new(self.parameters.as_slice(), None).map_err(foreign)?;
-        let row = rows.next().and_then(Result::ok).filter(|row| row.num_rows() == 1);
-        let row = row.ok_or(()).map_err(foreign)?;
-        let values = row.columns().iter().map(|column| ScalarValue::try_from_array(column, 0));
-        Ok(statement.with_parameters(values.collect::<Result<_, _>>()?))
+    pub fn sql(&self) -> Result<Sql, QueryError> {
+        let sql = Sql::new(self.sql.as_str().into(), Dialect::Plain)?;
+        Ok(Sql { parameters: self.parameters.clone(), ..sql })
     }
 }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arrow_flight::flight_service_server::FlightServiceServer;
-use flamelake_engine::{Engine, QueryError};
+use flamelake_engine::QueryError;
 use flamelake_http::access::{Access, Right, presented};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
@@ -19,13 +19,15 @@ use tonic::transport::server::TcpIncoming;
 use tonic::transport::{Identity, Server, ServerTlsConfig};
 use tonic::{Request, Status};
 
+use crate::SqlRunners;
+
 const AUTHORIZATION: &str = "authorization";
 /// After a stop, how long running calls get.
 const LAST_CALLS: Duration = Duration::from_secs(15);
 
 pub async fn serve(
     socket: TcpListener,
-    engine: Arc<Engine>,
+    runners: Arc<SqlRunners>,
     access: Access,
     stop: CancellationToken,
 ) -> Result<(), tonic::transport::Error> {
@@ -34,7 +36,7 @@ pub async fn serve(
         let identity = Identity::from_pem(&tls.certificates, &tls.key);
         server = server.tls_config(ServerTlsConfig::new().identity(identity))?;
     }
-    let clock = engine.clone();
+    let clock = runners.engine().clone();
     let check = move |request: Request<()>| {
         let (tokens, given) = (&access.tokens, secret(request.metadata()).unwrap_or_default());
         let of_session = tokens.rights_of_session(&String::from_utf8_lossy(&given), clock.now());
@@ -47,7 +49,7 @@ pub async fn serve(
             )),
         }
     };
-    let service = FlightServiceServer::with_interceptor(service::FlightSql(engine), check);
+    let service = FlightServiceServer::with_interceptor(service::FlightSql(runners), check);
     let incoming = TcpIncoming::from(socket).with_nodelay(Some(true));
     let serving = server.serve_with_incoming_shutdown(service, incoming, stop.cancelled());
     tokio::select! {

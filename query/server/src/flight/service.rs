@@ -32,6 +32,7 @@ use tonic::{Request, Response, Status, Streaming};
 
 use super::handle::Handle;
 use super::{AUTHORIZATION, failure, secret};
+use crate::SqlRunners;
 use crate::sql::Sent;
 use crate::sql::columns::{conformed, retyped};
 
@@ -41,7 +42,7 @@ type Reply<T> = Result<Response<T>, Status>;
 type Flow<T> = Pin<Box<dyn Stream<Item = Result<T, Status>> + Send>>;
 type Asking = Request<FlightDescriptor>;
 
-pub struct FlightSql(pub Arc<Engine>);
+pub struct FlightSql(pub Arc<SqlRunners>);
 
 /// pandas and older drivers cannot read string views.
 fn without_views(data_type: &DataType) -> DataType {
@@ -100,7 +101,7 @@ fn server_info() -> Result<SqlInfoData, Status> {
 
 impl FlightSql {
     async fn offer_query(&self, handle: Handle, request: Asking) -> Reply<FlightInfo> {
-        let described = self.0.describe(&handle.statement().map_err(failure)?).await;
+        let described = self.0.describe(handle.sql().map_err(failure)?).await;
         let ticket = TicketStatementQuery { statement_handle: handle.bytes() };
         offer(&ticket, &sendable(&described.map_err(failure)?.schema), request)
     }
@@ -116,7 +117,7 @@ impl FlightSqlService for FlightSql {
         request: Request<Streaming<HandshakeRequest>>,
     ) -> Reply<Flow<HandshakeResponse>> {
         let token = secret(request.metadata()).unwrap_or_default();
-        let bearer = format!("Bearer {}", Tokens::start_session(&token, self.0.now()));
+        let bearer = format!("Bearer {}", Tokens::start_session(&token, self.0.engine().now()));
         let mut response = Response::new(stream::iter([Ok(HandshakeResponse::default())]).boxed());
         if let Ok(bearer) = bearer.try_into() {
             response.metadata_mut().insert(AUTHORIZATION, bearer);
@@ -147,9 +148,9 @@ impl FlightSqlService for FlightSql {
         _: Request<Ticket>,
     ) -> Reply<Flow<FlightData>> {
         let start = async {
-            let statement = Handle::read(ticket.statement_handle)?.statement()?;
-            let schema = sendable(&self.0.describe(&statement).await?.schema);
-            Ok::<_, QueryError>((schema, self.0.sql(statement).await?))
+            let sql = Handle::read(ticket.statement_handle)?.sql()?;
+            let schema = sendable(&self.0.describe(sql.clone()).await?.schema);
+            Ok::<_, QueryError>((schema, self.0.run(sql).await?))
         };
         let (schema, rows) = start.await.map_err(failure)?;
         send(schema.clone(), conformed(rows, schema).map_err(|error| failure(error).into()))
@@ -161,8 +162,7 @@ impl FlightSqlService for FlightSql {
         _: Request<Action>,
     ) -> Result<ActionCreatePreparedStatementResult, Status> {
         let handle = Handle::new(query.query);
-        let described =
-            self.0.describe(&handle.statement().map_err(failure)?).await.map_err(failure)?;
+        let described = self.0.describe(handle.sql().map_err(failure)?).await.map_err(failure)?;
         let parameters = described.parameters.iter().zip(1..).map(|(own, number)| {
             Field::new(
                 format!("${number}"),

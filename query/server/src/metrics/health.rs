@@ -56,6 +56,12 @@ fn counter(
 
 fn of_store(registry: &mut Registry, status: &Status) {
     gauge(registry, "stored_bytes", "All live files", [(vec![], status.stored_bytes as f64)]);
+    gauge(
+        registry,
+        "history_cut_short",
+        "Whether the budget keeps history shorter than the retention",
+        [(vec![], u8::from(status.history_cut_at.is_some()).into())],
+    );
     let blocks = [("fresh", status.fresh_blocks), ("sealed", status.sealed_blocks)];
     gauge(
         registry,

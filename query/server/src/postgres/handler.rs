@@ -19,14 +19,14 @@ use datafusion_postgres::pgwire::api::{ClientInfo, ClientPortalStore, Type};
 use datafusion_postgres::pgwire::error::{PgWireError, PgWireResult};
 use datafusion_postgres::pgwire::messages::PgWireBackendMessage;
 use datafusion_postgres::pgwire::messages::extendedquery::Execute;
-use flamelake_engine::sql::{MAX_RESULT_ROWS, Rows, Statement};
-use flamelake_engine::{Engine, QueryError};
+use flamelake_engine::QueryError;
+use flamelake_engine::sql::{MAX_RESULT_ROWS, Rows};
 use futures::{Sink, StreamExt, TryStreamExt, stream};
 
-use super::catalog::Catalog;
 use super::failure;
 use super::login::check_admitted;
-use super::session::Request;
+use super::session::Action;
+use crate::runners::{Dialect, Sql, SqlRunners};
 use crate::sql::Sent;
 use crate::sql::columns::{conformed, retyped};
 
@@ -35,22 +35,20 @@ const MAX_QUERIES_IN_A_MESSAGE: usize = 8;
 
 pub struct Handler(Arc<Parser>);
 
-pub struct Parser {
-    engine: Arc<Engine>,
-    catalog: Catalog,
-}
+pub struct Parser(Arc<SqlRunners>);
 
 #[derive(Clone)]
 pub struct Prepared {
-    request: Request,
+    action: Action,
+    sql: Sql,
     /// As the client is told, whatever values it binds.
     schema: SchemaRef,
     parameters: Vec<Option<DataType>>,
 }
 
 impl Handler {
-    pub fn new(engine: Arc<Engine>) -> Result<Self, QueryError> {
-        Ok(Self(Arc::new(Parser { catalog: Catalog::new(&engine)?, engine })))
+    pub fn new(runners: Arc<SqlRunners>) -> Self {
+        Self(Arc::new(Parser(runners)))
     }
 }
 
@@ -77,12 +75,17 @@ fn respond(rows: Rows, schema: SchemaRef, format: &Format) -> PgWireResult<Respo
 }
 
 impl Parser {
-    fn requests(&self, text: &str) -> Result<Vec<Request>, QueryError> {
-        self.catalog.parse(text)?.into_iter().map(Request::new).collect()
+    async fn requests(&self, text: &str) -> Result<Vec<(Action, Sql)>, QueryError> {
+        let whole = Sql::new(text.into(), Dialect::Postgres(0))?;
+        let mut requests = Vec::new();
+        for (position, action) in self.0.split(text).await?.into_iter().enumerate() {
+            requests.push((action, Sql { dialect: Dialect::Postgres(position), ..whole.clone() }));
+        }
+        Ok(requests)
     }
 
-    async fn run(&self, statement: Statement) -> PgWireResult<Rows> {
-        self.engine.sql(statement).await.map_err(failure)
+    async fn run(&self, sql: Sql) -> PgWireResult<Rows> {
+        self.0.run(sql).await.map_err(failure)
     }
 }
 
@@ -93,16 +96,18 @@ impl SimpleQueryHandler for Handler {
         C: ClientInfo + Unpin + Send + Sync,
     {
         check_admitted(client)?;
-        let requests = self.0.requests(text).map_err(failure)?;
-        if requests.iter().filter(|one| one.answer().is_none()).count() > MAX_QUERIES_IN_A_MESSAGE {
+        let requests = self.0.requests(text).await.map_err(failure)?;
+        if requests.iter().filter(|(action, _)| matches!(action, Action::Query)).count()
+            > MAX_QUERIES_IN_A_MESSAGE
+        {
             let message = format!("send at most {MAX_QUERIES_IN_A_MESSAGE} queries in one message");
             return Err(failure(QueryError::TooLarge(message)));
         }
         let mut responses = Vec::from_iter(requests.is_empty().then_some(Response::EmptyQuery));
-        for request in requests {
-            responses.extend(request.answer());
-            if let Request::Query(statement) = request {
-                let rows = self.0.run(*statement).await?;
+        for (action, sql) in requests {
+            responses.extend(action.answer());
+            if let Action::Query = action {
+                let rows = self.0.run(sql).await?;
                 let schema = sendable(&rows.schema);
                 responses.push(respond(rows, schema, &Format::UnifiedText)?);
             }
@@ -125,21 +130,18 @@ impl QueryParser for Parser {
         C: ClientInfo + Unpin + Send + Sync,
     {
         check_admitted(client)?;
-        let mut requests = self.requests(text).map_err(failure)?;
-        let Some(request) = requests.pop() else { return Ok(None) };
+        let mut requests = self.requests(text).await.map_err(failure)?;
+        let Some((action, sql)) = requests.pop() else { return Ok(None) };
         if !requests.is_empty() {
             return Err(failure(QueryError::Invalid("prepare one statement at a time".to_owned())));
         }
-        let Request::Query(statement) = &request else {
-            return Ok(Some(Prepared {
-                request,
-                schema: Schema::empty().into(),
-                parameters: vec![],
-            }));
-        };
-        let described = self.engine.describe(statement).await.map_err(failure)?;
+        if !matches!(action, Action::Query) {
+            let schema = Schema::empty().into();
+            return Ok(Some(Prepared { action, sql, schema, parameters: vec![] }));
+        }
+        let described = self.0.describe(sql.clone()).await.map_err(failure)?;
         let (schema, parameters) = (sendable(&described.schema), described.parameters);
-        Ok(Some(Prepared { request, schema, parameters }))
+        Ok(Some(Prepared { action, sql, schema, parameters }))
     }
 
     fn get_parameter_types(&self, prepared: &Prepared) -> PgWireResult<Vec<Type>> {
@@ -190,17 +192,17 @@ impl ExtendedQueryHandler for Handler {
         C: ClientInfo + Unpin + Send + Sync,
     {
         let prepared = &portal.statement.statement;
-        let Request::Query(statement) = &prepared.request else {
-            return Ok(prepared.request.answer().unwrap_or(Response::EmptyQuery));
-        };
+        if let Some(answer) = prepared.action.answer() {
+            return Ok(answer);
+        }
         // A value is read as the type that its client gave it, and else as the one that it was told.
         let told = self.0.get_parameter_types(prepared)?;
         let told: Vec<_> = told.iter().map(Some).collect();
-        let values = match deserialize_parameters_with_server_types(portal, &[], &told)? {
+        let values: Vec<_> = match deserialize_parameters_with_server_types(portal, &[], &told)? {
             ParamValues::List(values) => values.into_iter().map(|value| value.value).collect(),
             ParamValues::Map(_) => Vec::new(),
         };
-        let rows = self.0.run(statement.clone().with_parameters(values)).await?;
+        let rows = self.0.run(prepared.sql.clone().with_values(&values).map_err(failure)?).await?;
         respond(rows, prepared.schema.clone(), &portal.result_column_format)
     }
 }

@@ -14,17 +14,21 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use catalog::Catalog;
 use datafusion_postgres::pgwire::api::ConnectionManager;
 use datafusion_postgres::pgwire::error::{ErrorInfo, PgWireError};
-use flamelake_engine::{Engine, QueryError};
+use flamelake_engine::QueryError;
 use flamelake_http::access::Access;
 use handler::Handler;
 use login::Login;
+pub(crate) use session::Action;
 use tokio::io::Interest;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
+
+use crate::SqlRunners;
 
 /// Further ones wait to be accepted.
 const MAX_CONNECTIONS: usize = 256;
@@ -32,11 +36,11 @@ const PAUSE: Duration = Duration::from_millis(250);
 
 pub async fn serve(
     socket: TcpListener,
-    engine: Arc<Engine>,
+    runners: Arc<SqlRunners>,
     access: Access,
     stop: CancellationToken,
-) -> Result<(), QueryError> {
-    let handler = Arc::new(Handler::new(engine)?);
+) {
+    let handler = Arc::new(Handler::new(runners));
     let login = Login::new(&access, Arc::new(ConnectionManager::new()));
     let tls = access.tls.map(|mut tls| {
         tls.config.alpn_protocols = vec![b"postgresql".to_vec()];
@@ -45,7 +49,7 @@ pub async fn serve(
     let mut connections = JoinSet::new();
     loop {
         let accepted = tokio::select! {
-            () = stop.cancelled() => return Ok(()),
+            () = stop.cancelled() => return,
             Some(_) = connections.join_next() => continue,
             accepted = socket.accept(), if connections.len() < MAX_CONNECTIONS => accepted,
         };

@@ -5,6 +5,7 @@ use datafusion::sql::sqlparser::ast::{self, Set};
 use datafusion_postgres::pgwire::api::results::{Response, Tag};
 use flamelake_engine::QueryError;
 use flamelake_engine::sql::Statement;
+use serde::{Deserialize, Serialize};
 
 pub const VERSION: &str = "16.6";
 const SETTINGS: [(&str, &str); 17] = [
@@ -31,44 +32,47 @@ pub fn setting(name: &str) -> Option<&'static str> {
     SETTINGS.iter().find(|(own, _)| own.eq_ignore_ascii_case(name)).map(|(_, value)| *value)
 }
 
-#[derive(Debug, Clone)]
-pub enum Request {
-    Query(Box<Statement>),
+/// What a statement asks for.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Action {
+    Query,
     Begin,
-    End(&'static str),
+    /// With the tag of its reply.
+    End(String),
     /// Accepted, under this tag.
-    Nothing(&'static str),
+    Nothing(String),
 }
 
-impl Request {
-    pub fn new(statement: Statement) -> Result<Self, QueryError> {
+impl Action {
+    /// With the statement to run, if it is a query.
+    pub fn of(statement: Statement) -> Result<(Self, Statement), QueryError> {
         use ast::Statement as Is;
-        let Syntax::Statement(inner) = statement.syntax() else {
-            return Ok(match statement.syntax() {
-                Syntax::Reset(_) => Self::Nothing("RESET"),
-                _ => Self::Query(Box::new(statement)),
-            });
+        let nothing = |tag: &str| Self::Nothing(tag.to_owned());
+        let action = match statement.syntax() {
+            Syntax::Reset(_) => nothing("RESET"),
+            Syntax::Statement(inner) => match &**inner {
+                Is::StartTransaction { statements, .. } if statements.is_empty() => Self::Begin,
+                Is::Commit { .. } => Self::End("COMMIT".to_owned()),
+                Is::Rollback { savepoint: None, .. } => Self::End("ROLLBACK".to_owned()),
+                Is::Rollback { .. } => nothing("ROLLBACK"),
+                Is::Savepoint { .. } => nothing("SAVEPOINT"),
+                Is::ReleaseSavepoint { .. } => nothing("RELEASE"),
+                Is::Deallocate { .. } => nothing("DEALLOCATE"),
+                Is::Discard { .. } => nothing("DISCARD"),
+                Is::Reset(_) => nothing("RESET"),
+                Is::Set(set) => check_zone(set).map(|()| nothing("SET"))?,
+                Is::ShowVariable { variable } => return Ok((Self::Query, show(variable)?)),
+                _ => Self::Query,
+            },
+            _ => Self::Query,
         };
-        Ok(match &**inner {
-            Is::StartTransaction { statements, .. } if statements.is_empty() => Self::Begin,
-            Is::Commit { .. } => Self::End("COMMIT"),
-            Is::Rollback { savepoint: None, .. } => Self::End("ROLLBACK"),
-            Is::Rollback { .. } => Self::Nothing("ROLLBACK"),
-            Is::Savepoint { .. } => Self::Nothing("SAVEPOINT"),
-            Is::ReleaseSavepoint { .. } => Self::Nothing("RELEASE"),
-            Is::Deallocate { .. } => Self::Nothing("DEALLOCATE"),
-            Is::Discard { .. } => Self::Nothing("DISCARD"),
-            Is::Reset(_) => Self::Nothing("RESET"),
-            Is::Set(set) => check_zone(set).map(|()| Self::Nothing("SET"))?,
-            Is::ShowVariable { variable } => Self::Query(Box::new(show(variable)?)),
-            _ => Self::Query(Box::new(statement)),
-        })
+        Ok((action, statement))
     }
 
     /// `None` for a query.
     pub fn answer(&self) -> Option<Response> {
         match self {
-            Self::Query(_) => None,
+            Self::Query => None,
             Self::Begin => Some(Response::TransactionStart(Tag::new("BEGIN"))),
             Self::End(tag) => Some(Response::TransactionEnd(Tag::new(tag))),
             Self::Nothing(tag) => Some(Response::Execution(Tag::new(tag))),

@@ -18,8 +18,9 @@ use super::selection::{Matchers, invalid, stacks, window};
 use crate::reply::Reply;
 use crate::trees::CALL_GRAPH_NODES;
 
-fn query(asked: &MergeStacktraces) -> Result<TreeQuery, QueryError> {
-    let mut matchers = Matchers::of_type(&asked.profile_type_id, &asked.label_selector)?;
+fn query(call: &Call, asked: &MergeStacktraces) -> Result<TreeQuery, QueryError> {
+    let mut matchers =
+        Matchers::of_type(&asked.profile_type_id, &asked.label_selector, &call.tenants)?;
     matchers.keep_ids(PROFILE_ID, &asked.profile_id_selector, 32)?;
     matchers.keep_ids(TRACE_ID, &asked.trace_id_selector, 32)?;
     matchers.keep_ids(SPAN_ID, &asked.span_selector, 16)?;
@@ -52,7 +53,8 @@ pub async fn stacktraces(call: Call, asked: MergeStacktraces) -> Reply<reply::Me
             invalid("the formats are FLAMEGRAPH, DOT and PPROF; TREE is Pyroscope's own").into()
         );
     }
-    let (mut query, max_nodes) = (query(&asked)?, budget(asked.max_nodes, DEFAULT_MAX_NODES));
+    let (mut query, max_nodes) =
+        (query(&call, &asked)?, budget(asked.max_nodes, DEFAULT_MAX_NODES));
     if ![FORMAT_DOT, FORMAT_PPROF].contains(&asked.format) {
         query.outline(max_nodes, "");
     }
@@ -108,7 +110,8 @@ pub async fn diff(call: Call, Diff { left, right }: Diff) -> Reply<reply::Merged
     let (left, right) =
         left.zip(right).ok_or_else(|| invalid("a diff needs a left and a right"))?;
     let max_nodes = budget(left.max_nodes.max(right.max_nodes), DEFAULT_MAX_NODES);
-    let [left, right] = [left, right].map(|side| query(&MergeStacktraces { format: 0, ..side }));
+    let [left, right] =
+        [left, right].map(|side| query(&call, &MergeStacktraces { format: 0, ..side }));
     let (left, mut right) = (left?, right?);
     if (&left.selection.type_name, &left.filter.prefix)
         != (&right.selection.type_name, &right.filter.prefix)

@@ -14,7 +14,7 @@ use crate::reply::Reply;
 const BUCKETS: usize = 20;
 
 pub async fn select(call: Call, asked: SelectHeatmap) -> Reply<Heatmaps> {
-    let matchers = Matchers::of_type(&asked.profile_type_id, &asked.label_selector)?;
+    let matchers = Matchers::of_type(&asked.profile_type_id, &asked.label_selector, &call.tenants)?;
     let grid = Grid::new(matchers, (asked.start, asked.end), asked.step, asked.group_by)?;
     let mut groups: BTreeMap<_, Vec<Share>> = BTreeMap::new();
     for share in grid.shares(&call, asked.query_type == HEATMAP_SPAN).await? {

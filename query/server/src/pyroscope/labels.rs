@@ -18,7 +18,7 @@ async fn matching(
     range: TimeRange,
     names: &[String],
 ) -> Reply<Vec<(TypeId, LabelSet)>> {
-    let matchers = Matchers::parse(matchers)?;
+    let matchers = Matchers::parse(matchers, &call.tenants)?;
     let sets = call.engine.label_sets(&matchers.selection(range), names).await?;
     let typed = sets.into_iter().map(|set| (TypeId::of(&set.measure), set));
     Ok(typed.filter(|(id, _)| matchers.type_id.is_some() || matchers.admits(id)).collect())

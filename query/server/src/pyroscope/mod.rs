@@ -20,7 +20,7 @@ use axum::response::Response;
 use axum::routing::{MethodRouter, get, post};
 use flamelake_engine::Engine;
 use flamelake_http::connect::{Codec, ConnectError};
-use flamelake_http::read_body;
+use flamelake_http::{ApiError, read_body, tenant};
 use flamelake_schemas::pyroscope::Empty;
 use flamelake_store::blocking;
 use prost::Message;
@@ -36,6 +36,15 @@ struct Call {
     engine: Arc<Engine>,
     /// The client can quote a label's name, such as `"otel.scope.name"`.
     takes_any_name: bool,
+    /// The empty name stands for profiles that have no tenant.
+    tenants: Vec<String>,
+}
+
+impl Call {
+    fn new(engine: Arc<Engine>, headers: &HeaderMap) -> Result<Self, ApiError> {
+        let (takes_any_name, tenants) = (takes_any_name(headers), tenant::to_read(headers)?);
+        Ok(Self { engine, takes_any_name, tenants })
+    }
 }
 
 pub fn router(engine: Arc<Engine>) -> Router {
@@ -76,7 +85,7 @@ where
         let codec = Codec::of(&head.headers)?;
         let question =
             codec.decode(&read_body(body, MAX_REQUEST_BYTES).await?, MAX_REQUEST_BYTES)?;
-        let call = Call { engine, takes_any_name: takes_any_name(&head.headers) };
+        let call = Call::new(engine, &head.headers)?;
         let reply = answer(call, question).await.map_err(|failure| failure.0)?;
         Ok::<Response, ConnectError>(blocking(move || codec.reply(&reply)).await)
     })

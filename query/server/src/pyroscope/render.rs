@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::State;
+use axum::http::HeaderMap;
 use axum::response::IntoResponse;
 use flamelake_engine::{Engine, QueryError};
 use flamelake_http::Params;
@@ -74,7 +75,11 @@ fn flamebearer(graph: FlameGraph, id: &TypeId, format: &str) -> Value {
     })
 }
 
-pub async fn single(State(engine): State<Arc<Engine>>, params: Params) -> Reply {
+pub async fn single(
+    State(engine): State<Arc<Engine>>,
+    headers: HeaderMap,
+    params: Params,
+) -> Reply {
     let asked: Asked = params.leniently()?;
     let mut side = asked.side([&asked.query, &asked.from, &asked.until], engine.now())?;
     let id: TypeId = side.profile_type_id.parse().map_err(invalid)?;
@@ -83,7 +88,7 @@ pub async fn single(State(engine): State<Arc<Engine>>, params: Params) -> Reply 
         "dot" => FORMAT_DOT,
         _ => return Err(invalid("the formats are json and dot").into()),
     };
-    let reply = graphs::stacktraces(Call { engine, takes_any_name: true }, side).await?;
+    let reply = graphs::stacktraces(Call::new(engine, &headers)?, side).await?;
     if asked.format == "dot" {
         return Ok(document(TEXT, reply.dot));
     }
@@ -95,16 +100,18 @@ pub async fn single(State(engine): State<Arc<Engine>>, params: Params) -> Reply 
     Ok(Json(flamebearer(graph, &id, "single")).into_response())
 }
 
-pub async fn double(State(engine): State<Arc<Engine>>, params: Params) -> Reply<Json<Value>> {
+pub async fn double(
+    State(engine): State<Arc<Engine>>,
+    headers: HeaderMap,
+    params: Params,
+) -> Reply<Json<Value>> {
     let (asked, now) = (params.leniently::<Asked>()?, engine.now());
     let left = asked.side([&asked.left_query, &asked.left_from, &asked.left_until], now)?;
     let right = asked.side([&asked.right_query, &asked.right_from, &asked.right_until], now)?;
     let id: TypeId = left.profile_type_id.parse().map_err(invalid)?;
     let sides = Diff { left: Some(left), right: Some(right) };
-    let graph = graphs::diff(Call { engine, takes_any_name: true }, sides)
-        .await?
-        .flamegraph
-        .unwrap_or_default();
+    let graph =
+        graphs::diff(Call::new(engine, &headers)?, sides).await?.flamegraph.unwrap_or_default();
     let ticks = (graph.left_ticks.into(), graph.right_ticks.into());
     let mut reply = flamebearer(graph, &id, "double");
     (reply["leftTicks"], reply["rightTicks"]) = ticks;

@@ -2,7 +2,7 @@
 
 use flamelake_engine::QueryError;
 use flamelake_engine::query::{Selection, StackFilter};
-use flamelake_schemas::labels::{PROFILE_ID, SERVICE};
+use flamelake_schemas::labels::{OWN_TENANT, PROFILE_ID, SERVICE, TENANT};
 use flamelake_schemas::pyroscope::request::StackSelector;
 use flamelake_schemas::pyroscope::{LabelPair, SERVICE_NAME, TypeId};
 use flamelake_schemas::selector::Matcher;
@@ -48,7 +48,7 @@ pub struct Matchers {
 
 impl Matchers {
     /// Each text may start with a type ID.
-    pub fn parse(texts: &[String]) -> Result<Self, QueryError> {
+    pub fn parse(texts: &[String], tenants: &[String]) -> Result<Self, QueryError> {
         let mut all = Self::default();
         for text in texts {
             let (id, selector) = text.split_at(text.find('{').unwrap_or(text.len()));
@@ -62,7 +62,18 @@ impl Matchers {
             };
             selector.matchers.into_iter().for_each(|matcher| all.add(matcher));
         }
-        Ok(all)
+        all.within(tenants)
+    }
+
+    fn within(mut self, tenants: &[String]) -> Result<Self, QueryError> {
+        // With no header, the selector may choose the tenants itself.
+        let is_chosen = tenants == [""] && self.others.iter().any(|one| one.name == TENANT);
+        match tenants {
+            _ if is_chosen => {}
+            [only] => self.others.push(Matcher::equal(OWN_TENANT, only)),
+            several => self.others.push(Matcher::any_of(OWN_TENANT, several)?),
+        }
+        Ok(self)
     }
 
     fn add(&mut self, mut matcher: Matcher) {
@@ -78,10 +89,10 @@ impl Matchers {
         }
     }
 
-    pub fn of_type(id: &str, selector: &str) -> Result<Self, QueryError> {
+    pub fn of_type(id: &str, selector: &str, tenants: &[String]) -> Result<Self, QueryError> {
         let mut all = Self { type_id: Some(id.parse().map_err(invalid)?), ..Self::default() };
         selector.parse::<Selector>()?.matchers.into_iter().for_each(|matcher| all.add(matcher));
-        Ok(all)
+        all.within(tenants)
     }
 
     pub fn admits(&self, id: &TypeId) -> bool {

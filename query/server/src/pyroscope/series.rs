@@ -104,7 +104,7 @@ pub fn keep_largest<T>(items: &mut Vec<T>, limit: i64, size: impl Fn(&T) -> i128
 }
 
 pub async fn select(call: Call, asked: SelectSeries) -> Reply<SeriesList> {
-    let matchers = Matchers::of_type(&asked.profile_type_id, &asked.label_selector)?;
+    let matchers = Matchers::of_type(&asked.profile_type_id, &asked.label_selector, &call.tenants)?;
     let mut grid = Grid::new(matchers, (asked.start, asked.end), asked.step, asked.group_by)?;
     grid.query.filter = stacks(asked.stack_trace_selector.as_ref());
     let found = call.engine.series(&grid.query).await?;

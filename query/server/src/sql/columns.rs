@@ -10,12 +10,9 @@ use arrow::json::writer::{EncoderOptions, make_encoder};
 use flamelake_engine::QueryError;
 use flamelake_engine::sql::Rows;
 use flamelake_store::blocking;
-use futures::{Stream, StreamExt, TryStreamExt, stream};
+use futures::{Stream, TryStreamExt};
 
 use super::formats::unwritable;
-
-/// Written out, the stacks of a whole batch can take hundreds of megabytes.
-const ROWS_AT_ONCE: usize = 1024;
 
 /// Every column may hold nulls, since a plan is surer of that once it is optimised.
 pub fn retyped(schema: &Schema, new_type: impl Fn(&FieldRef) -> DataType) -> SchemaRef {
@@ -29,12 +26,7 @@ pub fn conformed(
     rows: Rows,
     schema: SchemaRef,
 ) -> impl Stream<Item = Result<RecordBatch, QueryError>> + Send {
-    let pieces = rows.batches.map_ok(|batch| {
-        let rows = batch.num_rows();
-        let piece = move |at| Ok(batch.slice(at, ROWS_AT_ONCE.min(rows - at)));
-        stream::iter((0..rows).step_by(ROWS_AT_ONCE)).map(piece)
-    });
-    pieces.try_flatten().and_then(move |batch| {
+    rows.batches.and_then(move |batch| {
         let schema = schema.clone();
         blocking(move || conform(&batch, schema).map_err(unwritable))
     })

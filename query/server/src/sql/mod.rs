@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use axum::body::Body;
 use axum::extract::State;
-use flamelake_engine::sql::{MAX_RESULT_BYTES, MAX_SQL_BYTES, Rows, Statement};
-use flamelake_engine::{Engine, QueryError};
+use flamelake_engine::QueryError;
+use flamelake_engine::sql::{MAX_RESULT_BYTES, MAX_SQL_BYTES, Rows};
 use flamelake_http::{ApiError, Params, read_body};
 use flamelake_store::blocking;
 use formats::Encoder;
@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::reply::{Reply, document};
+use crate::runners::{Dialect, Sql, SqlRunners};
 
 /// Starts the last line of a reply that failed after its status was sent.
 pub const LATE_ERROR: &str = "\nflamelake-error: ";
@@ -57,11 +58,12 @@ pub struct SqlParams {
         ApiError,
     ),
 )]
-pub async fn sql(State(engine): State<Arc<Engine>>, params: Params, body: Body) -> Reply {
+pub async fn sql(State(runners): State<Arc<SqlRunners>>, params: Params, body: Body) -> Reply {
     let SqlParams { format } = params.finish()?;
     let body = read_body(body, MAX_SQL_BYTES).await?;
     let text = str::from_utf8(&body).map_err(|_| ApiError::invalid("the SQL is not UTF-8"))?;
-    let mut chunks = encoded(engine.sql(Statement::parse(text)?).await?, format)?.boxed();
+    let mut chunks =
+        encoded(runners.run(Sql::new(text.into(), Dialect::Plain)?).await?, format)?.boxed();
     let mut held = Vec::new();
     while held.len() < HELD_BYTES {
         match chunks.try_next().await? {

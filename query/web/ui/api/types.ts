@@ -119,6 +119,7 @@ export interface Status {
   set_aside_records: number;
   gaps: unknown[];
   services: ServiceStatus[];
+  warnings: string[];
 }
 
 export interface TargetId {
@@ -207,8 +208,29 @@ export interface Settings {
 }
 
 export interface SettingsStatus extends Settings {
-  usage: { stored_bytes: number; oldest: Time | null; bytes_per_day: number | null; provisional: boolean };
+  usage: {
+    stored_bytes: number;
+    kept_bytes: number;
+    oldest: Time | null;
+    bytes_per_day: number | null;
+    provisional: boolean;
+  };
   notes: string[];
+}
+
+export interface DeleteRequest {
+  ids?: string[];
+  select?: string;
+  from?: string | null;
+  to?: string | null;
+}
+
+export interface DeleteReport {
+  select: string;
+  from: Time | null;
+  to: Time | null;
+  profiles: number;
+  groups: { service: string; source: string; profiles: number; pinned: number; oldest: Time; newest: Time }[];
 }
 
 export interface ImportReport {

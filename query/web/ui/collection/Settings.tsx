@@ -31,8 +31,10 @@ function loss({ retention_seconds, budget_bytes }: Partial<Values>, { usage }: S
   if (retention_seconds && usage.oldest && Date.parse(usage.oldest) < serverNow() - retention_seconds * 1000) {
     return "The profiles that are older than the new retention are deleted at once.";
   }
-  return budget_bytes && usage.stored_bytes > budget_bytes * 0.9
-    ? "The oldest profiles are deleted at once, to fit the new budget."
+  // The server's shares. It refuses a budget that is too small for what it never deletes.
+  if (!budget_bytes || usage.kept_bytes > budget_bytes * 0.65) return null;
+  return usage.stored_bytes - usage.kept_bytes > budget_bytes * 0.9 - Math.max(usage.kept_bytes, budget_bytes * 0.1)
+    ? "The oldest scheduled and pushed profiles are deleted at once, to fit the new budget. Captures, imports and pinned windows stay."
     : null;
 }
 

@@ -5,6 +5,7 @@ import type { Receipt } from "../api/types";
 import { amount } from "../lib/units";
 import { currentPage, go, href } from "../lib/url";
 import { Failure } from "../parts/Async";
+import { Stored } from "./Stored";
 import { landing, type Names, upload } from "./upload";
 
 interface Entry {
@@ -170,6 +171,7 @@ export function Import({ importer: { names, setNames, entries, outcome, take } }
           {outcome?.error && <Failure error={outcome.error} />}
         </Paper>
       )}
+      <Stored version={outcome === null ? "" : entries.map(({ receipt }) => receipt?.profile_id).join()} />
     </Stack>
   );
 }

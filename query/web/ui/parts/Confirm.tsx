@@ -1,9 +1,11 @@
 import { Button, Group, Modal, Text } from "@mantine/core";
-import type { JSX } from "react";
+import type { JSX, ReactNode } from "react";
 
 export interface Question {
   title: string;
   text: string;
+  /** Shown under the text. */
+  details?: ReactNode;
   /** The button's label. */
   yes: string;
   run: () => void;
@@ -16,8 +18,15 @@ export function Confirm({ question, onClose }: { question: Question | null; onCl
     question.run();
   };
   return (
-    <Modal opened onClose={onClose} title={question.title} closeButtonProps={{ "aria-label": "Close" }}>
+    <Modal
+      opened
+      onClose={onClose}
+      title={question.title}
+      size={question.details ? "lg" : "md"}
+      closeButtonProps={{ "aria-label": "Close" }}
+    >
       <Text size="sm">{question.text}</Text>
+      {question.details}
       <Group justify="end" mt="md">
         <Button variant="default" onClick={onClose} data-autofocus>
           Go back
