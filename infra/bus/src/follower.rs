@@ -123,8 +123,12 @@ async fn trusted_checkpoints(
             Event::Message(message) => (message.partition, Some(witness(&message))),
             Event::End(partition) => (partition, None),
         };
-        if unchecked.remove(&partition).is_some_and(|expected| Some(expected) != found) {
-            trusted.remove(&partition);
+        if let Some(expected) = unchecked.remove(&partition).filter(|one| Some(*one) != found) {
+            // The record may only have been freed since the extents were read.
+            let extent = bus.extents().await?.remove(&partition);
+            if extent.is_none_or(|extent| extent.start <= expected.offset) {
+                trusted.remove(&partition);
+            }
         }
     }
     Ok(trusted)

@@ -49,11 +49,17 @@ pub fn bases(partition: &Path) -> io::Result<Vec<Offset>> {
 }
 
 pub fn extent(partition: &Path) -> io::Result<Range<Offset>> {
-    let bases = bases(partition)?;
-    let (Some(first), Some(last)) = (bases.first(), bases.last()) else {
-        return Ok(Offset(0)..Offset(0));
-    };
-    Ok(*first..Offset(last.0 + fs::metadata(path(partition, *last))?.len() as i64))
+    loop {
+        let bases = bases(partition)?;
+        let (Some(first), Some(last)) = (bases.first(), bases.last()) else {
+            return Ok(Offset(0)..Offset(0));
+        };
+        match fs::metadata(path(partition, *last)) {
+            // It has been followed by another one, and freed.
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            file => return Ok(*first..Offset(last.0 + file?.len() as i64)),
+        }
+    }
 }
 
 pub fn header(offset: Offset, length: u32) -> [u8; HEADER_BYTES] {

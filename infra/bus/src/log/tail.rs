@@ -88,7 +88,11 @@ impl Cursor {
             if let Some(message) = self.read()? {
                 return Ok(Some(message));
             }
-            self.segment = Some((base, File::open(segment::path(&self.folder, base))?));
+            match File::open(segment::path(&self.folder, base)) {
+                // Another ingester has stored and freed it.
+                Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+                opened => self.segment = Some((base, opened?)),
+            }
             self.offset = self.offset.max(base);
         }
     }
