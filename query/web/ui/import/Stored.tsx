@@ -90,7 +90,11 @@ export function Stored({ version }: { version: string }): JSX.Element {
   const [question, setQuestion] = useState<Question | null>(null);
   const remove = useMutation({
     mutationFn: (request: DeleteRequest) => call<DeleteReport>("POST", "delete", request),
-    onSettled: () => queries.resetQueries(),
+    onSettled: () => {
+      // No page may show a cached graph of what is gone.
+      queries.removeQueries({ type: "inactive" });
+      return queries.invalidateQueries();
+    },
   });
   const preview = useMutation({
     mutationFn: (request: DeleteRequest) => call<DeleteReport>("POST", "delete", { ...request, dry_run: true }),
