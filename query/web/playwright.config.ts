@@ -9,7 +9,11 @@ const executablePath: string =
 
 export default defineConfig({
   testDir: "tests",
-  testMatch: process.env.FLAMELAKE_BENCH ? "*.bench.ts" : "*.spec.ts",
+  testMatch: process.env.FLAMELAKE_SCREENSHOTS
+    ? "screenshots.ts"
+    : process.env.FLAMELAKE_BENCH
+      ? "*.bench.ts"
+      : "*.spec.ts",
   outputDir: `${process.env.FLAMELAKE_TEST_TMP ?? "node_modules/.tmp"}/playwright`,
   workers: 1,
   forbidOnly: true,
