@@ -80,7 +80,7 @@ services:
     volumes: ["kafka:/var/lib/kafka/data"]
 
   s3:
-    image: minio/minio:RELEASE.2025-01-20T14-49-07Z
+    image: quay.io/minio/minio:RELEASE.2025-01-20T14-49-07Z
     restart: unless-stopped
     entrypoint: [sh, -c, mkdir -p /data/profiles && exec minio server /data]
     environment:

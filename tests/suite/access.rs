@@ -92,10 +92,10 @@ fn every_route_needs_its_token_and_none_changes_anything_by_get() {
             "write admin",
         ),
         ("POST", "/config", "admin"),
-        ("PUT", "/not/yet/written", "admin"),
     ] {
         assert_eq!(admitted(method, path), expected, "{method} {path}");
     }
+    assert_eq!(status(client.put(format!("{url}/not/yet/written"))), 404);
     assert_eq!(read("/api/v1/status")["commits"], commits);
     assert_eq!(status(get("/api/v1/status").basic_auth("anyone", Some(READ))), 200);
 

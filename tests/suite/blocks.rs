@@ -4,8 +4,8 @@
 use std::collections::BTreeMap;
 
 use flamelake_ingester::Sealing;
-use flamelake_schemas::record::Original;
-use flamelake_schemas::{
+use flamelake_model::record::Original;
+use flamelake_model::{
     Kind, LabelValue, Measure, ProfileBuilder, Record, SampleLabels, Source, Status,
 };
 use proptest::prelude::*;
@@ -197,12 +197,12 @@ async fn sealing_keeps_all_that_a_record_holds() {
     let mut builder =
         ProfileBuilder::new(vec![Measure::standard("cpu", Kind::Delta)], Default::default())
             .unwrap();
-    let address = flamelake_schemas::Address {
+    let address = flamelake_model::Address {
         binary: "/bin/x".into(),
         build_id: "ab".into(),
         offset: u64::MAX,
     };
-    let function = flamelake_schemas::Function {
+    let function = flamelake_model::Function {
         name: "f".into(),
         system_name: "_f".into(),
         file: "f.go".into(),
@@ -210,12 +210,8 @@ async fn sealing_keeps_all_that_a_record_holds() {
         address: None,
     };
     let frames = [
-        flamelake_schemas::Frame {
-            line: 9,
-            inlined: true,
-            ..flamelake_schemas::Frame::new(function)
-        },
-        flamelake_schemas::Frame::unnamed(address),
+        flamelake_model::Frame { line: 9, inlined: true, ..flamelake_model::Frame::new(function) },
+        flamelake_model::Frame::unnamed(address),
     ];
     let stack = frames.clone().map(|frame| builder.add_frame(frame).unwrap());
     let number = |value, unit: &str| LabelValue::Number { value, unit: unit.into() };

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use flamelake_bus::{Bus, Follower, LocalLog, Message, Parcel, Publisher};
-use flamelake_schemas::checkpoint::{Checkpoints, Gap, Offset};
+use flamelake_model::checkpoint::{Checkpoints, Gap, Offset};
 
 use crate::support::kafka::Broker;
 use crate::support::{PATIENCE, cpu_turn};

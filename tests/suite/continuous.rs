@@ -216,9 +216,9 @@ fn a_capture_waits_for_a_profiler_that_someone_else_holds() {
 
 #[tokio::test]
 async fn rounds_are_listed_over_any_range_with_their_states() {
-    use flamelake_engine::collection::Which;
-    use flamelake_schemas::{Status, TimeRange};
-    use flamelake_store::pick::Pick;
+    use flamelake_api::pick::Pick;
+    use flamelake_api::rounds::Which;
+    use flamelake_model::{Status, TimeRange};
 
     use crate::support::lake::at;
 

@@ -224,11 +224,11 @@ fn agents_spool_while_the_receiver_is_away_and_two_of_them_double_nothing() {
     // A file is two lines of names, and the record.
     let id = |name: &String| {
         let file = std::fs::read(format!("{roomy}/{name}")).unwrap();
-        match flamelake_schemas::Payload::decode(file.splitn(3, |byte| *byte == b'\n').nth(2)?)
+        match flamelake_model::Payload::decode(file.splitn(3, |byte| *byte == b'\n').nth(2)?)
             .ok()?
         {
-            flamelake_schemas::Payload::Record(record) => Some(record.header.id.to_string()),
-            flamelake_schemas::Payload::Report(_) => None,
+            flamelake_model::Payload::Record(record) => Some(record.header.id.to_string()),
+            flamelake_model::Payload::Report(_) => None,
         }
     };
     let ledger: BTreeSet<String> = spooled(&roomy).iter().filter_map(id).collect();

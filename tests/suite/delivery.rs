@@ -2,7 +2,7 @@
 
 use flamelake_bus::{Bus, LocalLog, Parcel, Publisher};
 use flamelake_ingester::Sealing;
-use flamelake_schemas::{Record, Source, Status};
+use flamelake_model::{Record, Source, Status};
 use flamelake_store::block::{BlockId, Table};
 use flamelake_store::layout;
 

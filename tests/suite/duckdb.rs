@@ -1,7 +1,7 @@
 //! DuckDB reads the store through `views.sql`, with no server.
 
 use flamelake_ingester::Sealing;
-use flamelake_schemas::{Frame, LabelValue, Measure, ProfileBuilder, SampleLabels, Status};
+use flamelake_model::{Frame, LabelValue, Measure, ProfileBuilder, SampleLabels, Status};
 use serde_json::Value;
 
 use crate::support::clients::python;
@@ -28,7 +28,7 @@ fn check(store: &tempfile::TempDir) {
 }
 
 /// Ticks that are stored apart from their period, and every form of sample label.
-fn awkward() -> flamelake_schemas::Record {
+fn awkward() -> flamelake_model::Record {
     let mut record = cpu("service=odd", 0, "").record();
     let measure = Measure { period: 10, ..record.profile.measures()[0].clone() };
     let mut builder = ProfileBuilder::new(vec![measure], record.profile.duration).unwrap();

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use flamelake_bus::{LocalLog, Parcel, Publisher};
 use flamelake_ingester::Sealing;
-use flamelake_schemas::capture::Capture;
-use flamelake_schemas::pin::Pin;
-use flamelake_schemas::{Record, Source, Status};
+use flamelake_model::capture::Capture;
+use flamelake_model::pin::Pin;
+use flamelake_model::{Record, Source, Status};
 use flamelake_store::catalog::Commit;
 use flamelake_store::{Location, Objects};
 use tempfile::TempDir;

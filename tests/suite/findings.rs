@@ -1,7 +1,7 @@
 //! The questions of `docs/findings.md`, through the command line, the API and SQL.
 
 use flamelake_ingester::Sealing;
-use flamelake_schemas::Kind;
+use flamelake_model::Kind;
 use serde_json::Value;
 
 use crate::support::lake::{EPOCH, Sketch, cpu};

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use flamelake_bus::{LocalLog, Parcel, Publisher};
 use flamelake_ingester::Sealing;
-use flamelake_schemas::capture::Capture;
-use flamelake_schemas::pin::Pin;
-use flamelake_schemas::record::Original;
-use flamelake_schemas::{Endpoint, Kind, Source, Status};
+use flamelake_model::capture::Capture;
+use flamelake_model::pin::Pin;
+use flamelake_model::record::Original;
+use flamelake_model::{Endpoint, Kind, Source, Status};
 use flamelake_store::catalog::{Commit, State};
 use flamelake_store::{FORMAT, Location, Objects};
 

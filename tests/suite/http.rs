@@ -1,6 +1,6 @@
 //! The HTTP API, as a program would call it.
 
-use flamelake_schemas::limits::MAX_FILE_BYTES;
+use flamelake_model::limits::MAX_FILE_BYTES;
 use reqwest::blocking::RequestBuilder;
 use serde_json::Value;
 

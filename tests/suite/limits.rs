@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 
 use flamelake_bus::Parcel;
-use flamelake_schemas::UnixNanos;
+use flamelake_model::UnixNanos;
 
 use crate::support::lake::{Lake, cpu};
 use crate::support::ledger::Ledger;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use flamelake_schemas::Kind;
+use flamelake_model::Kind;
 
 use crate::support::clients::python;
 use crate::support::lake::{EPOCH, Sketch, cpu};

@@ -1,6 +1,6 @@
 //! What a number means: `docs/numbers.md`, and the mistakes that other profilers have shipped.
 
-use flamelake_schemas::{Kind, Measure, Status};
+use flamelake_model::{Kind, Measure, Status};
 
 use crate::support::assert_has;
 use crate::support::lake::{EPOCH, Lake, Sketch, cpu};
@@ -22,7 +22,7 @@ async fn notes(lake: &Lake, query: &str) -> String {
 /// Each series as `labels: second=value ...`.
 async fn points(lake: &Lake, query: &str) -> Vec<String> {
     let series = lake.series(query).await.unwrap().series;
-    let line = |series: &flamelake_engine::Series| {
+    let line = |series: &flamelake_core::series::Series| {
         let points = series
             .points
             .iter()

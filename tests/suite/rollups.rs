@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
+use flamelake_api::params::SeriesParams;
+use flamelake_api::query::{DiffQuery, TreeQuery};
 use flamelake_engine::Engine;
-use flamelake_engine::params::SeriesParams;
-use flamelake_engine::query::{DiffQuery, TreeQuery};
 use flamelake_ingester::Sealing;
+use flamelake_model::{Kind, Measure};
 use flamelake_render::FlameNode;
-use flamelake_schemas::{Kind, Measure};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 

@@ -41,7 +41,8 @@ fn peak_megabytes(server: &Process) -> u64 {
 
 /// 8,000 stacks of 100 frames, from 50 names of 4 kB: 3 GB when written out.
 fn wordy_profile() -> Vec<u8> {
-    use flamelake_schemas::{Frame, Function, Kind, Measure, ProfileBuilder, SampleLabels, pprof};
+    use flamelake_formats::pprof;
+    use flamelake_model::{Frame, Function, Kind, Measure, ProfileBuilder, SampleLabels};
     let measures = vec![Measure::standard("cpu", Kind::Delta)];
     let mut builder = ProfileBuilder::new(measures, std::time::Duration::from_secs(10)).unwrap();
     let mut frames = Vec::new();

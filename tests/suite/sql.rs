@@ -1,8 +1,13 @@
 //! The tables and table functions.
 
+use arrow::array::ArrayRef;
+use arrow::util::display::array_value_to_string;
+use async_trait::async_trait;
+use flamelake_api::QueryError;
 use flamelake_ingester::Sealing;
-use flamelake_schemas::{Kind, Status};
+use flamelake_model::{Kind, Status};
 use flamelake_store::block::Table;
+use sqllogictest::{AsyncDB, DBOutput, DefaultColumnType, Runner};
 
 use crate::support::lake::{Lake, Sketch, cpu};
 use crate::support::{assert_has, source_path};
@@ -21,10 +26,73 @@ async fn lake() -> Lake {
     lake
 }
 
-async fn check(lake: &Lake, cases: &[(&str, &str)]) {
-    for (sql, expected) in cases {
-        assert_eq!(lake.sql(sql).await, *expected, "{sql}");
+struct Session(Lake);
+
+#[async_trait]
+impl AsyncDB for Session {
+    type Error = QueryError;
+    type ColumnType = DefaultColumnType;
+
+    async fn run(&mut self, sql: &str) -> Result<DBOutput<DefaultColumnType>, QueryError> {
+        let (batches, mut rows) = (self.0.batches(sql).await?, Vec::new());
+        for batch in &batches {
+            for row in 0..batch.num_rows() {
+                let cell = |column: &ArrayRef| match array_value_to_string(column, row).unwrap() {
+                    _ if column.is_null(row) => "NULL".to_owned(),
+                    text if text.is_empty() => "(empty)".to_owned(),
+                    text => text,
+                };
+                rows.push(batch.columns().iter().map(cell).collect());
+            }
+        }
+        Ok(DBOutput::Rows { types: vec![DefaultColumnType::Text; batches[0].num_columns()], rows })
     }
+
+    async fn shutdown(&mut self) {}
+}
+
+#[tokio::test]
+async fn every_sqllogictest_file_passes() {
+    let files: Vec<_> = std::fs::read_dir(source_path("sql")).unwrap().collect();
+    assert!(!files.is_empty());
+    for file in files {
+        let mut runner = Runner::new(|| async { Ok(Session(lake().await)) });
+        if let Err(failure) = runner.run_file_async(file.unwrap().path()).await {
+            panic!("{failure}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn explain_shows_the_operators_of_every_kind_of_answer() {
+    let lake = lake().await;
+    let scan = "SampleScanExec: blocks=3, files=4, profiles=4, columns=[block, row, node, value]";
+    for (call, operators) in [
+        (
+            "flamegraph('cpu')",
+            &[
+                "TreeWalk, metrics=[output_rows=1, elapsed_with_inputs=",
+                "RollupScan, metrics=[output_rows=2",
+            ][..],
+        ),
+        (
+            "diff_flamegraph('cpu', base_select => 'instance=c')",
+            &["TreeWalk, metrics=[output_rows=2"],
+        ),
+        ("top('cpu')", &["RollupScan"]),
+        ("flamegraph('cpu', by => 'line')", &["FinalTreeMerge", "PartialTreeMerge", scan]),
+        ("series('cpu', focus => 'gc')", &["RollupSums"]),
+        ("series('cpu', group_by => 'thread')", &["AggregateExec", "SampleScanExec"]),
+    ] {
+        let plan = lake.sql(&format!("EXPLAIN ANALYZE SELECT * FROM {call}")).await;
+        operators.iter().for_each(|operator| assert_has(&plan, operator));
+    }
+}
+
+#[tokio::test]
+async fn a_statement_that_is_too_long_names_the_limit() {
+    let sql = format!("SELECT '{}'", "x".repeat(70_000));
+    assert_has(Lake::new().sql(&sql).await, "the limit is 65536 bytes");
 }
 
 #[tokio::test]
@@ -50,30 +118,6 @@ async fn the_tables_start_with_their_promised_columns() {
             "{table}: {names:?}"
         );
     }
-}
-
-#[tokio::test]
-async fn samples_and_profiles_answer_ordinary_sql() {
-    check(&lake().await, &[
-        (
-            "SELECT time, labels, sample_labels, kind, unit, value, function, stack, line, span_id FROM samples WHERE sample_labels['thread'] = 'x'",
-            "2026-01-01T00:00:00Z|{zone: eu}|{thread: x}|delta|nanoseconds|30|parse|[main, parse]|7|s1",
-        ),
-        ("SELECT function, sum(value) FROM samples WHERE type = 'cpu' GROUP BY 1 ORDER BY 2 DESC LIMIT 2", "parse|65\ngc|50"),
-        ("SELECT sum(value) FROM samples WHERE type = 'cpu' AND array_has(stack, 'main')", "125"),
-        ("SELECT function, stack, value FROM samples WHERE function IS NULL", "|[]|1"),
-        ("SELECT count(*) FROM samples", "8"),
-        ("SELECT count(*), sum(duration) FROM profiles WHERE labels['zone'] IS NULL", "1|10000000000"),
-        ("SELECT sum(value) FROM samples WHERE instance = 'b' OR value = 7", "12"),
-        ("SELECT sum(value) FROM samples s WHERE s.time = (SELECT max(time) FROM profiles)", "81"),
-        ("SELECT sum(value) FROM samples WHERE instance IN (SELECT instance FROM profiles WHERE total = 7)", "7"),
-        (
-            "SELECT count(*) FROM profiles p JOIN (SELECT profile_id, sum(value) AS v FROM samples GROUP BY 1) s USING (profile_id) WHERE v = total",
-            "5",
-        ),
-        ("SELECT date_trunc('hour', time), sum(total) FROM profiles WHERE type = 'cpu' GROUP BY 1 ORDER BY 1", "2026-01-01T00:00:00Z|52\n2026-01-01T01:00:00Z|81"),
-    ])
-    .await;
 }
 
 #[tokio::test]
@@ -161,63 +205,6 @@ async fn a_query_reads_only_the_files_that_it_needs() {
         lake.series("select=service=api&to=3600&group_by=zone").await.unwrap().summary.total,
         Some(45)
     );
-}
-
-#[tokio::test]
-async fn table_functions_give_the_apis_answers() {
-    let lake = lake().await;
-    check(&lake, &[
-        ("SELECT * FROM flamegraph('cpu', '{instance=\"b\"}')", "0|5|0|total\n1|5|0|main\n2|5|5|parse"),
-        ("SELECT label, value FROM flamegraph('cpu', '', null, null, max_nodes => 1, invert => true)", "total|133\nparse|65\n(other)|65\n(other)|67"),
-        ("SELECT function, self, total FROM top('cpu', 'service=api', '2026-01-01', timestamp '2026-01-01 01:00:00')", "parse|35|35\nmain|10|45"),
-        ("SELECT function, line FROM top('cpu', '', 1767225600, 1767225660, by => 'line', focus => 'parse', limit => 1)", "parse|7"),
-        ("SELECT count(*) FROM top('inuse_space')", "2"),
-        (
-            "SELECT function, self_change, change_unit FROM diff('cpu', 'instance=a', '2026-01-01T01:00', null, null, '2026-01-01', '2026-01-01T01:00', absolute => true) LIMIT 2",
-            "gc|50.0|nanoseconds\nmain|-10.0|nanoseconds",
-        ),
-        ("SELECT label, value, \"valueRight\" FROM diff_flamegraph('cpu', 'instance=b', base_select => 'instance=c')", "total|7|5\nmain|0|5\nparse|0|5\nserve|7|0"),
-        (
-            "SELECT time, labels['zone'], value FROM series('cpu', 'service=api', null, null, interval '1 hour', 'zone')",
-            "2026-01-01T00:00:00Z|eu|40\n2026-01-01T00:00:00Z|us|5\n2026-01-01T01:00:00Z|eu|81",
-        ),
-        ("SELECT sum(value) FROM series('cpu', focus => 'gc')", "50"),
-        ("SELECT a.function FROM top('cpu', 'instance=b') a JOIN top('inuse_space') b USING (function)", "main"),
-    ])
-    .await;
-    let plan = lake.sql("EXPLAIN SELECT * FROM flamegraph('cpu', by => 'line')").await;
-    for operator in [
-        "FinalTreeMerge",
-        "PartialTreeMerge",
-        "SampleScanExec: blocks=3, files=4, profiles=4, columns=[block, row, node, value]",
-    ] {
-        assert_has(&plan, operator);
-    }
-}
-
-#[tokio::test]
-async fn a_mistake_says_what_would_work() {
-    let lake = lake().await;
-    for (sql, expected) in [
-        ("SELECT * FROM sample", "there are samples, profiles, flamegraph()"),
-        ("SELECT * FROM top('cpuu')", "did you mean cpu?"),
-        ("SELECT * FROM top('cpu', '{a=')", "cannot read the selector"),
-        ("SELECT * FROM top('cpu', '', 'soon')", "cannot read \"soon\" as a time"),
-        (
-            "SELECT * FROM top('cpu', '', '', '', 'x')",
-            "top(type, select, from, to): give any further argument as name => value",
-        ),
-        (
-            "SELECT * FROM top('cpu', fokus => 'x')",
-            "has no argument \"fokus\"; it has sort, limit, type, select, from, to, focus",
-        ),
-        ("SELECT * FROM top('cpu', limit => 'x')", "cannot read limit"),
-        ("SELECT * FROM series('cpu', group_by => 'zon')", "did you mean zone?"),
-        ("SELECT * FROM diff('cpu', '', '2026-01-02', base_to => '2026-01-01')", "in the baseline"),
-        (&format!("SELECT '{}'", "x".repeat(70_000)), "the limit is 65536 bytes"),
-    ] {
-        assert_has(lake.sql(sql).await, expected);
-    }
 }
 
 #[tokio::test]

@@ -1,6 +1,6 @@
 //! Queries spread over real worker processes.
 
-use flamelake_schemas::Kind;
+use flamelake_model::Kind;
 use tempfile::TempDir;
 
 use crate::support::lake::{Sketch, cpu};

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use flamelake_schemas::checkpoint::{Checkpoint, Checkpoints, Gap, Offset, Partition, Witness};
+use flamelake_model::checkpoint::{Checkpoint, Checkpoints, Gap, Offset, Partition, Witness};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{Bus, BusError, Event, Message, Partitions, Reader};

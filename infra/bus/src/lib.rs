@@ -4,7 +4,9 @@
 //! catalog does, and a [`Follower`] resumes from there.
 
 mod follower;
+#[cfg(feature = "kafka")]
 mod kafka;
+mod kafka_args;
 mod log;
 mod membership;
 mod reader;
@@ -14,12 +16,13 @@ use std::ops::Range;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use flamelake_schemas::checkpoint::{Offset, Partition};
-use flamelake_schemas::fleet::AgentReport;
-use flamelake_schemas::{Packing, Record, WireError};
-
+use flamelake_model::checkpoint::{Offset, Partition};
+use flamelake_model::fleet::AgentReport;
+use flamelake_model::{Packing, Record, WireError};
 pub use follower::Follower;
-pub use kafka::{Kafka, KafkaArgs};
+#[cfg(feature = "kafka")]
+pub use kafka::Kafka;
+pub use kafka_args::KafkaArgs;
 pub use log::LocalLog;
 pub use membership::{Assignment, Membership, Partitions};
 pub use reader::{Event, Message, Reader};

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use flamelake_schemas::checkpoint::Partition;
+use flamelake_model::checkpoint::Partition;
 use tokio::sync::{oneshot, watch};
 
 const LEAVE_WITHIN: Duration = Duration::from_secs(3);

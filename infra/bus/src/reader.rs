@@ -1,7 +1,7 @@
 //! Both buses are read by blocking calls, on a thread that lives as long as its reader.
 
 use bytes::Bytes;
-use flamelake_schemas::checkpoint::{Offset, Partition};
+use flamelake_model::checkpoint::{Offset, Partition};
 use tokio::sync::mpsc;
 
 use crate::BusError;

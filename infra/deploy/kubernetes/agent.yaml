@@ -31,7 +31,7 @@ spec:
       # Each Service would otherwise become FLAMELAKE_ variables.
       enableServiceLinks: false
       securityContext: { runAsNonRoot: true, runAsUser: 10001, fsGroup: 10001, seccompProfile: { type: RuntimeDefault } }
-      volumes: [{ name: spool, emptyDir: { sizeLimit: 512Mi } }]
+      volumes: [{ name: spool, emptyDir: { sizeLimit: 512Mi } }, { name: tmp, emptyDir: { sizeLimit: 64Mi } }]
       containers:
         - name: agent
           image: flamelake
@@ -41,6 +41,9 @@ spec:
           env:
             - { name: POD_NAME, valueFrom: { fieldRef: { fieldPath: metadata.name } } }
             - { name: FLAMELAKE_TOKEN, valueFrom: { secretKeyRef: { name: flamelake, key: FLAMELAKE_WRITE_TOKEN } } }
-          volumeMounts: [{ name: spool, mountPath: /var/lib/flamelake }]
+            # Not the whole Secret: an agent has no use for the admin token or the bucket.
+            - { name: FLAMELAKE_KAFKA_USER, valueFrom: { secretKeyRef: { name: flamelake, key: FLAMELAKE_KAFKA_USER, optional: true } } }
+            - { name: FLAMELAKE_KAFKA_PASSWORD, valueFrom: { secretKeyRef: { name: flamelake, key: FLAMELAKE_KAFKA_PASSWORD, optional: true } } }
+          volumeMounts: [{ name: spool, mountPath: /var/lib/flamelake }, { name: tmp, mountPath: /tmp }]
           resources: { requests: { cpu: 100m, memory: 128Mi }, limits: { memory: 1Gi } }
           securityContext: { allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: { drop: [ALL] } }

@@ -2,7 +2,7 @@
 #
 #   kubectl create namespace flamelake
 #   for name in READ WRITE ADMIN WORKER; do echo "FLAMELAKE_${name}_TOKEN=$(openssl rand -hex 16)"; done >.env
-#   kubectl -n flamelake create secret generic flamelake --from-env-file .env    # with any AWS_ keys in it too
+#   kubectl -n flamelake create secret generic flamelake --from-env-file .env    # add any AWS_ keys and FLAMELAKE_KAFKA_PASSWORD first
 #   kubectl apply -k .
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization

@@ -12,6 +12,8 @@ spec:
       # Each Service would otherwise become FLAMELAKE_ variables.
       enableServiceLinks: false
       securityContext: { runAsNonRoot: true, runAsUser: 10001, fsGroup: 10001, seccompProfile: { type: RuntimeDefault } }
+      # A role needs a temporary file to profile itself.
+      volumes: [{ name: tmp, emptyDir: { sizeLimit: 512Mi } }]
       containers:
         - name: worker
           image: flamelake
@@ -23,6 +25,7 @@ spec:
           livenessProbe: { httpGet: { path: /health, port: http }, timeoutSeconds: 10, failureThreshold: 6 }
           # Until its Service has stopped sending it requests.
           lifecycle: { preStop: { exec: { command: [sleep, "5"] } } }
+          volumeMounts: [{ name: tmp, mountPath: /tmp }]
           resources: { requests: { cpu: "1", memory: 1Gi }, limits: { memory: 5Gi } }
           securityContext: { allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: { drop: [ALL] } }
 ---

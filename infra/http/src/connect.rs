@@ -4,7 +4,7 @@ use axum::Json;
 use axum::http::header::{CONTENT_ENCODING, CONTENT_TYPE, RETRY_AFTER};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
-use flamelake_schemas::{file, protojson};
+use flamelake_formats::{gzip, protojson};
 use prost::Message;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -45,7 +45,7 @@ impl Codec {
         body: &[u8],
         limit: usize,
     ) -> Result<T, ApiError> {
-        let plain = file::inflate_within(body, limit)?;
+        let plain = gzip::inflate_within(body, limit)?;
         let decoded = match self.0 {
             JSON if plain.trim_ascii().is_empty() => Ok(T::default()),
             JSON => protojson::from_slice(&plain),

@@ -4,15 +4,13 @@ use std::fmt::Display;
 use axum::Json;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use flamelake_schemas::file::FileError;
-use flamelake_schemas::jfr::JfrError;
-use flamelake_schemas::pprof::PprofError;
+use flamelake_formats::{FileError, JfrError, PprofError};
 use serde::{Deserialize, Serialize};
 use utoipa::openapi::{self, Ref, RefOr, ResponseBuilder};
 use utoipa::{IntoResponses, ToSchema};
 
 /// The body of every reply that is not a success.
-#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct ApiError {
     pub code: ErrorCode,
     /// For a person: the cause, and what to do about it.

@@ -6,8 +6,10 @@ pub mod connect;
 mod error;
 pub mod metrics;
 mod params;
+mod routes;
 pub mod tenant;
 
 pub use body::{BODY_TIMEOUT, read_body, read_json};
 pub use error::{ApiError, ErrorCode};
 pub use params::Params;
+pub use routes::{Caller, Need, Refusal, Routes};

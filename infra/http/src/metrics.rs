@@ -14,7 +14,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 pub use prometheus_client::registry::Registry;
 
-use crate::ApiError;
+use crate::{ApiError, Need, Routes};
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -50,7 +50,8 @@ impl Metrics {
         let metrics = Arc::new(self);
         let scrape =
             async move || metrics.text().await.map(|text| ([(CONTENT_TYPE, OPEN_METRICS)], text));
-        router.layer(from_fn(timed)).route("/metrics", get(scrape))
+        let own = Routes::new().route(Need::Read, "/metrics", get(scrape));
+        router.layer(from_fn(timed)).merge(own.into_router())
     }
 
     async fn text(&self) -> Result<String, ApiError> {

@@ -4,17 +4,17 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
-use flamelake_schemas::record::Original;
-use flamelake_schemas::{ProfileId, Tree};
-use futures::stream::BoxStream;
-use futures::{StreamExt, TryStreamExt, stream};
+use flamelake_model::record::Original;
+use flamelake_model::{ProfileId, Tree};
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
 
 use crate::block::{Block, BlockId, BlockMeta, FileMeta, RowId, Samples, Table};
 use crate::cache::{Cache, cache};
 use crate::catalog::State;
 use crate::rollup::{Digest, Rollup};
 use crate::tables::profiles::Profiles;
-use crate::tables::samples::Wanted;
+use crate::tables::samples::SampleRequest;
 use crate::tables::{self, TableError};
 use crate::{Objects, StoreError, blocking};
 
@@ -136,7 +136,7 @@ impl Blocks {
     pub fn samples(
         &self,
         block: &BlockMeta,
-        wanted: Wanted,
+        wanted: SampleRequest,
     ) -> BoxStream<'static, Result<Samples, StoreError>> {
         let files: Vec<FileMeta> =
             block.files_of(Table::Samples).filter(|file| wanted.needs(file)).cloned().collect();
@@ -163,7 +163,7 @@ impl Blocks {
         &self,
         block: &BlockMeta,
         type_name: &str,
-        wanted: &Wanted,
+        wanted: &SampleRequest,
     ) -> Result<Arc<Rollup>, StoreError> {
         let all = RollupKey { block: block.id, type_name: type_name.to_owned(), files: None };
         if let Some(rollup) = self.rollups.get(&all) {
@@ -184,7 +184,8 @@ impl Blocks {
                     |row: &RowId| file.profiles.as_ref().is_none_or(|held| held.contains(row));
                 profiles.of_type(type_name).filter(held).for_each(|row| rows[row as usize] = true);
             }
-            let wanted = Wanted { profiles: profiles.clone(), rows: rows.into(), labels: false };
+            let wanted =
+                SampleRequest { profiles: profiles.clone(), rows: rows.into(), labels: false };
             let samples = self.samples(block, wanted).try_collect::<Vec<Samples>>();
             // Not kept: the rollup takes its place.
             let tree = async {
@@ -213,7 +214,7 @@ impl Blocks {
     pub async fn load(&self, block: &BlockMeta) -> Result<Block, StoreError> {
         let profiles = self.profiles(block).await?;
         let rows = vec![true; profiles.rows.len()].into();
-        let wanted = Wanted { profiles: profiles.clone(), rows, labels: true };
+        let wanted = SampleRequest { profiles: profiles.clone(), rows, labels: true };
         Ok(Block {
             service: block.service.clone(),
             hour: block.hour(),

@@ -7,11 +7,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytesize::ByteSize;
-use flamelake_schemas::UnixNanos;
-use flamelake_schemas::labels::SERVICE;
-use flamelake_schemas::pin::Pin;
-use flamelake_schemas::selector::Matcher;
-use flamelake_schemas::settings::Settings;
+use flamelake_model::UnixNanos;
+use flamelake_model::labels::SERVICE;
+use flamelake_model::pin::Pin;
+use flamelake_model::selector::Matcher;
+use flamelake_model::settings::Settings;
 
 use crate::block::{BlockMeta, Keep};
 use crate::catalog::{Commit, State};
@@ -206,7 +206,7 @@ pub(crate) fn overdraft_after(state: &State, commit: &Commit) -> u64 {
 
 #[cfg(test)]
 mod tests {
-    use flamelake_schemas::settings::SettingsChange;
+    use flamelake_model::settings::SettingsChange;
 
     use super::*;
 

@@ -2,47 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use flamelake_schemas::capture::{Assignment, Capture};
-use flamelake_schemas::fleet::{TargetId, TargetReport};
-use flamelake_schemas::{Endpoint, ProfileId, UnixNanos};
-use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
+use flamelake_api::captures::{CaptureDetail, CaptureSummary, LAST};
+use flamelake_api::tasks::{Tally, Task, TaskState};
+use flamelake_model::capture::{Assignment, Capture};
+use flamelake_model::fleet::{TargetId, TargetReport};
+use flamelake_model::{ProfileId, UnixNanos};
 
 use crate::block::ProfileRow;
 use crate::catalog::State;
-use crate::tasks::{self, GroupState, Tally, Task, TaskState};
-use crate::{Store, StoreError};
+use crate::{Store, StoreError, tasks};
 
-/// Stands for the newest capture wherever an id is asked for.
-pub const LAST: &str = "last";
 /// Only a stored result makes it 1.
 const ALMOST_DONE: f64 = 0.99;
-
-#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
-pub struct CaptureSummary {
-    pub id: String,
-    pub requested: UnixNanos,
-    pub duration_seconds: u64,
-    pub kinds: Vec<Endpoint>,
-    pub goroutine_dump: bool,
-    pub state: GroupState,
-    /// Of its slowest task, from 0 to 1.
-    pub progress: f64,
-    /// What has no result by then has failed.
-    pub deadline: UnixNanos,
-    /// By service.
-    pub instances: BTreeMap<String, u64>,
-    pub tally: Tally,
-    pub stored_bytes: u64,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
-pub struct CaptureDetail {
-    #[serde(flatten)]
-    pub summary: CaptureSummary,
-    /// By target, then kind.
-    pub tasks: Vec<Task>,
-}
 
 impl State {
     /// The error is for a person.
@@ -107,7 +78,7 @@ fn tasks_of<'a>(
         let progress = elapsed.unwrap_or_default().div_duration_f64(capture.duration());
         for &kind in &capture.kinds {
             let rows = rows.remove(&(target.clone(), kind)).unwrap_or_default();
-            let mut task = Task::new(target.clone(), kind, &rows);
+            let mut task = tasks::task(target.clone(), kind, &rows);
             if let (true, Some(report)) = (rows.is_empty(), report) {
                 task.labels.clone_from(&report.labels);
             }

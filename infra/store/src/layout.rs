@@ -1,7 +1,7 @@
 //! Where each file lives. Paths only help pruning: the truth is in the columns and the catalog.
 
 use chrono::Timelike;
-use flamelake_schemas::Hour;
+use flamelake_model::Hour;
 
 use crate::block::{BlockId, Table};
 
@@ -110,7 +110,7 @@ impl CatalogFile {
 
 #[cfg(test)]
 mod tests {
-    use flamelake_schemas::UnixNanos;
+    use flamelake_model::UnixNanos;
 
     use super::*;
 

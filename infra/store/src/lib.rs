@@ -13,7 +13,6 @@ pub mod layout;
 mod local;
 mod objects;
 mod orphans;
-pub mod pick;
 mod rebuild;
 pub mod rollup;
 mod stored_ids;
@@ -24,16 +23,16 @@ mod upload;
 mod verify;
 
 pub use blocks::Blocks;
+use catalog::{Catalog, Commit, Retired, State};
+use flamelake_api::QueryError;
+use flamelake_model::UnixNanos;
 pub use objects::{Location, Objects};
+use prometheus_client::registry::Registry;
 pub use rebuild::Rebuilt;
 pub use stored_ids::StoredId;
 pub use survey::Stray;
-pub use upload::Upload;
-
-use catalog::{Catalog, Commit, Retired, State};
-use flamelake_schemas::UnixNanos;
-use prometheus_client::registry::Registry;
 use tokio::sync::OnceCell;
+pub use upload::Upload;
 
 /// The version of the stored format that this release writes, and the newest that it reads.
 pub const FORMAT: u32 = 1;
@@ -51,6 +50,17 @@ pub enum StoreError {
     /// Mend the flags or the store.
     #[error("{0}")]
     Unusable(String),
+}
+
+impl From<StoreError> for QueryError {
+    fn from(error: StoreError) -> Self {
+        match error {
+            StoreError::Unavailable(_) => Self::Unavailable(error.to_string()),
+            StoreError::Damaged { .. } | StoreError::Unusable(_) => {
+                Self::Internal(error.to_string())
+            }
+        }
+    }
 }
 
 impl StoreError {

@@ -120,6 +120,9 @@ impl Objects {
                 let store = store.with_automatic_cleanup(true);
                 Ok(Self { folder: Some(folder.clone()), ..Self::new(Arc::new(store)) })
             }
+            Location::Bucket(url) if !cfg!(feature = "cloud") => {
+                Err(StoreError::Unusable(flamelake_model::feature::absent(url.as_str(), "cloud")))
+            }
             Location::Bucket(url) => {
                 let (store, prefix) =
                     object_store::parse_url_opts(url, cloud_options()).map_err(unusable)?;

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use flamelake_schemas::record::Header;
-use flamelake_schemas::{ProfileId, Source};
+use flamelake_model::record::Header;
+use flamelake_model::{ProfileId, Source};
 use foldhash::HashSet;
 
 use crate::block::{BlockId, BlockMeta};

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use flamelake_schemas::record::Header;
+use flamelake_model::record::Header;
 use foldhash::HashSet;
 
 use crate::block::{BlockId, BlockMeta, Keep, Table};

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use flamelake_schemas::address::http_url;
+use flamelake_model::address::http_url;
 use url::Url;
 
 pub(crate) const PPROF_PATH: &str = "/debug/pprof";

@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use flamelake_schemas::labels::parse_pair;
-use flamelake_schemas::settings::SettingsChange;
-use flamelake_schemas::time::parse_seconds;
+use flamelake_model::labels::parse_pair;
+use flamelake_model::settings::SettingsChange;
+use flamelake_model::time::parse_seconds;
 use url::Url;
 
 use crate::address::{InCluster, StaticTarget, parse_url};

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use flamelake_schemas::UnixNanos;
-use flamelake_schemas::record::Round;
+use flamelake_model::UnixNanos;
+use flamelake_model::record::Round;
 
 use crate::fetch::{Cause, Failure};
 

@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use flamelake_bus::{BusError, Parcel, Publisher};
-use flamelake_schemas::fleet::AgentCounts;
-use flamelake_schemas::limits::MAX_RECORD_BYTES;
-use flamelake_schemas::{Record, Status};
+use flamelake_model::fleet::AgentCounts;
+use flamelake_model::limits::MAX_RECORD_BYTES;
+use flamelake_model::{Record, Status};
 use futures::{StreamExt, stream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio_util::sync::CancellationToken;

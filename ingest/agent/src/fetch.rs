@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use flamelake_schemas::Status;
-use flamelake_schemas::limits::MAX_FILE_BYTES;
+use flamelake_model::Status;
+use flamelake_model::limits::MAX_FILE_BYTES;
 use reqwest::{RequestBuilder, StatusCode};
 
 use crate::client::{body, explain, refusal};

@@ -34,16 +34,17 @@ pub use args::{ScheduleArgs, SpoolSize, TargetArgs};
 use client::Http;
 use discovery::Discovery;
 use flamelake_bus::Publisher;
-use flamelake_schemas::capture::Orders;
-use flamelake_schemas::fleet::AgentReport;
-use flamelake_schemas::limits::{MAX_NAME_BYTES, within};
-use flamelake_schemas::settings::SettingsChange;
-use flamelake_schemas::shards::ShardClaim;
-use flamelake_schemas::time::Clock;
+use flamelake_model::capture::Orders;
+use flamelake_model::fleet::AgentReport;
+use flamelake_model::limits::{MAX_NAME_BYTES, within};
+use flamelake_model::settings::SettingsChange;
+use flamelake_model::shards::ShardClaim;
+use flamelake_model::time::Clock;
+use futures::future::BoxFuture;
 pub use orders::OrderSource;
 pub use receiver::ReceiverClient;
 use roster::Roster;
-use scraper::Crew;
+use scraper::ScraperContext;
 use shard::{Shard, Share};
 use spool::Spool;
 use tokio::runtime::{Builder, Handle, Runtime};
@@ -108,73 +109,84 @@ impl Agent {
 
     /// Scrapes until `stop`, then lets running requests finish and delivers what it holds. Without
     /// a source of orders, its flags are all its settings.
-    pub async fn run(
+    pub fn run(
         self,
         publisher: Arc<dyn Publisher>,
         source: Option<Arc<dyn OrderSource>>,
         stop: CancellationToken,
-    ) {
-        let Self {
-            workers: (workers, _running),
-            name,
-            discovery,
-            shard,
-            http,
-            flags,
-            clock,
-            spool,
-        } = self;
-        let takes_orders = source.is_some();
-        let (ordered, mut orders) = watch::channel((!takes_orders).then(Orders::default));
-        let (interval, intervals) = watch::channel(flags.resolve().interval());
-        let (confirmed, orders_confirmed) = watch::channel(Instant::now());
-        let (fleet, current) = (discovery.fleet(), intervals.clone());
-        let claim = move || {
-            shard.map(|own| ShardClaim { fleet, shard: own.index(), interval: *current.borrow() })
-        };
-        let polling = source
-            .map(|source| orders::poll(source, name.clone(), claim, ordered.clone(), confirmed));
-        let _polling = polling.map(|polling| AbortOnDropHandle::new(tokio::spawn(polling)));
-        let (mut found, searching) = discovery.start(intervals, clock.clone(), stop.clone());
+    ) -> BoxFuture<'static, ()> {
+        Box::pin(async move {
+            let Self {
+                workers: (workers, _running),
+                name,
+                discovery,
+                shard,
+                http,
+                flags,
+                clock,
+                spool,
+            } = self;
+            let takes_orders = source.is_some();
+            let (ordered, mut orders) = watch::channel((!takes_orders).then(Orders::default));
+            let (interval, intervals) = watch::channel(flags.resolve().interval());
+            let (confirmed, orders_confirmed) = watch::channel(Instant::now());
+            let (fleet, current) = (discovery.fleet(), intervals.clone());
+            let claim = move || {
+                shard.map(|own| ShardClaim {
+                    fleet,
+                    shard: own.index(),
+                    interval: *current.borrow(),
+                })
+            };
+            let polling = source.map(|source| {
+                orders::poll(source, name.clone(), claim, ordered.clone(), confirmed)
+            });
+            let _polling = polling.map(|polling| AbortOnDropHandle::new(tokio::spawn(polling)));
+            let (mut found, searching) = discovery.start(intervals, clock.clone(), stop.clone());
 
-        let report = AgentReport { agent: name, takes_orders, ..AgentReport::default() };
-        let (report, reports) = watch::channel(report);
-        let (outbox, courier) = delivery::outbox(publisher.clone(), spool);
-        let reporting = reporting::report(publisher, reports, outbox.tally.clone(), clock.clone());
-        let (capturing, mut captures) = watch::channel(Default::default());
-        let orders_confirmed = (takes_orders && shard.is_some()).then_some(orders_confirmed);
-        let mut roster =
-            Roster::new(Crew { outbox, clock, capturing, orders_confirmed }, http, workers);
+            let report = AgentReport { agent: name, takes_orders, ..AgentReport::default() };
+            let (report, reports) = watch::channel(report);
+            let (outbox, courier) = delivery::outbox(publisher.clone(), spool);
+            let reporting =
+                reporting::report(publisher, reports, outbox.tally.clone(), clock.clone());
+            let (capturing, mut captures) = watch::channel(Default::default());
+            let orders_confirmed = (takes_orders && shard.is_some()).then_some(orders_confirmed);
+            let mut roster = Roster::new(
+                ScraperContext { outbox, clock, capturing, orders_confirmed },
+                http,
+                workers,
+            );
 
-        let supervise = async move {
-            while !stop.is_cancelled() {
-                let orders_now = orders.borrow_and_update().clone();
-                let chosen = orders_now.as_ref().map(|orders| orders.settings.over(&flags));
-                let settings = chosen.as_ref().unwrap_or(&flags).resolve();
-                let interval_seconds = settings.interval_seconds;
-                interval.send_replace(settings.interval());
-                let absences = orders_now.as_ref().map(|orders| orders.absences.clone());
-                let share =
-                    shard.map(|shard| Share { shard, absences: absences.unwrap_or_default() });
-                let (targets, problems) =
-                    discovery::merge(&found.borrow_and_update(), share.as_ref());
-                roster.update(targets, settings, orders_now.as_ref(), share.map(Arc::new));
+            let supervise = async move {
+                while !stop.is_cancelled() {
+                    let orders_now = orders.borrow_and_update().clone();
+                    let chosen = orders_now.as_ref().map(|orders| orders.settings.over(&flags));
+                    let settings = chosen.as_ref().unwrap_or(&flags).resolve();
+                    let interval_seconds = settings.interval_seconds;
+                    interval.send_replace(settings.interval());
+                    let absences = orders_now.as_ref().map(|orders| orders.absences.clone());
+                    let share =
+                        shard.map(|shard| Share { shard, absences: absences.unwrap_or_default() });
+                    let (targets, problems) =
+                        discovery::merge(&found.borrow_and_update(), share.as_ref());
+                    roster.update(targets, settings, orders_now.as_ref(), share.map(Arc::new));
 
-                let before = report.borrow().clone();
-                let targets = roster.report();
-                let now = AgentReport { interval_seconds, targets, problems, ..before.clone() };
-                if now != before {
-                    report.send_replace(now);
+                    let before = report.borrow().clone();
+                    let targets = roster.report();
+                    let now = AgentReport { interval_seconds, targets, problems, ..before.clone() };
+                    if now != before {
+                        report.send_replace(now);
+                    }
+                    tokio::select! {
+                        Ok(()) = found.changed() => {}
+                        Ok(()) = orders.changed() => {}
+                        Ok(()) = captures.changed() => {}
+                        () = stop.cancelled() => {}
+                    }
                 }
-                tokio::select! {
-                    Ok(()) = found.changed() => {}
-                    Ok(()) = orders.changed() => {}
-                    Ok(()) = captures.changed() => {}
-                    () = stop.cancelled() => {}
-                }
-            }
-            tokio::join!(roster.dismiss(), searching.join_all());
-        };
-        tokio::join!(courier.run_until_after(supervise), reporting);
+                tokio::join!(roster.dismiss(), searching.join_all());
+            };
+            tokio::join!(courier.run_until_after(supervise), reporting);
+        })
     }
 }

@@ -9,9 +9,9 @@ use anyhow::{Context, bail, ensure};
 use flamelake_agent::{
     Agent, OrderSource, ReceiverClient, ScheduleArgs, SpoolSize, TargetArgs, parse_url,
 };
-use flamelake_bus::{Kafka, KafkaArgs, Publisher};
+use flamelake_bus::{KafkaArgs, Publisher};
+use flamelake_model::Secret;
 use flamelake_process::{exit_code, flags, now, start_logging, stop_signal};
-use flamelake_schemas::Secret;
 use url::Url;
 
 /// Finds and scrapes pprof endpoints, and delivers decoded profiles to Kafka or to a receiver
@@ -78,8 +78,8 @@ async fn run() -> anyhow::Result<ExitCode> {
         .map(|url| ReceiverClient::new(url, args.token))
         .transpose()?
         .map(Arc::new);
-    let publisher: Arc<dyn Publisher> = match (Kafka::from_args(&args.kafka)?, &receiver) {
-        (Some(kafka), _) => Arc::new(kafka),
+    let publisher: Arc<dyn Publisher> = match (args.kafka.open()?, &receiver) {
+        (Some(kafka), _) => kafka,
         (None, Some(receiver)) => receiver.clone(),
         (None, None) => {
             bail!("there is nowhere to deliver; give --kafka BROKERS or --receiver URL")

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use async_trait::async_trait;
-use flamelake_schemas::capture::Orders;
-use flamelake_schemas::shards::{POLL_EVERY, ShardClaim};
+use flamelake_model::capture::Orders;
+use flamelake_model::shards::{POLL_EVERY, ShardClaim};
 use tokio::sync::watch;
 
 #[async_trait]

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use flamelake_schemas::endpoint::Part;
-use flamelake_schemas::jemalloc::{self, Dump};
-use flamelake_schemas::pprof::{Counters, Hints};
-use flamelake_schemas::{Endpoint, Profile, file, goroutines};
+use flamelake_formats::jemalloc::{self, Dump};
+use flamelake_formats::{Counters, Hints, file, goroutines};
+use flamelake_model::endpoint::Part;
+use flamelake_model::{Endpoint, Profile};
 use reqwest::RequestBuilder;
 use reqwest::header::CONTENT_TYPE;
 use tokio::sync::Mutex;

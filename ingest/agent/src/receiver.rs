@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use flamelake_bus::{BusError, Parcel, Publisher};
+use flamelake_model::Secret;
+use flamelake_model::capture::Orders;
+use flamelake_model::shards::ShardClaim;
 use flamelake_process::root_cause;
-use flamelake_schemas::Secret;
-use flamelake_schemas::capture::Orders;
-use flamelake_schemas::shards::ShardClaim;
 use reqwest::redirect::Policy;
 use reqwest::{Client, RequestBuilder, Response, StatusCode};
 use url::Url;

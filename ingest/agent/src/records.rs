@@ -6,13 +6,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use flamelake_schemas::counters::Reading;
-use flamelake_schemas::endpoint::Part;
-use flamelake_schemas::fleet::TargetId;
-use flamelake_schemas::measure::longest_hold;
-use flamelake_schemas::profile::ProfileError;
-use flamelake_schemas::record::{Header, Original, Round};
-use flamelake_schemas::{
+use flamelake_model::counters::Reading;
+use flamelake_model::endpoint::Part;
+use flamelake_model::fleet::TargetId;
+use flamelake_model::measure::longest_hold;
+use flamelake_model::profile::ProfileError;
+use flamelake_model::record::{Header, Original, Round};
+use flamelake_model::{
     Endpoint, Kind, Measure, Origin, Profile, ProfileBuilder, ProfileId, Record, Source, Status,
     UnixNanos,
 };
@@ -231,7 +231,7 @@ fn direct_part(profile: &Profile) -> Result<Option<Profile>, ProfileError> {
 
 #[cfg(test)]
 mod tests {
-    use flamelake_schemas::{Frame, Labels};
+    use flamelake_model::{Frame, Labels};
 
     use super::*;
     use crate::address::parse_url;

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use flamelake_bus::{BusError, Parcel, Publisher};
-use flamelake_schemas::fleet::{AgentReport, HEARTBEAT};
-use flamelake_schemas::time::Clock;
+use flamelake_model::fleet::{AgentReport, HEARTBEAT};
+use flamelake_model::time::Clock;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 

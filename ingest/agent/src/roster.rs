@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
-use flamelake_schemas::capture::{CaptureOrder, Orders};
-use flamelake_schemas::fleet::{Presence, TargetId, TargetReport};
-use flamelake_schemas::settings::Settings;
+use flamelake_model::capture::{CaptureOrder, Orders};
+use flamelake_model::fleet::{Presence, TargetId, TargetReport};
+use flamelake_model::settings::Settings;
 use tokio::runtime::Handle;
 use tokio::sync::{Mutex, watch};
 use tokio::task::JoinSet;
@@ -13,13 +13,13 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::client::Http;
 use crate::probe::{CpuTurn, Probe};
-use crate::scraper::{Brief, Crew, Scraper};
+use crate::scraper::{Brief, Scraper, ScraperContext};
 use crate::shard::Share;
 use crate::symbols::SharedNames;
 use crate::target::Target;
 
 pub(crate) struct Roster {
-    crew: Crew,
+    context: ScraperContext,
     http: Http,
     names: SharedNames,
     members: BTreeMap<TargetId, Member>,
@@ -36,9 +36,9 @@ struct Member {
 }
 
 impl Roster {
-    pub fn new(crew: Crew, http: Http, workers: Handle) -> Self {
+    pub fn new(context: ScraperContext, http: Http, workers: Handle) -> Self {
         let (names, members, cpu_turns, scrapers) = Default::default();
-        Self { crew, http, names, members, cpu_turns, scrapers, workers }
+        Self { context, http, names, members, cpu_turns, scrapers, workers }
     }
 
     /// Until there are orders, nothing is scraped: they may say that profiling is disabled.
@@ -81,7 +81,7 @@ impl Roster {
         for id in former.keys() {
             tracing::info!("{id} is no longer a target");
         }
-        self.crew.capturing.send_if_modified(|all| {
+        self.context.capturing.send_if_modified(|all| {
             all.retain(|id, _| self.members.contains_key(id));
             false
         });
@@ -98,13 +98,13 @@ impl Roster {
         *known = Arc::downgrade(&turn);
         let probe = Probe::new(self.http.clone(), turn, self.names.clone());
         let ((brief, briefs), stop) = (watch::channel(Arc::new(brief)), CancellationToken::new());
-        let scraper = Scraper::new(self.crew.clone(), briefs, probe, stop.clone());
+        let scraper = Scraper::new(self.context.clone(), briefs, probe, stop.clone());
         self.scrapers.spawn_on(scraper.run(), &self.workers);
         Member { brief, _stop: stop.drop_guard() }
     }
 
     pub fn report(&self) -> Vec<TargetReport> {
-        let capturing = self.crew.capturing.borrow();
+        let capturing = self.context.capturing.borrow();
         let report = |(id, member): (&TargetId, &Member)| {
             let brief = member.brief.borrow();
             let Brief { target, excluded, .. } = &**brief;

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use flamelake_schemas::record::Round;
-use flamelake_schemas::{Origin, UnixNanos};
+use flamelake_model::record::Round;
+use flamelake_model::{Origin, UnixNanos};
 use xxhash_rust::xxh3::xxh3_64;
 
 /// At start-up, first scrapes are spread over this much per target, so that data shows soon.

@@ -2,8 +2,8 @@
 
 use std::str::FromStr;
 
-use flamelake_schemas::UnixNanos;
-use flamelake_schemas::shards::{Absence, MAX_SHARDS};
+use flamelake_model::UnixNanos;
+use flamelake_model::shards::{Absence, MAX_SHARDS};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -3,8 +3,8 @@
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::Duration;
 
-use flamelake_schemas::Frame;
-use flamelake_schemas::jemalloc::{self, Dump};
+use flamelake_formats::jemalloc::{self, Dump};
+use flamelake_model::Frame;
 use foldhash::HashMap;
 use xxhash_rust::xxh3::xxh3_128;
 

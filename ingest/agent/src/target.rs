@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use flamelake_schemas::fleet::{Presence, TIFLASH, TIKV, TargetId};
-use flamelake_schemas::labels::{INSTANCE, LabelError, SERVICE};
-use flamelake_schemas::{Endpoint, Labels, Origin};
+use flamelake_model::fleet::{Presence, TIFLASH, TIKV, TargetId};
+use flamelake_model::labels::{INSTANCE, LabelError, SERVICE};
+use flamelake_model::{Endpoint, Labels, Origin};
 use url::Url;
 
 use crate::address::{PPROF_PATH, host_and_port};

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use flamelake_bus::{Bus, Follower};
-use flamelake_schemas::checkpoint::{Checkpoint, Checkpoints, Offset};
+use flamelake_model::checkpoint::{Checkpoint, Checkpoints, Offset};
 use tokio::time::Instant;
 
 use crate::commit::Progress;

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use flamelake_schemas::fleet::AgentReport;
-use flamelake_schemas::{Hour, Payload, ProfileId, Record, UnixNanos};
+use flamelake_model::fleet::AgentReport;
+use flamelake_model::{Hour, Payload, ProfileId, Record, UnixNanos};
 use flamelake_store::block::{Block, BlockBuilder, Keep};
 use foldhash::HashMap;
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use flamelake_schemas::UnixNanos;
+use flamelake_model::UnixNanos;
 use flamelake_store::catalog::{Commit, DOUBTED_FOR, Retired, State};
 use flamelake_store::{Store, StoreError};
 

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use flamelake_schemas::ProfileId;
-use flamelake_schemas::checkpoint::{Checkpoints, Gap};
-use flamelake_schemas::record::Header;
+use flamelake_model::ProfileId;
+use flamelake_model::checkpoint::{Checkpoints, Gap};
+use flamelake_model::record::Header;
 use flamelake_store::block::{Block, BlockId, BlockMeta, Encoded, Keep, ProfileRow, Stage};
 use flamelake_store::budget::NoRoom;
 use flamelake_store::catalog::{Commit, Outcome, SetAside, State};

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use flamelake_schemas::labels::SERVICE;
-use flamelake_schemas::record::Header;
-use flamelake_schemas::selector::Matcher;
-use flamelake_schemas::{ProfileId, Selector, TimeRange};
+use flamelake_model::labels::SERVICE;
+use flamelake_model::record::Header;
+use flamelake_model::selector::Matcher;
+use flamelake_model::{ProfileId, Selector, TimeRange};
 use flamelake_store::StoreError;
 use flamelake_store::block::{BlockMeta, ProfileRow};
 use flamelake_store::catalog::{Commit, State};
-use flamelake_store::tables::samples::Wanted;
+use flamelake_store::tables::samples::SampleRequest;
 use foldhash::{HashMap, HashSet};
 use futures::TryStreamExt;
 
@@ -115,7 +115,8 @@ impl Ingester {
             left.iter().map(|left| left.as_ref().is_some_and(Vec::is_empty)).collect();
 
         let undecided = left.iter().map(|left| left.as_ref().is_some_and(|left| !left.is_empty()));
-        let wanted = Wanted { profiles: table.clone(), rows: undecided.collect(), labels: true };
+        let wanted =
+            SampleRequest { profiles: table.clone(), rows: undecided.collect(), labels: true };
         let mut batches = self.store.blocks.samples(block, wanted);
         while let Some(samples) = batches.try_next().await? {
             for sample in &samples.rows {

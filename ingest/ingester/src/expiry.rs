@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use flamelake_schemas::UnixNanos;
+use flamelake_model::UnixNanos;
 use flamelake_store::block::{BlockId, BlockMeta, Keep, Table};
 use flamelake_store::catalog::{Commit, State};
 use flamelake_store::{StoreError, layout};

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use flamelake_bus::{Bus, BusError, Follower, Message, Partitions};
-use flamelake_schemas::checkpoint::{Checkpoints, Gap};
+use flamelake_model::checkpoint::{Checkpoints, Gap};
 use flamelake_store::block::Stage;
 use flamelake_store::blocking;
 use futures::FutureExt;

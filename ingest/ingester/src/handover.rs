@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use flamelake_bus::{BusError, Parcel, Publisher};
-use flamelake_schemas::{Packing, Record};
+use flamelake_model::{Packing, Record};
 use foldhash::HashMap;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, timeout};

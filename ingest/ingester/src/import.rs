@@ -1,6 +1,6 @@
 //! Stores imported files at once, so that one that does not fit the budget can be refused.
 
-use flamelake_schemas::Record;
+use flamelake_model::Record;
 use flamelake_store::block::Stage;
 use flamelake_store::budget::NoRoom;
 

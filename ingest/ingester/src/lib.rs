@@ -25,10 +25,11 @@ pub use batch::Batch;
 pub use commit::Stored;
 pub use deletion::{Deletion, Doomed};
 use flamelake_bus::{Bus, BusError, Publisher};
-use flamelake_schemas::time::Clock;
+use flamelake_model::time::Clock;
 use flamelake_store::block::Stage;
 use flamelake_store::budget::NoRoom;
 use flamelake_store::{Store, StoreError};
+use futures::future::BoxFuture;
 use handover::{HandingOver, Handover};
 pub use import::{Import, ImportFate};
 use plan::Chores;
@@ -125,17 +126,19 @@ impl Ingester {
     }
 
     /// Stores all that the bus holds now.
-    pub async fn drain(&self, bus: &dyn Bus) -> Result<(), IngestError> {
-        loop {
-            let before = self.store.catalog.refresh().await?.offsets.clone();
-            match self.follow(bus, None, follow::Until::Drained, &mut Audit::new()).await {
-                Err(IngestError::Overtaken) => {}
-                // Another ingester may have stored, and so freed, what this one was reading.
-                Err(IngestError::Bus(_))
-                    if self.store.catalog.refresh().await?.offsets != before => {}
-                done => return done,
+    pub fn drain<'a>(&'a self, bus: &'a dyn Bus) -> BoxFuture<'a, Result<(), IngestError>> {
+        Box::pin(async move {
+            loop {
+                let before = self.store.catalog.refresh().await?.offsets.clone();
+                match self.follow(bus, None, follow::Until::Drained, &mut Audit::new()).await {
+                    Err(IngestError::Overtaken) => {}
+                    // Another ingester may have stored, and so freed, what this one was reading.
+                    Err(IngestError::Bus(_))
+                        if self.store.catalog.refresh().await?.offsets != before => {}
+                    done => return done,
+                }
             }
-        }
+        })
     }
 
     /// Stores records that did not come over a bus.
@@ -144,8 +147,8 @@ impl Ingester {
     }
 
     /// Expires, merges and seals what is due, and deletes what no query can still need.
-    pub async fn maintain(&self, sealing: Sealing) -> Result<(), StoreError> {
-        self.tend(sealing, &Chores::All).await
+    pub fn maintain(&self, sealing: Sealing) -> BoxFuture<'_, Result<(), StoreError>> {
+        Box::pin(async move { self.tend(sealing, &Chores::All).await })
     }
 
     async fn tend(&self, sealing: Sealing, chores: &Chores) -> Result<(), StoreError> {

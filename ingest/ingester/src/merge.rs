@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use flamelake_schemas::ProfileId;
+use flamelake_model::ProfileId;
 use flamelake_store::block::{BlockBuilder, BlockId, BlockMeta, ProfileRow};
 use flamelake_store::catalog::{Commit, State};
 use flamelake_store::{StoreError, blocking};

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use flamelake_bus::Partitions;
-use flamelake_schemas::UnixNanos;
-use flamelake_schemas::checkpoint::Partition;
+use flamelake_model::UnixNanos;
+use flamelake_model::checkpoint::Partition;
 use flamelake_store::block::{BlockMeta, Stage, Table};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 

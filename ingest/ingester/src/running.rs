@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use flamelake_bus::{Bus, BusError, Membership};
+use futures::future::BoxFuture;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
@@ -21,31 +22,33 @@ const SEALING_YIELDS_FOR: Duration = Duration::from_secs(5 * 60);
 
 impl Ingester {
     /// Follows the bus and tends the store until `stop`, waiting out every failure.
-    pub async fn run(&self, bus: &dyn Bus, stop: &CancellationToken) {
-        let chores = watch::Sender::new(Chores::All);
-        let follow = async {
-            let (mut audit, mut membership) = (Audit::new(), None);
-            while !stop.is_cancelled() {
-                match self.take_turn(bus, &mut membership, &chores, &mut audit, stop).await {
-                    Ok(()) => continue,
-                    Err(IngestError::Overtaken) => {
-                        tracing::debug!("another ingester has moved our offsets")
+    pub fn run<'a>(&'a self, bus: &'a dyn Bus, stop: &'a CancellationToken) -> BoxFuture<'a, ()> {
+        Box::pin(async move {
+            let chores = watch::Sender::new(Chores::All);
+            let follow = async {
+                let (mut audit, mut membership) = (Audit::new(), None);
+                while !stop.is_cancelled() {
+                    match self.take_turn(bus, &mut membership, &chores, &mut audit, stop).await {
+                        Ok(()) => continue,
+                        Err(IngestError::Overtaken) => {
+                            tracing::debug!("another ingester has moved our offsets")
+                        }
+                        Err(error) => {
+                            tracing::warn!("ingestion will resume from the catalog: {error}");
+                            self.trouble.send_replace(Some(error.to_string()));
+                            // The store still needs its expiry while the bus is away.
+                            chores.send_replace(Chores::All);
+                        }
                     }
-                    Err(error) => {
-                        tracing::warn!("ingestion will resume from the catalog: {error}");
-                        self.trouble.send_replace(Some(error.to_string()));
-                        // The store still needs its expiry while the bus is away.
-                        chores.send_replace(Chores::All);
-                    }
+                    stop.run_until_cancelled(sleep(RETRY_BUS_AFTER)).await;
                 }
-                stop.run_until_cancelled(sleep(RETRY_BUS_AFTER)).await;
-            }
-            if let Some(membership) = membership {
-                membership.leave().await;
-            }
-        };
-        // An abandoned merge leaves only orphans.
-        tokio::join!(follow, stop.run_until_cancelled(self.keep_tending(&chores)));
+                if let Some(membership) = membership {
+                    membership.leave().await;
+                }
+            };
+            // An abandoned merge leaves only orphans.
+            tokio::join!(follow, stop.run_until_cancelled(self.keep_tending(&chores)));
+        })
     }
 
     /// Until `stop`, or until this ingester is given other partitions.

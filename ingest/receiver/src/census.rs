@@ -5,8 +5,8 @@
 
 use std::hash::{BuildHasher, RandomState};
 
-use flamelake_schemas::limits::{LimitError, within};
-use flamelake_schemas::{Hour, Origin, UnixNanos};
+use flamelake_model::limits::{LimitError, within};
+use flamelake_model::{Hour, Origin, UnixNanos};
 use foldhash::HashMap;
 
 const MAX_SERVICES: usize = 1000;

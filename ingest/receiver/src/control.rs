@@ -4,17 +4,17 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
+use flamelake_api::captures::CaptureDetail;
+use flamelake_api::tasks::{GroupState, TaskState};
 use flamelake_http::{ApiError, ErrorCode};
 use flamelake_ingester::Ingester;
-use flamelake_schemas::UnixNanos;
-use flamelake_schemas::capture::{Capture, CaptureOrder, Duty, Orders};
-use flamelake_schemas::settings::{Settings, SettingsChange, SettingsError, StoredSettings};
-use flamelake_schemas::shards::{Absence, ShardClaim};
-use flamelake_schemas::time::Clock;
+use flamelake_model::UnixNanos;
+use flamelake_model::capture::{Capture, CaptureOrder, Duty, Orders};
+use flamelake_model::settings::{Settings, SettingsChange, SettingsError, StoredSettings};
+use flamelake_model::shards::{Absence, ShardClaim};
+use flamelake_model::time::Clock;
 use flamelake_store::budget::NoRoom;
-use flamelake_store::captures::CaptureDetail;
 use flamelake_store::catalog::{Commit, State};
-use flamelake_store::tasks::{GroupState, TaskState};
 use flamelake_store::{Store, StoreError};
 
 use crate::CaptureRequest;

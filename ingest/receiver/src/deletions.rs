@@ -8,9 +8,9 @@ use axum::body::Body;
 use axum::extract::State;
 use flamelake_http::{ApiError, Params, read_json};
 use flamelake_ingester::{Deletion, Doomed};
-use flamelake_schemas::labels::PROFILE_ID;
-use flamelake_schemas::selector::Matcher;
-use flamelake_schemas::{ProfileId, Selector, TimeRange, UnixNanos};
+use flamelake_model::labels::PROFILE_ID;
+use flamelake_model::selector::Matcher;
+use flamelake_model::{ProfileId, Selector, TimeRange, UnixNanos};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 

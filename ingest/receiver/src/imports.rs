@@ -8,17 +8,16 @@ use std::sync::Arc;
 use axum::Json;
 use axum::body::Bytes;
 use axum::extract::{Request, State};
+use flamelake_formats::archive::{self, is_companion, is_zip};
 use flamelake_http::{ApiError, ErrorCode, Params};
 use flamelake_ingester::{Import, ImportFate, IngestError, Ingester};
-use flamelake_schemas::archive::{self, is_companion, is_zip};
-use flamelake_schemas::limits::MAX_FILE_BYTES;
-use flamelake_schemas::{Record, Source};
+use flamelake_model::limits::MAX_FILE_BYTES;
+use flamelake_model::{Record, Source};
 use tokio::runtime::Handle;
 
 use crate::control::failure;
 use crate::intake::{Intake, Upload};
-use crate::submission::{DryRun, FileParams, ImportReport, Receipt, RefusedFile};
-use crate::uploads::file_params;
+use crate::submission::{DryRun, FileParams, ImportReport, Receipt, RefusedFile, file_params};
 
 /// Import a saved profile, or a zip of them
 ///

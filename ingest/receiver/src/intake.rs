@@ -9,12 +9,11 @@ use std::time::Duration;
 use axum::body::Bytes;
 use axum::extract::{ConnectInfo, Request};
 use flamelake_bus::{BusError, Parcel, Publisher};
+use flamelake_formats::{Decoded, FileError, Hints, Submission};
 use flamelake_http::{ApiError, ErrorCode, read_body, tenant};
-use flamelake_schemas::file::{FileError, Submission};
-use flamelake_schemas::labels::TENANT;
-use flamelake_schemas::pprof::{Decoded, Hints};
-use flamelake_schemas::time::format_seconds;
-use flamelake_schemas::{Labels, Packing, Record, Source, UnixNanos};
+use flamelake_model::labels::TENANT;
+use flamelake_model::time::format_seconds;
+use flamelake_model::{Labels, Packing, Record, Source, UnixNanos};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::Control;
@@ -111,7 +110,7 @@ impl Upload {
 
     /// For a record that is added as a parcel.
     pub fn admit(&self, Record { header, .. }: &Record) -> Result<(), ApiError> {
-        header.check_not_ahead(self.now)?;
+        header.check_not_ahead(self.now).map_err(FileError::from)?;
         let mut census = self.census.lock().unwrap_or_else(PoisonError::into_inner);
         census.admit(&header.origin, self.now).map_err(|error| {
             ApiError::new(

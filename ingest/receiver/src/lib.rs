@@ -22,16 +22,16 @@ use std::sync::Arc;
 pub use control::Control;
 pub use deletions::{DeleteReport, DeleteRequest, DeletedGroup};
 use flamelake_bus::Publisher;
+use flamelake_http::Routes;
 pub use ngm::ngm_router;
-pub use otlp::{OTLP_EXPORT, grpc_status};
+pub use otlp::grpc_status;
 pub use pins::PinRequest;
 pub use plan::CaptureRequest;
 pub use routes::control_router;
 pub use submission::{DryRun, FileParams, ImportReport, Receipt, ReceivedType};
-use utoipa_axum::router::OpenApiRouter;
 
-pub fn router(publisher: Arc<dyn Publisher>, control: Arc<Control>) -> OpenApiRouter {
+pub fn router(publisher: Arc<dyn Publisher>, control: Arc<Control>) -> Routes {
     let intake = Arc::new(intake::Intake::new(publisher, control.clone()));
     let foreign = pyroscope::router().merge(otlp::router());
-    uploads::router().merge(foreign.into()).with_state(intake).merge(control_router(control))
+    uploads::router().merge(foreign).with_state(intake).merge(control_router(control))
 }

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
+use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
-use axum::{Json, Router};
-use flamelake_http::{ApiError, read_json};
-use flamelake_schemas::settings::{SettingsChange, StoredSettings};
+use flamelake_http::{ApiError, Need, Routes, read_json};
+use flamelake_model::settings::{SettingsChange, StoredSettings};
 use serde::Deserialize;
 
 use crate::Control;
@@ -31,8 +31,8 @@ struct Profiling {
     data_retention_seconds: Option<u64>,
 }
 
-pub fn ngm_router(control: Arc<Control>) -> Router {
-    Router::new().route("/config", post(change)).with_state(control)
+pub fn ngm_router(control: Arc<Control>) -> Routes {
+    Routes::new().route(Need::Admin, "/config", post(change)).with_state(control)
 }
 
 async fn change(State(control): State<Arc<Control>>, body: Body) -> Response {

@@ -2,15 +2,14 @@
 
 use std::sync::Arc;
 
-use axum::Router;
 use axum::extract::{Request, State};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use bytes::{Buf, Bytes};
+use flamelake_formats::otlp::{self, ExportRequest, ExportResponse, Exported, PartialSuccess};
 use flamelake_http::connect::Codec;
-use flamelake_http::{ApiError, ErrorCode};
-use flamelake_schemas::limits::{MAX_FILE_BYTES, MAX_INFLATED_BYTES};
-use flamelake_schemas::otlp::{self, ExportRequest, ExportResponse, Exported, PartialSuccess};
+use flamelake_http::{ApiError, ErrorCode, Need, Routes};
+use flamelake_model::limits::{MAX_FILE_BYTES, MAX_INFLATED_BYTES};
 use prost::Message;
 use tonic::Status;
 use tonic::codec::{CompressionEncoding, DecodeBuf, Decoder, EncodeBuf, Encoder};
@@ -18,13 +17,15 @@ use tonic::server::Grpc;
 
 use crate::intake::{Intake, Sender, Upload};
 
-pub const OTLP_EXPORT: &str =
+const OTLP_EXPORT: &str =
     "/opentelemetry.proto.collector.profiles.v1development.ProfilesService/Export";
 
-pub fn router() -> Router<Arc<Intake>> {
-    Router::new()
-        .route("/v1development/profiles", post(over_http))
-        .route(OTLP_EXPORT, post(over_grpc))
+pub fn router() -> Routes<Arc<Intake>> {
+    Routes::new().route(Need::Write, "/v1development/profiles", post(over_http)).route(
+        Need::Write,
+        OTLP_EXPORT,
+        post(over_grpc),
+    )
 }
 
 /// Profiles that are refused make a partial success, unless all are.

@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use flamelake_api::pick::{Pick, PickParams};
 use flamelake_http::{ApiError, ErrorCode};
-use flamelake_schemas::capture::{Assignment, Capture, GOROUTINE_DUMP_WARNING};
-use flamelake_schemas::fleet::Presence;
-use flamelake_schemas::{Endpoint, UnixNanos};
+use flamelake_model::capture::{Assignment, Capture, GOROUTINE_DUMP_WARNING};
+use flamelake_model::fleet::Presence;
+use flamelake_model::{Endpoint, UnixNanos};
 use flamelake_store::catalog::State;
-use flamelake_store::pick::{Pick, PickParams};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -150,7 +150,7 @@ fn assign(state: &State, pick: &Pick, now: UnixNanos) -> Result<Vec<Assignment>,
 
 #[cfg(test)]
 mod tests {
-    use flamelake_schemas::fleet::{AgentReport, TargetReport};
+    use flamelake_model::fleet::{AgentReport, TargetReport};
 
     use super::*;
 

@@ -7,15 +7,14 @@ use axum::Json;
 use axum::body::Body;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
-use flamelake_http::{ApiError, Params, read_json};
-use flamelake_schemas::capture::Orders;
-use flamelake_schemas::settings::{Settings, SettingsChange};
-use flamelake_schemas::shards::{MAX_SHARDS, ShardClaim};
-use flamelake_store::captures::CaptureDetail;
+use flamelake_api::captures::CaptureDetail;
+use flamelake_http::{ApiError, Need, Params, Routes, read_json};
+use flamelake_model::capture::Orders;
+use flamelake_model::settings::{Settings, SettingsChange};
+use flamelake_model::shards::{MAX_SHARDS, ShardClaim};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
-use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use crate::{CaptureRequest, Control, deletions, pins};
@@ -23,16 +22,16 @@ use crate::{CaptureRequest, Control, deletions, pins};
 type Reply<T> = Result<Json<T>, ApiError>;
 
 /// They need the store, and no bus.
-pub fn control_router(control: Arc<Control>) -> OpenApiRouter {
-    OpenApiRouter::new()
-        .routes(routes!(change_settings))
-        .routes(routes!(start_capture))
-        .routes(routes!(cancel_capture))
-        .routes(routes!(delete_capture))
-        .routes(routes!(pins::create_pin))
-        .routes(routes!(pins::delete_pin))
-        .routes(routes!(deletions::delete_profiles))
-        .routes(routes!(orders))
+pub fn control_router(control: Arc<Control>) -> Routes {
+    Routes::new()
+        .documented(Need::Admin, routes!(change_settings))
+        .documented(Need::Admin, routes!(start_capture))
+        .documented(Need::Admin, routes!(cancel_capture))
+        .documented(Need::Admin, routes!(delete_capture))
+        .documented(Need::Admin, routes!(pins::create_pin))
+        .documented(Need::Admin, routes!(pins::delete_pin))
+        .documented(Need::Admin, routes!(deletions::delete_profiles))
+        .documented(Need::Write, routes!(orders))
         .with_state(control)
 }
 

@@ -1,11 +1,12 @@
 //! What a sender says about a file, and what it is told in return. No IO.
 
-use flamelake_http::ApiError;
-use flamelake_schemas::file::Submission;
-use flamelake_schemas::frame::base_name;
-use flamelake_schemas::labels::{INSTANCE, SERVICE, parse_pair};
-use flamelake_schemas::pprof::Hints;
-use flamelake_schemas::{Kind, Labels, Origin, Record, Source, UnixNanos};
+use axum::extract::Request;
+use axum::http::header::CONTENT_TYPE;
+use flamelake_formats::{Hints, Submission};
+use flamelake_http::{ApiError, Params};
+use flamelake_model::frame::base_name;
+use flamelake_model::labels::{INSTANCE, SERVICE, parse_pair};
+use flamelake_model::{Kind, Labels, Origin, Record, Source, UnixNanos};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
@@ -139,5 +140,14 @@ impl Receipt {
             types: types.collect(),
             stored_before: false,
         }
+    }
+}
+
+pub fn file_params(params: Params, request: &Request) -> Result<FileParams, ApiError> {
+    match request.headers().get(CONTENT_TYPE) {
+        Some(form) if form.as_bytes().starts_with(b"multipart/") => {
+            Err(ApiError::invalid("send the file itself as the body, as curl --data-binary does"))
+        }
+        _ => params.finish(),
     }
 }

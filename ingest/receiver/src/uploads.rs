@@ -5,34 +5,23 @@ use std::sync::Arc;
 use axum::Json;
 use axum::body::Bytes;
 use axum::extract::{Request, State};
-use axum::http::header::CONTENT_TYPE;
 use flamelake_bus::Parcel;
-use flamelake_http::{ApiError, Params};
-use flamelake_schemas::limits::{MAX_FILE_BYTES, MAX_RECORD_BYTES};
-use flamelake_schemas::{Payload, Source};
-use utoipa_axum::router::OpenApiRouter;
+use flamelake_http::{ApiError, Need, Params, Routes};
+use flamelake_model::limits::{MAX_FILE_BYTES, MAX_RECORD_BYTES};
+use flamelake_model::{Payload, Source};
 use utoipa_axum::routes;
 
 use crate::imports;
 use crate::intake::{Intake, Upload};
-use crate::submission::{FileParams, Receipt};
+use crate::submission::{FileParams, Receipt, file_params};
 
 type Reply<T> = Result<Json<T>, ApiError>;
 
-pub fn router() -> OpenApiRouter<Arc<Intake>> {
-    OpenApiRouter::new()
-        .routes(routes!(push))
-        .routes(routes!(imports::import))
-        .routes(routes!(records))
-}
-
-pub fn file_params(params: Params, request: &Request) -> Result<FileParams, ApiError> {
-    match request.headers().get(CONTENT_TYPE) {
-        Some(form) if form.as_bytes().starts_with(b"multipart/") => {
-            Err(ApiError::invalid("send the file itself as the body, as curl --data-binary does"))
-        }
-        _ => params.finish(),
-    }
+pub fn router() -> Routes<Arc<Intake>> {
+    Routes::new()
+        .documented(Need::Write, routes!(push))
+        .documented(Need::Write, routes!(imports::import))
+        .documented(Need::Write, routes!(records))
 }
 
 /// Push a profile from a running program

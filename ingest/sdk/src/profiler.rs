@@ -3,9 +3,9 @@
 use std::sync::{Mutex, TryLockError};
 use std::time::Duration;
 
-use flamelake_schemas::measure::CPU;
-use flamelake_schemas::profile::ProfileError;
-use flamelake_schemas::{Kind, Measure, Profile, ProfileBuilder, SampleLabels};
+use flamelake_model::measure::CPU;
+use flamelake_model::profile::ProfileError;
+use flamelake_model::{Kind, Measure, Profile, ProfileBuilder, SampleLabels};
 use nix::sys::signal::{Signal, raise};
 use pprof::{ProfilerGuard, ProfilerGuardBuilder, UnresolvedReport};
 
@@ -45,7 +45,7 @@ pub(crate) fn profile_while(wait: impl FnOnce()) -> Result<Vec<u8>, Error> {
     let report = guard.report().build_unresolved().map_err(failure)?;
     drop(guard);
     let profile = to_profile(&report).map_err(|error| Error::Profiler(error.to_string()))?;
-    Ok(flamelake_schemas::pprof::encode(&profile, Some(report.timing.start_time.into()), &[]))
+    Ok(flamelake_formats::pprof::encode(&profile, Some(report.timing.start_time.into()), &[]))
 }
 
 fn start(frequency_hz: i32) -> Result<ProfilerGuard<'static>, Error> {

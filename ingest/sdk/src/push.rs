@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use flamelake_schemas::labels::{INSTANCE, SERVICE};
-use flamelake_schemas::{Labels, Origin, Secret};
+use flamelake_model::labels::{INSTANCE, SERVICE};
+use flamelake_model::{Labels, Origin, Secret};
 use reqwest::Url;
 use reqwest::blocking::{Client, RequestBuilder};
 
@@ -78,7 +78,7 @@ impl Push {
     fn url(&self) -> Result<Url, Error> {
         Origin::from_labels(self.labels.clone(), "", "")
             .map_err(|e| Error::Invalid(e.to_string()))?;
-        flamelake_schemas::address::http_url(&self.receiver, "http")
+        flamelake_model::address::http_url(&self.receiver, "http")
             .map_err(|why| Error::Invalid(format!("the receiver must be a URL: {why}")))?;
         let route = format!("{}/api/v1/push", self.receiver.trim_end_matches('/'));
         let labels = self.labels.iter().map(|(name, value)| ("label", format!("{name}={value}")));

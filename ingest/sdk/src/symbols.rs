@@ -7,9 +7,9 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use findshlibs::{SharedLibrary, TargetSharedLibrary};
-use flamelake_schemas::frame::demangle;
-use flamelake_schemas::profile::ProfileError;
-use flamelake_schemas::{Address, Frame, FrameId, Function, ProfileBuilder};
+use flamelake_model::frame::demangle;
+use flamelake_model::profile::ProfileError;
+use flamelake_model::{Address, Frame, FrameId, Function, ProfileBuilder};
 
 pub(crate) struct Symbolizer {
     libraries: Vec<(Range<usize>, Address)>,

@@ -2,16 +2,21 @@
 //!
 //! A change shows in its function's callers and callees too. So the loop takes the function that
 //! explains one best, sets all its stacks aside, and tests the others again without them.
+//!
+//! For example, `main` calls `serve`, which now calls `check`, which spends 0.4 cores in `hash`.
+//! All four have grown by 0.4. Once the stacks through the best of them are set aside, the other
+//! three are as they were, so there is one finding and not four.
 
 use std::ops::Range;
 
-use flamelake_schemas::tree::ROOT;
-use flamelake_schemas::{FrameId, NodeId, Tree};
+use flamelake_api::Question;
+use flamelake_model::tree::ROOT;
+use flamelake_model::{FrameId, NodeId, Tree};
 use foldhash::HashMap;
 
 use crate::evidence::{Cell, Entry, window};
 use crate::stats::ratio;
-use crate::{Estimate, Evidence, Finding, Proof, Question, Scope, names};
+use crate::{Estimate, Evidence, Finding, Proof, Scope, names};
 
 /// The largest are kept.
 const MAX_SUSPECTS: usize = 4000;

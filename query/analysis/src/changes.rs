@@ -2,13 +2,14 @@
 
 use std::ops::Range;
 
+use flamelake_api::Options;
 use flamelake_render::units::{self, counted};
 
 use crate::blame::{Effect, Suspect, Table};
 use crate::evidence::{Key, binned, runs};
 use crate::shift::Shift;
 use crate::stats::ratio;
-use crate::{Answer, Evidence, Finding, Options, Study};
+use crate::{Answer, Evidence, Finding, Study};
 
 const BINS: usize = 64;
 /// Further instances share cells.

@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::time::Duration;
 
-use flamelake_schemas::{Frame, FrameId, NodeId, TimeRange, Tree, TreeBuilder, UnixNanos};
+use flamelake_api::Question;
+use flamelake_model::{Frame, FrameId, NodeId, TimeRange, Tree, TreeBuilder, UnixNanos};
 use foldhash::HashMap;
 
-use crate::{Question, Study, changes, leaks, names, onsets, outliers};
+use crate::{Study, names};
 
 const MAX_ENTRIES: usize = 40_000_000;
 const MAX_NODES: usize = 20_000_000;
@@ -73,14 +74,8 @@ pub(crate) fn binned(order: &[usize], bins: usize) -> impl Iterator<Item = (usiz
 }
 
 impl Gathering {
-    pub fn new(question: Question, study: Study) -> Self {
-        let mut keys = vec![Key::default(); study.observations.len()];
-        match question {
-            Question::Changes | Question::Gate => changes::lay_out(&study, &mut keys),
-            Question::Onsets => onsets::lay_out(&study, &mut keys),
-            Question::Leaks => leaks::lay_out(&study, &mut keys),
-            Question::Outliers => outliers::lay_out(&study, &mut keys),
-        }
+    /// `keys` gives the cell of each observation.
+    pub(crate) fn with_keys(question: Question, study: Study, keys: Vec<Key>) -> Self {
         let mut cells: BTreeMap<Key, Cell> = BTreeMap::new();
         for (&key, one) in keys.iter().zip(&study.observations) {
             let (time, end) = (one.time, one.time + one.duration);

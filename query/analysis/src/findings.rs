@@ -1,11 +1,10 @@
 //! What a question gives.
 
+use flamelake_api::Question;
+use flamelake_model::{TimeRange, UnixNanos};
 use flamelake_render::Summary;
-use flamelake_schemas::{TimeRange, UnixNanos};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
-
-use crate::Question;
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct Findings {

@@ -2,12 +2,13 @@
 //!
 //! Load is not allowed for: both sides are meant to have had the same.
 
+use flamelake_api::Options;
 use flamelake_render::units;
 
 use crate::blame::{Effect, Table};
 use crate::shift::Shift;
 use crate::stats::{critical, ratio};
-use crate::{Answer, Evidence, Finding, Options, Outcome, changes};
+use crate::{Answer, Evidence, Finding, Outcome, changes};
 
 /// Of a wrong pass, and of a wrong failure.
 const RISK: f64 = 0.05;

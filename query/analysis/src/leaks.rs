@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use flamelake_api::Options;
+use flamelake_model::{TimeRange, UnixNanos};
 use flamelake_render::units::{self, counted};
-use flamelake_schemas::{TimeRange, UnixNanos};
 
 use crate::blame::{Effect, Table};
 use crate::evidence::{Key, binned, runs};
 use crate::stats::{critical, line, median, ratio};
-use crate::{Answer, Estimate, Evidence, Finding, MarkKind, Options, Study};
+use crate::{Answer, Estimate, Evidence, Finding, MarkKind, Study};
 
 const BINS: usize = 48;
 const LEAST_SNAPSHOTS: usize = 10;

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::time::Duration;
 
+use flamelake_api::Options;
 use flamelake_render::units::{self, counted};
 
 use crate::blame::{Effect, Table};
@@ -11,7 +12,7 @@ use crate::changes::{LEAST_PROFILES, load_note};
 use crate::evidence::{Cell, Key, binned};
 use crate::shift::Shift;
 use crate::stats::ratio;
-use crate::{Answer, Evidence, Finding, MarkKind, Options, Scope, Study, names};
+use crate::{Answer, Evidence, Finding, MarkKind, Scope, Study, names};
 
 const BINS: usize = 240;
 /// A change may take up as little as one part in this many of the window.

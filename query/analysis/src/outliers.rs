@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
+use flamelake_api::Options;
 use flamelake_render::units::counted;
 
 use crate::blame::{Effect, Table};
 use crate::evidence::{Cell, Key, binned, runs};
 use crate::stats::{critical_among, median, ratio, spread, variance_of_sum};
-use crate::{Answer, Estimate, Evidence, Finding, Options, Study};
+use crate::{Answer, Estimate, Evidence, Finding, Study};
 
 const MOST_CELLS: usize = 4000;
 const BINS: [usize; 2] = [3, 8];

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use flamelake_schemas::UnixNanos;
+use flamelake_model::UnixNanos;
 
 #[derive(Debug, Clone, Default)]
 pub struct Study {

@@ -1,10 +1,11 @@
 //! Findings as text for a terminal, and as Markdown for a pull request.
 
+use flamelake_api::Question;
 use flamelake_render::table::Align::{self, Left, Right};
 use flamelake_render::table::{printable, table};
 use flamelake_render::units;
 
-use crate::{Finding, Findings, Question, Scope};
+use crate::{Finding, Findings, Scope};
 
 impl Finding {
     fn change_text(&self, value: f64) -> String {

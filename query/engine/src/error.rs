@@ -1,136 +1,52 @@
-use arrow::error::ArrowError;
+//! Carries a [`QueryError`] through DataFusion, and sorts DataFusion's own errors into its kinds.
+
 use datafusion::error::DataFusionError;
-use flamelake_render::{ExportError, Overflow};
-use flamelake_schemas::selector::SelectorError;
-use flamelake_schemas::time::TimeError;
-use flamelake_store::StoreError;
-use flamelake_store::rollup::piece::TooManyPieces;
-use serde::{Deserialize, Serialize};
-use tonic::Code;
+use flamelake_api::QueryError;
 
 /// Between processes an error is only text.
 const WIRE_MARK: &str = "flamelake-error:";
 
-#[derive(Debug, Clone, thiserror::Error, Serialize, Deserialize)]
-pub enum QueryError {
-    /// Mend the query.
-    #[error("{0}")]
-    Invalid(String),
-    /// It has expired, or was never there.
-    #[error("{0}")]
-    NotFound(String),
-    /// Ask for less.
-    #[error("{0}")]
-    TooLarge(String),
-    /// Try again later.
-    #[error("{0}")]
-    Unavailable(String),
-    /// A damaged store, or a bug.
-    #[error("{0}")]
-    Internal(String),
+pub fn datafusion_error(error: impl Into<QueryError>) -> DataFusionError {
+    DataFusionError::External(Box::new(error.into()))
 }
 
-impl QueryError {
-    /// So that it keeps its kind on the way from a worker.
-    pub(crate) fn for_the_wire(&self) -> DataFusionError {
-        DataFusionError::Execution(format!(
-            "{WIRE_MARK}{}",
-            serde_json::to_string(self).unwrap_or_default()
-        ))
-    }
-
-    fn from_the_wire(text: &str) -> Option<Self> {
-        serde_json::from_str(text.strip_prefix(WIRE_MARK)?).ok()
-    }
+/// So that it keeps its kind on the way from a worker.
+pub(crate) fn for_the_wire(error: DataFusionError) -> DataFusionError {
+    let json = serde_json::to_string(&query_error(error)).unwrap_or_default();
+    DataFusionError::Execution(format!("{WIRE_MARK}{json}"))
 }
 
-impl From<StoreError> for QueryError {
-    fn from(error: StoreError) -> Self {
-        match error {
-            StoreError::Unavailable(_) => Self::Unavailable(error.to_string()),
-            StoreError::Damaged { .. } | StoreError::Unusable(_) => {
-                Self::Internal(error.to_string())
-            }
+pub fn query_error(error: DataFusionError) -> QueryError {
+    let root = error.find_root();
+    let ours = match root {
+        DataFusionError::External(inner) => inner.downcast_ref::<QueryError>().cloned(),
+        DataFusionError::Execution(text) => {
+            text.strip_prefix(WIRE_MARK).and_then(|json| serde_json::from_str(json).ok())
         }
-    }
-}
-
-impl From<TimeError> for QueryError {
-    fn from(error: TimeError) -> Self {
-        Self::Invalid(error.to_string())
-    }
-}
-
-impl From<SelectorError> for QueryError {
-    fn from(error: SelectorError) -> Self {
-        Self::Invalid(error.to_string())
-    }
-}
-
-impl From<Overflow> for QueryError {
-    fn from(error: Overflow) -> Self {
-        Self::TooLarge(error.to_string())
-    }
-}
-
-impl From<TooManyPieces> for QueryError {
-    fn from(error: TooManyPieces) -> Self {
-        Self::TooLarge(error.to_string())
-    }
-}
-
-impl From<ExportError> for QueryError {
-    fn from(error: ExportError) -> Self {
-        Self::TooLarge(error.to_string())
-    }
-}
-
-/// For batches that we build. What a user's expression causes arrives as a `DataFusionError`.
-impl From<ArrowError> for QueryError {
-    fn from(error: ArrowError) -> Self {
-        Self::Internal(error.to_string())
-    }
-}
-
-impl From<QueryError> for DataFusionError {
-    fn from(error: QueryError) -> Self {
-        Self::External(Box::new(error))
-    }
-}
-
-impl From<DataFusionError> for QueryError {
-    fn from(error: DataFusionError) -> Self {
-        let root = error.find_root();
-        if let DataFusionError::External(inner) = root
-            && let Some(ours) = inner.downcast_ref::<Self>()
-        {
-            return ours.clone();
+        _ => None,
+    };
+    ours.unwrap_or_else(|| match root {
+        DataFusionError::ResourcesExhausted(_) => QueryError::TooLarge(
+            "the query needs more memory than its limit; filter it or add a LIMIT".to_owned(),
+        ),
+        DataFusionError::Internal(_) | DataFusionError::ExecutionJoin(_) => {
+            QueryError::internal(root)
         }
-        if let DataFusionError::Execution(text) = root
-            && let Some(ours) = Self::from_the_wire(text)
-        {
-            return ours;
-        }
-        if let DataFusionError::External(inner) = root
-            && let Some(status) = inner.downcast_ref::<tonic::Status>()
-        {
-            return Self::Unavailable(match status.code() {
-                Code::Unauthenticated | Code::PermissionDenied => {
-                    "a worker refuses the token; see --worker-token".to_owned()
-                }
-                _ => format!("a worker cannot be reached: {}", status.message()),
-            });
-        }
-        match root {
-            DataFusionError::ResourcesExhausted(_) => Self::TooLarge(
-                "the query needs more memory than its limit; filter it or add a LIMIT".to_owned(),
-            ),
-            DataFusionError::Internal(_) | DataFusionError::ExecutionJoin(_) => {
-                Self::Internal(root.to_string())
-            }
-            DataFusionError::SQL(syntax, _) => Self::Invalid(syntax.to_string()),
-            DataFusionError::Plan(message) => Self::Invalid(message.clone()),
-            _ => Self::Invalid(root.strip_backtrace()),
+        DataFusionError::SQL(syntax, _) => QueryError::Invalid(syntax.to_string()),
+        DataFusionError::Plan(message) => QueryError::Invalid(message.clone()),
+        _ => QueryError::Invalid(root.strip_backtrace()),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_error_keeps_its_kind_through_a_plan_and_from_a_worker() {
+        let in_plan = || datafusion_error(QueryError::NotFound("gone".into())).context("a scan");
+        for error in [in_plan(), for_the_wire(in_plan())] {
+            assert!(matches!(query_error(error), QueryError::NotFound(text) if text == "gone"));
         }
     }
 }

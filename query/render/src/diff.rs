@@ -1,6 +1,6 @@
 //! What changed between two selections.
 
-use flamelake_schemas::Kind;
+use flamelake_model::Kind;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 

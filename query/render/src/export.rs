@@ -3,10 +3,12 @@
 use std::fmt::Write;
 use std::time::Duration;
 
-use flamelake_schemas::limits::{LimitError, within};
-use flamelake_schemas::profile::{NO_LABELS, ProfileError};
-use flamelake_schemas::tree::ROOT;
-use flamelake_schemas::{Kind, Measure, Profile, ProfileBuilder, pprof};
+use flamelake_api::QueryError;
+use flamelake_formats::pprof;
+use flamelake_model::limits::{LimitError, within};
+use flamelake_model::profile::{NO_LABELS, ProfileError};
+use flamelake_model::tree::ROOT;
+use flamelake_model::{Kind, Measure, Profile, ProfileBuilder};
 
 use crate::merged::{NO_STACK, label, whole_values};
 use crate::{Merged, Overflow};
@@ -22,6 +24,12 @@ pub enum ExportError {
     Limit(#[from] LimitError),
     #[error("the export is {0}; ask for a shorter window")]
     Profile(#[from] ProfileError),
+}
+
+impl From<ExportError> for QueryError {
+    fn from(error: ExportError) -> Self {
+        Self::TooLarge(error.to_string())
+    }
 }
 
 impl Merged {

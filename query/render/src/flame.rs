@@ -2,8 +2,8 @@
 
 use std::cmp::Ordering;
 
-use flamelake_schemas::tree::ROOT;
-use flamelake_schemas::{NodeId, Tree};
+use flamelake_model::tree::ROOT;
+use flamelake_model::{NodeId, Tree};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
@@ -42,8 +42,10 @@ pub struct FlameNode {
     pub total: i64,
     /// Only in a diff.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
     pub base_self: Option<i64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
     pub base_total: Option<i64>,
     /// It stands for the siblings that the node budget left out.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -139,7 +141,7 @@ impl Side {
 }
 
 /// A tree with its values, on the way to a list of nodes.
-struct Source<'a> {
+struct FlameTree<'a> {
     tree: &'a Tree,
     side: &'a Side,
     base: Option<&'a Side>,
@@ -154,7 +156,7 @@ struct Zoom {
     children: Vec<NodeId>,
 }
 
-impl<'a> Source<'a> {
+impl<'a> FlameTree<'a> {
     fn new(tree: &'a Tree, side: &'a Side, base: Option<&'a Side>) -> Self {
         let frames: Vec<u64> = tree.frames().iter().map(|f| xxh3_64(label(f).as_bytes())).collect();
         let mut hashes = vec![0; tree.node_count()];
@@ -235,7 +237,7 @@ fn nodes(
     max_nodes: usize,
     zoom: &str,
 ) -> Vec<FlameNode> {
-    let source = Source::new(tree, side, base);
+    let source = FlameTree::new(tree, side, base);
     let Zoom { top, skipped, children } = source.zoom(zoom);
     let mut inside = vec![false; tree.node_count()];
     children.iter().for_each(|child| inside[*child as usize] = true);

@@ -8,9 +8,9 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
-use flamelake_schemas::limits::{LimitError, within};
-use flamelake_schemas::measure::GOROUTINES;
-use flamelake_schemas::{Frame, Kind, LabelValue, Profile, SampleLabels};
+use flamelake_model::limits::{LimitError, within};
+use flamelake_model::measure::GOROUTINES;
+use flamelake_model::{Frame, Kind, LabelValue, Profile, SampleLabels};
 
 use crate::export::MAX_TEXT_BYTES;
 use crate::merged::NO_STACK;
@@ -103,7 +103,7 @@ fn quoted(text: &str) -> String {
 mod tests {
     use std::time::Duration;
 
-    use flamelake_schemas::{Function, Measure, ProfileBuilder};
+    use flamelake_model::{Function, Measure, ProfileBuilder};
 
     use super::*;
 

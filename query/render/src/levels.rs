@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use flamelake_schemas::pyroscope::reply::{FlameGraph, Level};
+use flamelake_formats::pyroscope::reply::{FlameGraph, Level};
 
 use crate::{FlameNode, Overflow};
 

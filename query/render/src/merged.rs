@@ -1,7 +1,8 @@
 //! The whole answer to a selection, before any view is made of it.
 
-use flamelake_schemas::measure::is_level;
-use flamelake_schemas::{CallTree, Frame, Kind, UnixNanos};
+use flamelake_api::QueryError;
+use flamelake_model::measure::is_level;
+use flamelake_model::{CallTree, Frame, Kind, UnixNanos};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -61,6 +62,12 @@ pub fn rounded(value: i128, divisor: i128) -> Result<i64, Overflow> {
     let whole =
         if divisor == 1 { value } else { value.saturating_add(divisor / 2).div_euclid(divisor) };
     whole.try_into().map_err(|_| Overflow)
+}
+
+impl From<Overflow> for QueryError {
+    fn from(error: Overflow) -> Self {
+        Self::TooLarge(error.to_string())
+    }
 }
 
 /// Whole numbers in place of `values / divisor`. What rounding takes from one node goes to the next,
@@ -125,7 +132,7 @@ impl Summary {
             _ => "",
         };
         if let Some((seconds, rate)) = self.profiled_seconds.zip(self.rate) {
-            let profiled = units::amount(seconds * 1e9, flamelake_schemas::measure::NANOSECONDS);
+            let profiled = units::amount(seconds * 1e9, flamelake_model::measure::NANOSECONDS);
             let each = if self.instances > 1 { " per instance" } else { "" };
             line +=
                 &format!(" in {profiled} profiled ({}{each})", units::rate(rate, &self.rate_unit));

@@ -1,5 +1,5 @@
-use flamelake_schemas::tree::TreeSum;
-use flamelake_schemas::{Frame, Kind};
+use flamelake_model::tree::TreeSum;
+use flamelake_model::{Frame, Kind};
 
 use super::*;
 

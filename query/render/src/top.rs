@@ -2,8 +2,8 @@
 
 use std::cmp::Reverse;
 
-use flamelake_schemas::tree::ROOT;
-use flamelake_schemas::{CallTree, Frame, Tree};
+use flamelake_model::tree::ROOT;
+use flamelake_model::{CallTree, Frame, Tree};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 

@@ -1,7 +1,7 @@
 //! Numbers as people read them.
 
-use flamelake_schemas::UnixNanos;
-use flamelake_schemas::measure::{BYTES, COUNT, CPU, NANOSECONDS};
+use flamelake_model::UnixNanos;
+use flamelake_model::measure::{BYTES, COUNT, CPU, NANOSECONDS};
 
 const CORES: &str = "cores";
 const SECONDS_PER_SECOND: &str = "s/s";

@@ -9,14 +9,15 @@ use axum::body::{Body, Bytes};
 use axum::http::HeaderValue;
 use axum::http::header::CONTENT_TYPE;
 use chrono::{Datelike, Timelike};
-use flamelake_engine::collection::{File, Form, Wanted};
-use flamelake_engine::{Engine, QueryError};
+use flamelake_api::QueryError;
+use flamelake_api::tasks::{Task, TaskState};
+use flamelake_core::collection::files::{File, FileRequest, Form};
+use flamelake_engine::Engine;
 use flamelake_http::ApiError;
+use flamelake_model::UnixNanos;
+use flamelake_model::record::Original;
 use flamelake_render::table::printable;
-use flamelake_schemas::UnixNanos;
-use flamelake_schemas::record::Original;
 use flamelake_store::layout;
-use flamelake_store::tasks::{Task, TaskState};
 use futures::stream;
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
@@ -52,7 +53,7 @@ and `block` files hold the increase until the next reading, and `heap` the memor
 pub type Unpack = fn(File) -> Result<Vec<Original>, QueryError>;
 
 pub struct Archive {
-    pub wanted: Vec<Wanted>,
+    pub wanted: Vec<FileRequest>,
     pub form: Form,
     pub unpack: Unpack,
     readme: String,
@@ -63,7 +64,7 @@ impl Archive {
         let is_absent =
             |task: &&Task| !matches!(task.state, TaskState::Finished | TaskState::NotApplicable);
         let absences: Vec<String> = tasks.iter().filter(is_absent).map(absence).collect();
-        let mut wanted: Vec<Wanted> = tasks.iter().flat_map(Wanted::of).collect();
+        let mut wanted: Vec<FileRequest> = tasks.iter().flat_map(FileRequest::of).collect();
         if tasks.iter().all(|task| task.profiles.is_empty()) {
             let why = absences.first().map(|first| format!(": {first}")).unwrap_or_default();
             return Err(ApiError::not_found(format!("there is no profile to download{why}")));
@@ -89,7 +90,7 @@ impl Archive {
         tokio::task::spawn_blocking(move || {
             let out = io::BufWriter::with_capacity(CHUNK_BYTES, Pipe(sender.clone()));
             let mut zip = ZipWriter::new_stream(out);
-            let read = |wanted: &[Wanted]| runtime.block_on(engine.files(wanted, self.form));
+            let read = |wanted: &[FileRequest]| runtime.block_on(engine.files(wanted, self.form));
             // The error goes first: even a writer that is dropped finishes its archive.
             let written = self.write(first, read, &mut zip, engine.now());
             if written.map_err(|error| sender.blocking_send(Err(error))).is_ok() {
@@ -105,7 +106,7 @@ impl Archive {
     fn write(
         &self,
         first: Vec<File>,
-        read: impl Fn(&[Wanted]) -> Result<Vec<File>, QueryError>,
+        read: impl Fn(&[FileRequest]) -> Result<Vec<File>, QueryError>,
         zip: &mut ZipWriter<impl Write + io::Seek>,
         now: UnixNanos,
     ) -> io::Result<()> {
@@ -118,7 +119,7 @@ impl Archive {
             [Ok(first)].into_iter().chain(self.wanted.chunks(FILES_PER_READ).skip(1).map(read))
         {
             for file in files.map_err(io::Error::other)? {
-                let Wanted { target, time, .. } = file.wanted.clone();
+                let FileRequest { target, time, .. } = file.wanted.clone();
                 let folder = (clusters.len() > 1 && clusters.contains(&target.cluster))
                     .then(|| format!("{}/", layout::key(&target.cluster)));
                 for Original { name, bytes } in (self.unpack)(file).map_err(io::Error::other)? {

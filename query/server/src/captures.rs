@@ -4,11 +4,10 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::{Path, State};
+use flamelake_api::captures::{CaptureDetail, CaptureList};
+use flamelake_api::pick::PickParams;
 use flamelake_engine::Engine;
-use flamelake_engine::collection::CaptureList;
 use flamelake_http::{ApiError, Params};
-use flamelake_store::captures::CaptureDetail;
-use flamelake_store::pick::PickParams;
 
 use crate::archive::Archive;
 use crate::files::{self, FileBody, FileParams, ZipBody, pick};

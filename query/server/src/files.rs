@@ -3,16 +3,16 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use flamelake_api::params::{DEFAULT_MAX_NODES, SelectionParams, TreeParams};
+use flamelake_api::pick::{Pick, PickParams};
+use flamelake_api::tasks::{Task, TaskProfile, TaskState};
+use flamelake_core::collection::files::{File, FileRequest, Form};
 use flamelake_engine::Engine;
-use flamelake_engine::collection::{File, Form, Wanted};
-use flamelake_engine::params::{DEFAULT_MAX_NODES, SelectionParams, TreeParams};
 use flamelake_http::{ApiError, Params};
+use flamelake_model::Endpoint;
+use flamelake_model::selector::quote;
 use flamelake_render::text::top_table;
 use flamelake_render::{Merged, goroutine_text};
-use flamelake_schemas::Endpoint;
-use flamelake_schemas::selector::quote;
-use flamelake_store::pick::{Pick, PickParams};
-use flamelake_store::tasks::{Task, TaskProfile, TaskState};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, IntoResponses, ToSchema};
 
@@ -127,7 +127,7 @@ pub async fn stored_file(
     type_name: Option<&str>,
     form: Form,
 ) -> Reply<File> {
-    let (mut wanted, profile) = (Wanted::of(task), profile(task, type_name));
+    let (mut wanted, profile) = (FileRequest::of(task), profile(task, type_name));
     match profile {
         Ok(profile) => wanted.retain(|one| one.id.to_string() == profile.profile_id),
         Err(_) if task.profiles.is_empty() && form == Form::Original => {}

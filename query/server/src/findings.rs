@@ -4,14 +4,15 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::State;
-use flamelake_analysis::{Findings, Question};
-use flamelake_engine::Engine;
-use flamelake_engine::params::{
+use flamelake_analysis::Findings;
+use flamelake_api::Question;
+use flamelake_api::params::{
     BaseParams, FilterParams, FindingParams, GateParams, Groups, InquiryParams, OnsetParams,
     SelectionParams,
 };
+use flamelake_engine::Engine;
 use flamelake_http::{ApiError, Params};
-use flamelake_schemas::pin::PinList;
+use flamelake_model::pin::PinList;
 use serde::de::DeserializeOwned;
 use utoipa::IntoParams;
 

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::State;
+use flamelake_api::pick::PickParams;
+use flamelake_api::targets::TargetList;
+use flamelake_api::usage::SettingsStatus;
 use flamelake_engine::Engine;
-use flamelake_engine::collection::{SettingsStatus, TargetList};
 use flamelake_http::{ApiError, Params};
-use flamelake_store::pick::PickParams;
 
 use crate::files::pick;
 use crate::reply::Reply;

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::{Path, State};
-use flamelake_engine::params::SelectionParams;
-use flamelake_engine::{Engine, LabelList, Status};
+use flamelake_api::params::SelectionParams;
+use flamelake_api::status::{LabelList, Status};
+use flamelake_engine::Engine;
 use flamelake_http::{ApiError, Params};
 
 use crate::reply::{Reply, download};

@@ -1,4 +1,4 @@
-//! The query API: over HTTP, as Pyroscope's, and on the Postgres and Flight SQL wires.
+//! The query API: our own, Pyroscope's and ng-monitoring's, over HTTP.
 //!
 //! Invariant: nothing here changes anything.
 
@@ -7,16 +7,13 @@ mod captures;
 mod files;
 mod findings;
 mod fleet;
-pub mod flight;
 mod inventory;
 pub mod metrics;
 pub mod ngm;
-pub mod postgres;
 mod pprof;
 mod pyroscope;
 mod reply;
 mod rounds;
-mod runners;
 mod sql;
 mod trees;
 
@@ -24,46 +21,46 @@ use std::sync::Arc;
 
 pub use files::{FileFormat, FileParams};
 use flamelake_engine::Engine;
+use flamelake_http::{Need, Routes};
+use flamelake_runners::SqlRunners;
 pub use reply::NOTES_HEADER;
 pub use rounds::{LimitParams, RangeParams};
-pub use runners::{RUNNER_COMMAND, SqlRunners, run_as_runner};
 pub use sql::{LATE_ERROR, SqlFormat, SqlParams};
 pub use trees::{DiffFormat, DiffFormatParams, FlameFormat, FlameFormatParams};
-use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-pub fn router(engine: Arc<Engine>, runners: Arc<SqlRunners>) -> OpenApiRouter {
-    OpenApiRouter::new()
-        .routes(routes!(trees::flamegraph))
-        .routes(routes!(trees::callgraph))
-        .routes(routes!(trees::top))
-        .routes(routes!(trees::diff))
-        .routes(routes!(trees::diff_flamegraph))
-        .routes(routes!(trees::series))
-        .routes(routes!(findings::changes))
-        .routes(routes!(findings::onsets))
-        .routes(routes!(findings::leaks))
-        .routes(routes!(findings::outliers))
-        .routes(routes!(findings::gate))
-        .routes(routes!(findings::pins))
-        .routes(routes!(pprof::pprof))
-        .routes(routes!(pprof::pgo))
-        .route("/api/v1/symbolz", axum::routing::post(pprof::no_symbols))
-        .routes(routes!(inventory::labels))
-        .routes(routes!(inventory::status))
-        .routes(routes!(inventory::original))
-        .routes(routes!(fleet::targets))
-        .routes(routes!(fleet::settings))
-        .routes(routes!(captures::list))
-        .routes(routes!(captures::detail))
-        .routes(routes!(captures::file))
-        .routes(routes!(captures::download))
-        .routes(routes!(rounds::list))
-        .routes(routes!(rounds::detail))
-        .routes(routes!(rounds::file))
-        .routes(routes!(rounds::download))
-        .routes(routes!(rounds::download_range))
+pub fn router(engine: Arc<Engine>, runners: Arc<SqlRunners>) -> Routes {
+    Routes::new()
+        .documented(Need::Read, routes!(trees::flamegraph))
+        .documented(Need::Read, routes!(trees::callgraph))
+        .documented(Need::Read, routes!(trees::top))
+        .documented(Need::Read, routes!(trees::diff))
+        .documented(Need::Read, routes!(trees::diff_flamegraph))
+        .documented(Need::Read, routes!(trees::series))
+        .documented(Need::Read, routes!(findings::changes))
+        .documented(Need::Read, routes!(findings::onsets))
+        .documented(Need::Read, routes!(findings::leaks))
+        .documented(Need::Read, routes!(findings::outliers))
+        .documented(Need::Read, routes!(findings::gate))
+        .documented(Need::Read, routes!(findings::pins))
+        .documented(Need::Read, routes!(pprof::pprof))
+        .documented(Need::Read, routes!(pprof::pgo))
+        .route(Need::Read, "/api/v1/symbolz", axum::routing::post(pprof::no_symbols))
+        .documented(Need::Read, routes!(inventory::labels))
+        .documented(Need::Read, routes!(inventory::status))
+        .documented(Need::Read, routes!(inventory::original))
+        .documented(Need::Read, routes!(fleet::targets))
+        .documented(Need::Read, routes!(fleet::settings))
+        .documented(Need::Read, routes!(captures::list))
+        .documented(Need::Read, routes!(captures::detail))
+        .documented(Need::Read, routes!(captures::file))
+        .documented(Need::Read, routes!(captures::download))
+        .documented(Need::Read, routes!(rounds::list))
+        .documented(Need::Read, routes!(rounds::detail))
+        .documented(Need::Read, routes!(rounds::file))
+        .documented(Need::Read, routes!(rounds::download))
+        .documented(Need::Read, routes!(rounds::download_range))
         .with_state(engine.clone())
-        .merge(OpenApiRouter::new().routes(routes!(sql::sql)).with_state(runners))
-        .merge(pyroscope::router(engine).into())
+        .merge(Routes::new().documented(Need::Read, routes!(sql::sql)).with_state(runners))
+        .merge(pyroscope::router(engine))
 }

@@ -5,21 +5,25 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use axum::Json;
 use axum::extract::{FromRequestParts, State};
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use axum::{Json, Router};
-use flamelake_engine::collection::{File, Form, Health, RoundDetail, RoundSummary};
-use flamelake_engine::{Engine, QueryError};
-use flamelake_http::ApiError;
+use flamelake_api::QueryError;
+use flamelake_api::pick::{Pick, PickParams};
+use flamelake_api::rounds::{RoundDetail, RoundSummary};
+use flamelake_api::targets::Health;
+use flamelake_api::tasks::{GroupState, Task, TaskState};
+use flamelake_core::collection::files::{File, Form};
+use flamelake_engine::Engine;
+use flamelake_formats::jemalloc;
+use flamelake_http::{ApiError, Need, Routes};
+use flamelake_model::fleet::{TIFLASH, TIKV};
+use flamelake_model::record::Original;
+use flamelake_model::selector::quote;
+use flamelake_model::{Endpoint, TimeRange, UnixNanos};
 use flamelake_render::goroutine_text;
-use flamelake_schemas::fleet::{TIFLASH, TIKV};
-use flamelake_schemas::record::Original;
-use flamelake_schemas::selector::quote;
-use flamelake_schemas::{Endpoint, TimeRange, UnixNanos, jemalloc};
-use flamelake_store::pick::{Pick, PickParams};
-use flamelake_store::tasks::{GroupState, Task, TaskState};
 use serde_json::{Value, json};
 use url::{Url, form_urlencoded};
 
@@ -36,17 +40,15 @@ struct Ngm {
 }
 
 /// With `cluster`, the routes show only that one.
-pub fn router(engine: Arc<Engine>, cluster: Option<String>) -> Router {
-    let profiling = Router::new()
-        .route("/group_profiles", get(group_profiles))
-        .route("/group_profile/detail", get(detail))
-        .route("/single_profile/view", get(view))
-        .route("/download", get(download))
-        .route("/components", get(components))
-        .route("/estimate_size", get(estimate_size));
-    Router::new()
-        .nest("/continuous_profiling", profiling)
-        .route("/config", get(config))
+pub fn router(engine: Arc<Engine>, cluster: Option<String>) -> Routes {
+    Routes::new()
+        .route(Need::Read, "/continuous_profiling/group_profiles", get(group_profiles))
+        .route(Need::Read, "/continuous_profiling/group_profile/detail", get(detail))
+        .route(Need::Read, "/continuous_profiling/single_profile/view", get(view))
+        .route(Need::Read, "/continuous_profiling/download", get(download))
+        .route(Need::Read, "/continuous_profiling/components", get(components))
+        .route(Need::Read, "/continuous_profiling/estimate_size", get(estimate_size))
+        .route(Need::Read, "/config", get(config))
         .with_state(Arc::new(Ngm { engine, cluster }))
 }
 

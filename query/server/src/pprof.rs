@@ -5,12 +5,13 @@ use std::sync::Arc;
 use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
-use flamelake_engine::params::{FilterParams, FrameParams, SelectionParams, TreeParams};
-use flamelake_engine::query::Granularity;
-use flamelake_engine::{Engine, QueryError};
+use flamelake_api::QueryError;
+use flamelake_api::params::{FilterParams, FrameParams, SelectionParams, TreeParams};
+use flamelake_api::query::Granularity;
+use flamelake_engine::Engine;
 use flamelake_http::{ApiError, Params};
+use flamelake_model::measure::CPU;
 use flamelake_render::Merged;
-use flamelake_schemas::measure::CPU;
 
 use crate::reply::{Failure, Reply, TEXT, download, render, with_notes};
 use crate::trees::tree_params;

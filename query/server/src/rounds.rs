@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::{Path, State};
-use flamelake_engine::collection::{RoundDetail, RoundList, Which};
-use flamelake_engine::params::SelectionParams;
-use flamelake_engine::{Engine, QueryError};
+use flamelake_api::QueryError;
+use flamelake_api::params::SelectionParams;
+use flamelake_api::pick::PickParams;
+use flamelake_api::rounds::{RoundDetail, RoundList, Which};
+use flamelake_engine::Engine;
 use flamelake_http::{ApiError, Params};
+use flamelake_model::{TimeRange, UnixNanos};
 use flamelake_render::units;
-use flamelake_schemas::{TimeRange, UnixNanos};
-use flamelake_store::pick::PickParams;
 use serde::{Deserialize, Serialize};
 use utoipa::IntoParams;
 

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use axum::Json;
 use axum::extract::State;
 use axum::response::IntoResponse;
-use flamelake_engine::params::{
+use flamelake_api::params::{
     BaseParams, DEFAULT_MAX_NODES, FilterParams, FlameParams, FrameParams, SelectionParams,
     SeriesParams, TableParams, TreeParams,
 };
-use flamelake_engine::query::{Granularity, TreeQuery};
-use flamelake_engine::{Engine, TimeSeries};
+use flamelake_api::query::{Granularity, TreeQuery};
+use flamelake_core::series::TimeSeries;
+use flamelake_engine::Engine;
 use flamelake_http::{ApiError, Params};
 use flamelake_render::{CallGraph, Diff, DiffFlameGraph, FlameGraph, Top};
 use serde::{Deserialize, Serialize};

@@ -2,7 +2,6 @@
 
 use std::io::Read;
 
-use axum::Router;
 use axum::extract::Path;
 use axum::http::header::{
     ACCEPT_ENCODING, CACHE_CONTROL, CONTENT_ENCODING, CONTENT_SECURITY_POLICY, CONTENT_TYPE,
@@ -11,6 +10,7 @@ use axum::http::header::{
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
+use flamelake_http::{Need, Routes};
 use flate2::read::GzDecoder;
 
 // `PAGE`, and `ASSETS` by name, gzipped.
@@ -25,14 +25,9 @@ const POLICY: &str = "default-src 'self'; script-src 'self' 'wasm-unsafe-eval'; 
                       style-src 'self' 'unsafe-inline'; img-src 'self' data:; base-uri 'none'; \
                       form-action 'none'; frame-ancestors 'self'";
 
-pub fn router() -> Router {
-    let assets = Router::new().route("/assets/{name}", get(asset));
-    PAGES.into_iter().fold(assets, |router, path| router.route(path, get(page)))
-}
-
-/// These paths hold nothing but the UI's own code.
-pub fn serves(path: &str) -> bool {
-    PAGES.contains(&path) || path.starts_with("/assets/")
+pub fn router() -> Routes {
+    let assets = Routes::new().route(Need::Nothing, "/assets/{name}", get(asset));
+    PAGES.into_iter().fold(assets, |router, path| router.route(Need::Nothing, path, get(page)))
 }
 
 async fn page() -> impl IntoResponse {

@@ -2,14 +2,10 @@
 
 use std::io::Cursor;
 
-use flamelake_schemas::file::Submission;
-use flamelake_schemas::pprof::Hints;
-use flamelake_schemas::pyroscope::TypeId;
-use flamelake_schemas::pyroscope::push::PushRequest;
-use flamelake_schemas::{
-    CallTree, Payload, Record, Selector, Source, UnixNanos, archive, jemalloc, jfr, labels, otlp,
-    protojson, time,
-};
+use flamelake_formats::pyroscope::TypeId;
+use flamelake_formats::pyroscope::push::PushRequest;
+use flamelake_formats::{Hints, Submission, archive, jemalloc, jfr, otlp, protojson};
+use flamelake_model::{CallTree, Payload, Record, Selector, Source, UnixNanos, labels, time};
 use prost::Message;
 
 const NOW: UnixNanos = UnixNanos(1_800_000_000_000_000_000);

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use flamelake_analysis::{
-    Answer, Finding, Gathering, Instance, Observation, Options, Question, Study, names,
-};
-use flamelake_schemas::tree::ROOT;
-use flamelake_schemas::{Frame, NodeId, Tree, TreeBuilder, UnixNanos, file};
+use flamelake_analysis::{Answer, Finding, Gathering, Instance, Observation, Study, names};
+use flamelake_api::{Options, Question};
+use flamelake_formats::file;
+use flamelake_model::tree::ROOT;
+use flamelake_model::{Frame, NodeId, Tree, TreeBuilder, UnixNanos};
 
 use crate::support::Dice;
 

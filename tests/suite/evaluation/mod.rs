@@ -9,7 +9,8 @@ mod fleet;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use flamelake_analysis::{Answer, Options, Outcome, Question};
+use flamelake_analysis::{Answer, Outcome};
+use flamelake_api::{Options, Question};
 use fleet::{Fleet, Program};
 
 use crate::support::{Dice, files_under, source_path};
@@ -58,7 +59,7 @@ fn resampled(program: &Program, dice: &mut Dice, scores: &mut Scores) {
         &changes,
     );
     let onsets = ask(&slower, Question::Onsets);
-    let is_timely = |time: flamelake_schemas::UnixNanos| (time.seconds() - 3600).abs() <= 300;
+    let is_timely = |time: flamelake_model::UnixNanos| (time.seconds() - 3600).abs() <= 300;
     scores.note(
         "fleet: its onset is within 5 minutes",
         0.8,

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use flamelake_engine::Engine;
-use flamelake_schemas::pin::Pin;
-use flamelake_schemas::settings::SettingsChange;
+use flamelake_model::pin::Pin;
+use flamelake_model::settings::SettingsChange;
 use flamelake_store::catalog::{Commit, State};
 use flamelake_store::{Objects, Store};
 

@@ -9,9 +9,9 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 use flamelake_bus::{Bus, BusError, Event, Message, Parcel, Publisher, Reader};
-use flamelake_schemas::checkpoint::{Offset, Partition};
-use futures::stream::BoxStream;
-use futures::{StreamExt, TryStreamExt, stream};
+use flamelake_model::checkpoint::{Offset, Partition};
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
 use object_store::memory::InMemory;
 use object_store::path::Path;
 use object_store::{

@@ -6,7 +6,7 @@ use std::process::Command;
 use std::sync::LazyLock;
 
 use flamelake_bus::{Kafka, KafkaArgs};
-use flamelake_schemas::checkpoint::{Offset, Partition};
+use flamelake_model::checkpoint::{Offset, Partition};
 use tempfile::TempDir;
 
 use super::clients::jars;

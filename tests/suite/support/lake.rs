@@ -6,17 +6,20 @@ use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use arrow::util::display::array_value_to_string;
-use flamelake_engine::params::{SelectionParams, SeriesParams, TreeParams};
+use flamelake_api::QueryError;
+use flamelake_api::params::{SelectionParams, SeriesParams, TreeParams};
+use flamelake_core::series::TimeSeries;
+use flamelake_engine::Engine;
 use flamelake_engine::sql::Statement;
-use flamelake_engine::{Engine, QueryError, TimeSeries};
+use flamelake_formats::pprof;
 use flamelake_ingester::{Batch, Ingester};
-use flamelake_render::Merged;
-use flamelake_schemas::record::{Header, Round};
-use flamelake_schemas::time::Clock;
-use flamelake_schemas::{
+use flamelake_model::record::{Header, Round};
+use flamelake_model::time::Clock;
+use flamelake_model::{
     Endpoint, Frame, Function, Kind, Measure, Origin, ProfileBuilder, ProfileId, Record,
-    SampleLabels, Source, Status, UnixNanos, pprof,
+    SampleLabels, Source, Status, UnixNanos,
 };
+use flamelake_render::Merged;
 use flamelake_store::catalog::Commit;
 use flamelake_store::{Objects, Store};
 use futures::TryStreamExt;

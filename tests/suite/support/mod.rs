@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant, SystemTime};
 
-use flamelake_schemas::UnixNanos;
+use flamelake_model::UnixNanos;
 
 /// Generous, since it is only ever reached when something is wrong.
 pub const PATIENCE: Duration = Duration::from_secs(120);

@@ -1,6 +1,6 @@
 //! A query server with every port open, over a store that a test fills.
 
-use flamelake_schemas::Kind;
+use flamelake_model::Kind;
 use flamelake_store::{Location, Objects};
 use tempfile::TempDir;
 

@@ -1,6 +1,6 @@
 //! The bus on Apache Kafka.
 
-mod args;
+mod connection;
 mod diagnosis;
 mod group;
 mod tail;
@@ -10,10 +10,9 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
-pub use args::KafkaArgs;
 use async_trait::async_trait;
-use flamelake_schemas::checkpoint::{Offset, Partition};
-use flamelake_schemas::limits::MAX_RECORD_BYTES;
+use flamelake_model::checkpoint::{Offset, Partition};
+use flamelake_model::limits::MAX_RECORD_BYTES;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
@@ -23,7 +22,7 @@ use rdkafka::{ClientConfig, TopicPartitionList};
 use tail::Tail;
 use tokio::sync::OnceCell;
 
-use crate::{Bus, BusError, Membership, Parcel, Publisher, Reader, blocking};
+use crate::{Bus, BusError, KafkaArgs, Membership, Parcel, Publisher, Reader, blocking};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(100);
@@ -48,9 +47,10 @@ impl Kafka {
     pub fn from_args(args: &KafkaArgs) -> Result<Option<Self>, BusError> {
         let Some(brokers) = args.brokers.clone() else { return Ok(None) };
         // Left to the client, OpenSSL would free itself at exit, under threads that still use it.
+        #[cfg(feature = "kafka-tls")]
         openssl_sys::init();
         Ok(Some(Self {
-            connection: args.connection(&brokers).map_err(BusError::Refused)?,
+            connection: connection::settings(args, &brokers).map_err(BusError::Refused)?,
             brokers,
             topic: args.topic.clone(),
             spread: args.spread.clone(),

@@ -14,8 +14,8 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
-use flamelake_schemas::Packing;
-use flamelake_schemas::checkpoint::{Offset, Partition};
+use flamelake_model::Packing;
+use flamelake_model::checkpoint::{Offset, Partition};
 
 use crate::{Bus, BusError, Parcel, Publisher, Reader, blocking};
 

@@ -10,7 +10,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use flamelake_schemas::checkpoint::{Offset, Partition};
+use flamelake_model::checkpoint::{Offset, Partition};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 pub const HEADER_BYTES: usize = 12;

@@ -9,7 +9,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use flamelake_schemas::checkpoint::{Offset, Partition};
+use flamelake_model::checkpoint::{Offset, Partition};
 use tokio::sync::oneshot;
 
 use super::{failure, segment};

@@ -2,7 +2,7 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
-use flamelake_schemas::{Secret, UnixNanos};
+use flamelake_model::{Secret, UnixNanos};
 use ring::hmac;
 use subtle::ConstantTimeEq;
 

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use flamelake_schemas::record::Original;
-use flamelake_schemas::tree::ROOT;
-use flamelake_schemas::{Hour, NodeId, ProfileId, Record, SampleLabels, TreeBuilder};
+use flamelake_model::record::Original;
+use flamelake_model::tree::ROOT;
+use flamelake_model::{Hour, NodeId, ProfileId, Record, SampleLabels, TreeBuilder};
 use foldhash::{HashMap, HashSet};
 use xxhash_rust::xxh3::xxh3_128;
 

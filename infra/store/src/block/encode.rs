@@ -6,8 +6,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
-use flamelake_schemas::measure::longest_hold;
-use flamelake_schemas::{Kind, Status, UnixNanos};
+use flamelake_model::measure::longest_hold;
+use flamelake_model::{Kind, Status, UnixNanos};
 use foldhash::{HashMap, HashSet};
 
 use super::{

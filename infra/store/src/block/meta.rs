@@ -5,8 +5,8 @@ use std::ops::Range;
 use std::str::FromStr;
 use std::time::Duration;
 
-use flamelake_schemas::record::Header;
-use flamelake_schemas::{Hour, Kind, Source, TimeRange, UnixNanos};
+use flamelake_model::record::Header;
+use flamelake_model::{Hour, Kind, Source, TimeRange, UnixNanos};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 

@@ -10,9 +10,9 @@ use std::time::Duration;
 
 pub use builder::BlockBuilder;
 pub use encode::{Encoded, Stage};
-use flamelake_schemas::labels::{OWN_TENANT, TENANT};
-use flamelake_schemas::record::{Header, Original};
-use flamelake_schemas::{Hour, Measure, NodeId, ProfileId, SampleLabels, Tree};
+use flamelake_model::labels::{OWN_TENANT, TENANT};
+use flamelake_model::record::{Header, Original};
+use flamelake_model::{Hour, Measure, NodeId, ProfileId, SampleLabels, Tree};
 pub use meta::{BlockId, BlockMeta, FileMeta, Keep, Table, TypeMeta};
 
 /// A position in a block's `profiles` table.

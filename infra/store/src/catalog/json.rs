@@ -40,7 +40,7 @@ pub fn decode<T: DeserializeOwned>(path: &str, json: &[u8]) -> Result<T, StoreEr
 
 #[cfg(test)]
 mod tests {
-    use flamelake_schemas::UnixNanos;
+    use flamelake_model::UnixNanos;
 
     use super::*;
     use crate::catalog::Commit;

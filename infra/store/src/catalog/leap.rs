@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use flamelake_schemas::UnixNanos;
+use flamelake_model::UnixNanos;
 use serde::{Deserialize, Serialize};
 
 /// A running ingester commits at least once an hour.

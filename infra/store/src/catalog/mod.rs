@@ -4,6 +4,10 @@
 //! Every hundredth winner writes a snapshot and prunes what the one before it covered. A stalled
 //! writer can then take a pruned number; that commit never counts, because every reader prefers a
 //! snapshot newer than its own state to any commit.
+//!
+//! For example, two ingesters both see version 41, and both put commit 42. The store lets one put
+//! through. Each then reads the log again and looks for its own commit's id, because a lost reply can
+//! hide a put that succeeded. The loser checks its offsets against the new state, and tries 43.
 
 mod json;
 mod leap;
@@ -18,7 +22,7 @@ pub use leap::DOUBTED_FOR;
 use prometheus_client::metrics::counter::Counter;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-pub use state::{Commit, LastBatch, Retired, SetAside, State};
+pub use state::{Commit, Retired, SetAside, State};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
@@ -221,7 +225,7 @@ impl Catalog {
 
 #[cfg(test)]
 mod tests {
-    use flamelake_schemas::UnixNanos;
+    use flamelake_model::UnixNanos;
 
     use super::*;
     use crate::Location;

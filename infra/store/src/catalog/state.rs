@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use flamelake_schemas::capture::Capture;
-use flamelake_schemas::checkpoint::{Checkpoints, Gap};
-use flamelake_schemas::fleet::{AgentReport, TargetId, TargetReport};
-use flamelake_schemas::labels::SERVICE;
-use flamelake_schemas::pin::Pin;
-use flamelake_schemas::settings::{Settings, StoredSettings};
-use flamelake_schemas::shards::Attendance;
-use flamelake_schemas::{Selector, UnixNanos};
+use flamelake_model::capture::Capture;
+use flamelake_model::checkpoint::{Checkpoints, Gap, LastBatch};
+use flamelake_model::fleet::{AgentReport, TargetId, TargetReport};
+use flamelake_model::labels::SERVICE;
+use flamelake_model::pin::Pin;
+use flamelake_model::settings::{Settings, StoredSettings};
+use flamelake_model::shards::Attendance;
+use flamelake_model::{Selector, UnixNanos};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -75,14 +75,6 @@ pub struct Retired {
     pub since: UnixNanos,
     pub paths: Vec<String>,
     pub bytes: u64,
-}
-
-/// The last that was taken from a bus.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize, utoipa::ToSchema)]
-pub struct LastBatch {
-    pub stored: UnixNanos,
-    /// How old the newest of it was by then, going by its sender's clock.
-    pub lag_seconds: f64,
 }
 
 /// The catalog after `version` commits. A snapshot is this, as JSON.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use crate::block::{Block, BlockMeta, FileMeta, Samples, Stage, Table};
-use crate::tables::samples::Wanted;
+use crate::tables::samples::SampleRequest;
 use crate::{Store, StoreError, Stray, blocking, layout, tables, verify};
 
 impl Store {
@@ -36,7 +36,7 @@ fn describe(stray: &Stray, mut files: Vec<(FileMeta, Bytes)>) -> Option<BlockMet
     content(Table::Originals).map(tables::originals::read).transpose().ok()?;
 
     let rows = vec![true; profiles.rows.len()].into();
-    let wanted = Wanted { profiles: profiles.clone(), rows, labels: true };
+    let wanted = SampleRequest { profiles: profiles.clone(), rows, labels: true };
     let mut samples = Vec::new();
     for (file, content) in files.iter_mut().filter(|(file, _)| file.table == Table::Samples) {
         let nodes = tree.node_count() as u64;

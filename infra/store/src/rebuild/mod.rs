@@ -8,10 +8,10 @@ mod adopt;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use flamelake_schemas::capture::{Assignment, Capture};
-use flamelake_schemas::fleet::TargetId;
-use flamelake_schemas::pin::Pin;
-use flamelake_schemas::{Endpoint, ProfileId, UnixNanos};
+use flamelake_model::capture::{Assignment, Capture};
+use flamelake_model::fleet::TargetId;
+use flamelake_model::pin::Pin;
+use flamelake_model::{Endpoint, ProfileId, UnixNanos};
 use foldhash::HashSet;
 
 use crate::block::{BlockId, BlockMeta, Encoded, Keep, ProfileRow};

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use flamelake_schemas::{Frame, FrameId, pool};
+use flamelake_model::{Frame, FrameId, pool};
 use foldhash::HashMap;
 
 use super::common_unit;
@@ -35,7 +35,7 @@ impl Weighed for Digest {
 impl Digest {
     pub fn of(pieces: &[Piece]) -> Result<Self, TooManyPieces> {
         let unit = common_unit(pieces.iter().map(|piece| piece.unit().into()));
-        let source = |piece| Source {
+        let source = |piece| PackedPiece {
             piece,
             frames: vec![UNMET; piece.frames().len()],
             factor: piece.unit() / unit,
@@ -134,7 +134,7 @@ fn put(bytes: &mut Vec<u8>, mut number: u128) {
     bytes.push(number as u8);
 }
 
-struct Source<'a> {
+struct PackedPiece<'a> {
     piece: &'a Piece,
     /// Ours for each of its frames, once that is met.
     frames: Vec<FrameId>,
@@ -142,7 +142,7 @@ struct Source<'a> {
     factor: i64,
 }
 
-impl Source<'_> {
+impl PackedPiece<'_> {
     #[inline(always)]
     fn scaled(&self, count: i128) -> i128 {
         if self.factor == 1 { count } else { count.saturating_mul(self.factor.into()) }
@@ -160,7 +160,7 @@ struct Family {
 
 #[derive(Default)]
 struct Packer<'a> {
-    sources: Vec<Source<'a>>,
+    sources: Vec<PackedPiece<'a>>,
     frames: Vec<Frame>,
     frame_ids: HashMap<&'a str, FrameId>,
     /// Of the families on the path from the root, each with its part of `cursors`.

@@ -10,8 +10,8 @@ use std::hint::select_unpredictable;
 use std::ops::{Add, AddAssign, Mul, Sub};
 
 pub use digest::Digest;
-use flamelake_schemas::tree::{Edge, ROOT};
-use flamelake_schemas::{Frame, FrameId, NodeId, Tree, pool};
+use flamelake_model::tree::{Edge, ROOT};
+use flamelake_model::{Frame, FrameId, NodeId, Tree, pool};
 
 use crate::block::{ProfileRow, RowId, Samples};
 use crate::cache::Weighed;

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use flamelake_schemas::tree::ROOT;
-use flamelake_schemas::{Frame, FrameId};
+use flamelake_api::QueryError;
+use flamelake_model::tree::ROOT;
+use flamelake_model::{Frame, FrameId};
 
 use super::{Digest, Rollup, Totals};
 use crate::cache::Weighed;
@@ -25,6 +26,12 @@ pub struct Child {
     /// Its own value and all below it, in the piece's unit.
     pub count: i128,
     pub link: Link,
+}
+
+impl From<TooManyPieces> for QueryError {
+    fn from(error: TooManyPieces) -> Self {
+        Self::TooLarge(error.to_string())
+    }
 }
 
 pub enum Piece {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, BooleanArray, Int64Array, StringArray, UInt32Array, UInt64Array};
 use bytes::Bytes;
-use flamelake_schemas::{Address, Frame, Function};
+use flamelake_model::{Address, Frame, Function};
 use parquet::basic::Encoding;
 
 use super::{TableError, Writer, batch_of, column, optional, read_whole, required};

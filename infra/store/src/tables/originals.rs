@@ -2,8 +2,8 @@
 
 use arrow::array::{BinaryArray, StringArray};
 use bytes::Bytes;
-use flamelake_schemas::ProfileId;
-use flamelake_schemas::record::Original;
+use flamelake_model::ProfileId;
+use flamelake_model::record::Original;
 use parquet::basic::Encoding;
 
 use super::{TableError, Writer, batch_of, column, read_whole, required};

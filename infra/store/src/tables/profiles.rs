@@ -10,9 +10,9 @@ use arrow::array::{
 };
 use arrow::error::ArrowError;
 use bytes::Bytes;
-use flamelake_schemas::record::{Header, Round};
-use flamelake_schemas::time::{duration, nanos};
-use flamelake_schemas::{Kind, Labels, Measure, Origin, Source, Status, UnixNanos};
+use flamelake_model::record::{Header, Round};
+use flamelake_model::time::{duration, nanos};
+use flamelake_model::{Kind, Labels, Measure, Origin, Source, Status, UnixNanos};
 use foldhash::HashSet;
 use parquet::basic::Encoding;
 

@@ -9,7 +9,7 @@ use arrow::array::{
 use arrow::datatypes::{DataType, Field, Schema, UInt32Type};
 use arrow::error::ArrowError;
 use bytes::Bytes;
-use flamelake_schemas::{LabelValue, SampleLabels};
+use flamelake_model::{LabelValue, SampleLabels};
 use foldhash::HashMap;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
@@ -123,7 +123,7 @@ pub fn write(
 
 /// Which samples of a block to read.
 #[derive(Debug, Clone)]
-pub struct Wanted {
+pub struct SampleRequest {
     pub profiles: Arc<Profiles>,
     /// One flag per row of `profiles`.
     pub rows: Arc<[bool]>,
@@ -131,7 +131,7 @@ pub struct Wanted {
     pub labels: bool,
 }
 
-impl Wanted {
+impl SampleRequest {
     pub fn needs(&self, file: &FileMeta) -> bool {
         file.profiles.clone().is_none_or(|rows| self.any_in(rows))
     }
@@ -147,12 +147,12 @@ impl Wanted {
 /// Decodes a file piece by piece, skipping the row groups that hold no wanted row.
 pub struct Reader {
     batches: ParquetRecordBatchReader,
-    wanted: Wanted,
+    wanted: SampleRequest,
     node_count: u64,
 }
 
 impl Reader {
-    pub fn new(bytes: Bytes, wanted: Wanted, node_count: u64) -> Result<Self, TableError> {
+    pub fn new(bytes: Bytes, wanted: SampleRequest, node_count: u64) -> Result<Self, TableError> {
         let plain = ArrowReaderMetadata::load(&bytes, ArrowReaderOptions::new())?;
         let as_dictionary =
             |field: &Arc<Field>| match LABEL_COLUMNS.contains(&field.name().as_str()) {

@@ -2,7 +2,7 @@
 
 use arrow::array::UInt32Array;
 use bytes::Bytes;
-use flamelake_schemas::{Frame, Tree};
+use flamelake_model::{Frame, Tree};
 use parquet::basic::Encoding;
 
 use super::{TableError, Writer, batch_of, column, read_whole, required};

@@ -5,9 +5,10 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use flamelake_schemas::Labels;
-use flamelake_schemas::fleet::Problem;
-use flamelake_schemas::labels::SERVICE;
+use encoding_rs::UTF_8;
+use flamelake_model::Labels;
+use flamelake_model::fleet::Problem;
+use flamelake_model::labels::SERVICE;
 use serde::Deserialize;
 use serde_yaml_ng::Value;
 
@@ -99,22 +100,10 @@ fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
     Ok(content)
 }
 
-/// UTF-8, or the UTF-16 that PowerShell writes.
-fn text(content: &[u8]) -> anyhow::Result<String> {
-    let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).ok()
-    };
-    match content {
-        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
-    }
-    .context("it is neither UTF-8 nor UTF-16 text")
-}
-
 /// The service is the label `service`, or `job`, or else the file's own name. No IO.
 fn parse(content: &[u8], stem: &str, scheme: &str, shared: &Labels) -> anyhow::Result<Vec<Target>> {
-    let text = text(content)?;
+    let (text, _, is_malformed) = UTF_8.decode(content);
+    ensure!(!is_malformed, "it is neither UTF-8 nor UTF-16 text");
     // JSON is nearly all YAML, but not when tabs indent it.
     let groups: Option<Vec<Group>> = match serde_json::from_str(&text) {
         Ok(groups) => groups,

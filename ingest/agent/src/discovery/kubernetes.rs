@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
-use flamelake_schemas::Labels;
-use flamelake_schemas::fleet::Problem;
+use flamelake_model::Labels;
+use flamelake_model::fleet::Problem;
 use reqwest::Response;
 use serde::Deserialize;
 use url::Url;

@@ -15,12 +15,12 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use files::Files;
-use flamelake_schemas::address::http_url;
-use flamelake_schemas::fleet::{Presence, Problem};
-use flamelake_schemas::labels::{CLUSTER, INSTANCE};
-use flamelake_schemas::limits::MAX_TARGETS;
-use flamelake_schemas::time::Clock;
-use flamelake_schemas::{Labels, Origin};
+use flamelake_model::address::http_url;
+use flamelake_model::fleet::{Presence, Problem};
+use flamelake_model::labels::{CLUSTER, INSTANCE};
+use flamelake_model::limits::MAX_TARGETS;
+use flamelake_model::time::Clock;
+use flamelake_model::{Labels, Origin};
 use kubernetes::Pods;
 use pd::Pd;
 use register::Registration;

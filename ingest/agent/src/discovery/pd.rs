@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fmt;
 use std::time::Duration;
 
-use flamelake_schemas::Labels;
-use flamelake_schemas::address::http_url;
-use flamelake_schemas::fleet::Problem;
-use flamelake_schemas::labels::CLUSTER;
+use flamelake_model::Labels;
+use flamelake_model::address::http_url;
+use flamelake_model::fleet::Problem;
+use flamelake_model::labels::CLUSTER;
 use reqwest::StatusCode;
 use serde::de::DeserializeOwned;
 use serde_json::Value;

@@ -3,8 +3,8 @@
 use std::net::{IpAddr, SocketAddr};
 
 use anyhow::{Context, anyhow, ensure};
-use flamelake_schemas::labels::INSTANCE;
-use flamelake_schemas::{Labels, UnixNanos};
+use flamelake_model::labels::INSTANCE;
+use flamelake_model::{Labels, UnixNanos};
 use serde::Deserialize;
 
 use crate::address::base_url;

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use anyhow::ensure;
-use flamelake_schemas::UnixNanos;
-use flamelake_schemas::fleet::Problem;
+use flamelake_model::UnixNanos;
+use flamelake_model::fleet::Problem;
 use serde_json::json;
 
 use super::pd::{CallError, Member, Pd};

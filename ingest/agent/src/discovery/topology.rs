@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use flamelake_schemas::Labels;
-use flamelake_schemas::fleet::{Presence, TIFLASH, TIKV};
-use flamelake_schemas::labels::INSTANCE;
+use flamelake_model::Labels;
+use flamelake_model::fleet::{Presence, TIFLASH, TIKV};
+use flamelake_model::labels::INSTANCE;
 use serde::Deserialize;
 use serde_json::Value;
 

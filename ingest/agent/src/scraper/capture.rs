@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use flamelake_schemas::capture::CaptureOrder;
-use flamelake_schemas::fleet::Capturing;
-use flamelake_schemas::{Endpoint, UnixNanos};
+use flamelake_model::capture::CaptureOrder;
+use flamelake_model::fleet::Capturing;
+use flamelake_model::{Endpoint, UnixNanos};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -30,7 +30,7 @@ impl Scraper {
         self.captures_begun.push_front(order.capture.clone());
         self.captures_begun.truncate(CAPTURES_REMEMBERED);
         let begun = Capturing { capture: order.capture.clone(), since: self.now() };
-        self.crew.capturing.send_modify(|all| drop(all.insert(order.target.clone(), begun)));
+        self.context.capturing.send_modify(|all| drop(all.insert(order.target.clone(), begun)));
 
         self.take_profiles(brief, order).await;
 
@@ -97,7 +97,7 @@ impl Scraper {
         };
         let (probe, target, order) = (self.probe.clone(), brief.target.clone(), order.clone());
         let (clock, latest, stop) =
-            (self.crew.clock.clone(), self.brief.clone(), self.stop.clone());
+            (self.context.clock.clone(), self.brief.clone(), self.stop.clone());
         let give_up = Instant::now() + brief.settings.duration() + ORDERS_LAG;
         requests.spawn(async move {
             loop {

@@ -9,12 +9,12 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use flamelake_schemas::capture::{CaptureOrder, Duty};
-use flamelake_schemas::fleet::{Capturing, Presence, TargetId};
-use flamelake_schemas::record::Round;
-use flamelake_schemas::settings::Settings;
-use flamelake_schemas::time::Clock;
-use flamelake_schemas::{Endpoint, UnixNanos};
+use flamelake_model::capture::{CaptureOrder, Duty};
+use flamelake_model::fleet::{Capturing, Presence, TargetId};
+use flamelake_model::record::Round;
+use flamelake_model::settings::Settings;
+use flamelake_model::time::Clock;
+use flamelake_model::{Endpoint, UnixNanos};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
@@ -61,7 +61,7 @@ impl Brief {
 
 /// What all scrapers share.
 #[derive(Clone)]
-pub(crate) struct Crew {
+pub(crate) struct ScraperContext {
     pub outbox: Outbox,
     pub clock: Clock,
     pub capturing: watch::Sender<BTreeMap<TargetId, Capturing>>,
@@ -70,7 +70,7 @@ pub(crate) struct Crew {
 }
 
 pub(crate) struct Scraper {
-    crew: Crew,
+    context: ScraperContext,
     brief: watch::Receiver<Arc<Brief>>,
     stop: CancellationToken,
     probe: Arc<Probe>,
@@ -87,7 +87,7 @@ pub(crate) struct Scraper {
 
 impl Scraper {
     pub fn new(
-        crew: Crew,
+        context: ScraperContext,
         brief: watch::Receiver<Arc<Brief>>,
         probe: Probe,
         stop: CancellationToken,
@@ -96,7 +96,7 @@ impl Scraper {
         let (recorder, backoffs, complaints, captures_begun) = Default::default();
         let probe = Arc::new(probe);
         Self {
-            crew,
+            context,
             brief,
             stop,
             probe,
@@ -135,7 +135,7 @@ impl Scraper {
 
     async fn round_if_ours(&mut self, brief: &Brief, round: Round) {
         // After a pause of this process, another agent may be standing in for it.
-        let confirmed = self.crew.orders_confirmed.as_ref().map(|time| time.borrow().elapsed());
+        let confirmed = self.context.orders_confirmed.as_ref().map(|time| time.borrow().elapsed());
         if confirmed.is_some_and(|age| age > ORDERS_STALE_AFTER) {
             tokio::time::sleep(ORDERS_COME_WITHIN.min(round.interval / 2)).await;
         }
@@ -152,7 +152,7 @@ impl Scraper {
     }
 
     fn now(&self) -> UnixNanos {
-        (self.crew.clock)()
+        (self.context.clock)()
     }
 
     fn adjust(&mut self, before: Option<&Brief>, brief: &Brief) {
@@ -178,7 +178,7 @@ impl Scraper {
 
     fn deliver(&mut self, attempt: Attempt<'_>, reply: Result<Reply, Failure>) {
         for record in self.recorder.record(attempt, reply) {
-            self.crew.outbox.send(&record);
+            self.context.outbox.send(&record);
         }
     }
 }

@@ -1,8 +1,8 @@
 //! A scheduled scrape: one request at a time, and none to a target that is unwell.
 
-use flamelake_schemas::Endpoint;
-use flamelake_schemas::fleet::Presence;
-use flamelake_schemas::record::Round;
+use flamelake_model::Endpoint;
+use flamelake_model::fleet::Presence;
+use flamelake_model::record::Round;
 
 use super::{Brief, Scraper};
 use crate::backoff::Backoff;

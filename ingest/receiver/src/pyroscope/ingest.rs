@@ -3,13 +3,12 @@
 use std::collections::BTreeMap;
 
 use axum::body::Bytes;
+use flamelake_formats::{Counters, Decoded, FileError, Hints, file, folded, gzip, jfr};
 use flamelake_http::ApiError;
-use flamelake_schemas::file::{self, FileError};
-use flamelake_schemas::measure::{
+use flamelake_model::measure::{
     BLOCK_DELAY, CPU, MUTEX_COUNT, MUTEX_DELAY, SAMPLES, STANDARD_TYPES,
 };
-use flamelake_schemas::pprof::{Counters, Decoded, Hints};
-use flamelake_schemas::{Kind, Labels, Origin, UnixNanos, folded, jfr};
+use flamelake_model::{Kind, Labels, Origin, UnixNanos};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -143,7 +142,7 @@ impl Ingest {
                 (service, type_name) = split_type(service);
                 hints.type_name = Some(type_name.to_owned());
                 let read = if format == "lines" { folded::decode_lines } else { folded::decode };
-                Some(file::inflate(bytes).and_then(|plain| read(&plain, &hints)))
+                Some(gzip::inflate(bytes).and_then(|plain| read(&plain, &hints)))
             }
         };
         Ok(decoded.transpose().map_err(about_profile)?.map(|decoded| (service, decoded)))
@@ -152,6 +151,6 @@ impl Ingest {
 
 /// Without `sampleRate`: Java's SDK says 100 there, whatever its recorder does.
 fn read_jfr(bytes: &[u8], contexts: Option<&Bytes>) -> Result<Decoded, FileError> {
-    let contexts = contexts.map(|bytes| file::inflate(bytes)).transpose()?;
-    Ok(jfr::decode(&file::inflate(bytes)?, contexts.as_deref(), &Hints::default())?)
+    let contexts = contexts.map(|bytes| gzip::inflate(bytes)).transpose()?;
+    Ok(jfr::decode(&gzip::inflate(bytes)?, contexts.as_deref(), &Hints::default())?)
 }

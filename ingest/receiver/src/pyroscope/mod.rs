@@ -6,22 +6,20 @@ mod push;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use axum::Router;
 use axum::body::Bytes;
 use axum::extract::{Request, State};
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
+use flamelake_formats::pyroscope::push::PushRequest;
+use flamelake_formats::pyroscope::{Empty, SERVICE_NAME};
+use flamelake_formats::{Decoded, FileError, gzip};
 use flamelake_http::connect::{Codec, ConnectError};
-use flamelake_http::{ApiError, ErrorCode, Params};
-use flamelake_schemas::Labels;
-use flamelake_schemas::file::{self, FileError};
-use flamelake_schemas::labels::{SERVICE, SESSION_ID, SPAN_ID};
-use flamelake_schemas::limits::MAX_FILE_BYTES;
-use flamelake_schemas::pprof::Decoded;
-use flamelake_schemas::pyroscope::push::PushRequest;
-use flamelake_schemas::pyroscope::{Empty, SERVICE_NAME};
+use flamelake_http::{ApiError, ErrorCode, Need, Params, Routes};
+use flamelake_model::Labels;
+use flamelake_model::labels::{SERVICE, SESSION_ID, SPAN_ID};
+use flamelake_model::limits::MAX_FILE_BYTES;
 use ingest::{Body, Ingest};
 use multer::Multipart;
 
@@ -30,11 +28,11 @@ use crate::intake::{Intake, Upload, about_profile};
 const UNKNOWN_SERVICE: &str = "unknown_service";
 const MAX_PARTS: usize = 16;
 
-pub fn router() -> Router<Arc<Intake>> {
-    Router::new()
-        .route("/ingest", post(ingest))
-        .route("/pyroscope/ingest", post(ingest))
-        .route("/push.v1.PusherService/Push", post(push))
+pub fn router() -> Routes<Arc<Intake>> {
+    Routes::new()
+        .route(Need::Write, "/ingest", post(ingest))
+        .route(Need::Write, "/pyroscope/ingest", post(ingest))
+        .route(Need::Write, "/push.v1.PusherService/Push", post(push))
 }
 
 async fn push(
@@ -43,7 +41,7 @@ async fn push(
 ) -> Result<Response, ConnectError> {
     let codec = Codec::of(request.headers())?;
     let decode = move |body: Bytes, upload: &mut Upload| {
-        let plain = file::inflate(&body)?;
+        let plain = gzip::inflate(&body)?;
         if !codec.is_json() {
             PushRequest::check_size(&plain).map_err(FileError::from)?;
         }

@@ -1,9 +1,9 @@
 //! What a Connect push means. No IO.
 
+use flamelake_formats::pyroscope::push::PushRequest;
+use flamelake_formats::{Counters, Hints, file};
 use flamelake_http::{ApiError, ErrorCode};
-use flamelake_schemas::pprof::{Counters, Hints};
-use flamelake_schemas::pyroscope::push::PushRequest;
-use flamelake_schemas::{Labels, file};
+use flamelake_model::Labels;
 
 use super::{UNKNOWN_SERVICE, about_profile, add, our_labels};
 use crate::intake::Upload;

@@ -10,9 +10,9 @@ use arrow::buffer::OffsetBuffer;
 use arrow::compute::take;
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use arrow::error::ArrowError;
-use flamelake_schemas::labels::{SPAN_ID, TRACE_ID};
-use flamelake_schemas::tree::ROOT;
-use flamelake_schemas::{SampleLabels, Tree};
+use flamelake_model::labels::{SPAN_ID, TRACE_ID};
+use flamelake_model::tree::ROOT;
+use flamelake_model::{SampleLabels, Tree};
 use flamelake_store::block::{SampleRow, Samples};
 use flamelake_store::tables::profiles::{self, Profiles, map_array};
 
@@ -72,7 +72,7 @@ pub static LABEL_SETS: LazyLock<SchemaRef> = LazyLock::new(|| {
     Arc::new(Schema::new(SAMPLES.fields().iter().filter(is_label).cloned().collect::<Vec<_>>()))
 });
 
-/// Samples as operators read them. `block` and `row` are a [`crate::select::Place`]. Each of
+/// Samples as operators read them. `block` and `row` are a [`flamelake_core::select::RowAddress`]. Each of
 /// `labels` adds a column with that sample label's text.
 pub fn integer_schema(labels: &[String]) -> SchemaRef {
     let ids = ["block", "row", "node"].map(|name| Field::new(name, DataType::UInt32, false));
@@ -151,7 +151,7 @@ impl Names {
 }
 
 /// What one block's batches are built from.
-pub struct Source {
+pub struct BlockColumns {
     pub block: u32,
     pub profiles: Arc<Profiles>,
     /// The same as columns, when the schema [`needs_profiles`].
@@ -160,7 +160,7 @@ pub struct Source {
     pub names: Option<Names>,
 }
 
-impl Source {
+impl BlockColumns {
     /// Stacks share their names, until an operator groups or sorts by them. It then writes a whole
     /// batch out before it asks for the memory, so batches of long stacks are kept short.
     pub fn batches(

@@ -8,8 +8,12 @@ use arrow::array::{AsArray, LargeBinaryArray, RecordBatch};
 use arrow::datatypes::{DataType, Field, Int64Type, Schema, SchemaRef, UInt32Type};
 use async_trait::async_trait;
 use datafusion::execution::SendableRecordBatchStream;
-use flamelake_schemas::CallTree;
-use flamelake_schemas::tree::TreeSum;
+use flamelake_api::QueryError;
+use flamelake_api::query::Shape;
+use flamelake_core::limits::{MAX_TREE_NODES, too_many_nodes};
+use flamelake_core::select::{LoadedBlocks, RowAddress};
+use flamelake_model::CallTree;
+use flamelake_model::tree::TreeSum;
 use flamelake_store::block::BlockMeta;
 use flamelake_store::{Store, blocking};
 use futures::{TryStreamExt, stream};
@@ -17,18 +21,8 @@ use futures::{TryStreamExt, stream};
 use super::columns::integer_schema;
 use super::reduce::{Plan, ReduceExec, Reducer};
 use super::scan::{SampleFilter, SampleScanExec};
-use crate::query::Shape;
-use crate::select::{Loaded, Place};
-use crate::{QueryError, Scope};
-
-/// A merged tree takes about 100 bytes a node while it is built.
-pub const MAX_TREE_NODES: usize = 20_000_000;
-
-pub fn too_many_nodes() -> QueryError {
-    QueryError::TooLarge(format!(
-        "the call tree has over {MAX_TREE_NODES} nodes; narrow the window or focus it"
-    ))
-}
+use crate::Scope;
+use crate::error::query_error;
 
 /// One row per tree, as protobuf.
 pub fn tree_schema() -> SchemaRef {
@@ -37,10 +31,11 @@ pub fn tree_schema() -> SchemaRef {
 
 async fn tree_batch(sum: TreeSum) -> Result<RecordBatch, QueryError> {
     let encoded = blocking(|| sum.finish().pruned().encode()).await;
-    Ok(RecordBatch::try_new(
+    RecordBatch::try_new(
         tree_schema(),
         vec![Arc::new(LargeBinaryArray::from_iter_values([encoded]))],
-    )?)
+    )
+    .map_err(QueryError::internal)
 }
 
 fn trees_in(batch: &RecordBatch) -> impl Iterator<Item = Result<CallTree, QueryError>> {
@@ -50,7 +45,8 @@ fn trees_in(batch: &RecordBatch) -> impl Iterator<Item = Result<CallTree, QueryE
 }
 
 /// The one tree that a final stage emits.
-pub async fn read_tree(batches: Vec<RecordBatch>) -> Result<CallTree, QueryError> {
+pub async fn read_tree(output: SendableRecordBatchStream) -> Result<CallTree, QueryError> {
+    let batches: Vec<RecordBatch> = output.try_collect().await.map_err(query_error)?;
     let tree = blocking(move || batches.iter().flat_map(trees_in).next()).await;
     tree.unwrap_or_else(|| Err(QueryError::Internal("the merge gave no tree".to_owned())))
 }
@@ -67,13 +63,14 @@ impl PartialTreeMerge {
     /// With the scan below it.
     pub fn plan(
         scope: &Scope,
-        loaded: &Loaded,
-        weights: Vec<(Place, i128)>,
+        loaded: &LoadedBlocks,
+        weights: Vec<(RowAddress, i128)>,
         filter: &SampleFilter,
         shape: &Shape,
     ) -> Plan {
-        let places = weights.iter().map(|(place, _)| *place);
-        let scan = SampleScanExec::new(scope, loaded, places, filter.clone(), integer_schema(&[]));
+        let addresses = weights.iter().map(|(address, _)| *address);
+        let scan =
+            SampleScanExec::new(scope, loaded, addresses, filter.clone(), integer_schema(&[]));
         let blocks = loaded.blocks.iter().cloned().zip(loaded.by_row(weights)).collect();
         let partial = Self { store: scope.store.clone(), blocks, shape: Arc::new(shape.clone()) };
         ReduceExec::plan(Arc::new(partial), vec![Arc::new(scan)])
@@ -116,7 +113,7 @@ impl Reducer for PartialTreeMerge {
         let mut input = stream::select_all(inputs);
         let mut sum = TreeSum::default();
         let mut open: Option<(u32, Vec<i128>)> = None;
-        while let Some(batch) = input.try_next().await? {
+        while let Some(batch) = input.try_next().await.map_err(query_error)? {
             let [blocks, rows, nodes] =
                 [0, 1, 2].map(|at| batch.column(at).as_primitive::<UInt32Type>().values());
             let values = batch.column(3).as_primitive::<Int64Type>().values();
@@ -153,7 +150,8 @@ impl Reducer for FinalTreeMerge {
         &self,
         inputs: Vec<SendableRecordBatchStream>,
     ) -> Result<RecordBatch, QueryError> {
-        let batches: Vec<RecordBatch> = stream::select_all(inputs).try_collect().await?;
+        let batches: Vec<RecordBatch> =
+            stream::select_all(inputs).try_collect().await.map_err(query_error)?;
         if let [only] = batches.as_slice()
             && only.num_rows() == 1
         {

@@ -1,18 +1,20 @@
 //! The physical operators, and the plans made of them.
 //!
 //! ```text
-//! flame graph:  SampleScanExec -> PartialTreeMerge -> FinalTreeMerge -> the view
-//! series:       SampleScanExec -> Series    (or no scan, when the profiles' totals are enough)
+//! flame graph:                  RollupScan -> TreeWalk
+//!   by line or sample label:    SampleScanExec -> PartialTreeMerge -> FinalTreeMerge
+//! series:                       the profiles' own totals
+//!   with a stack filter:        RollupSums
+//!   by sample label:            SampleScanExec -> AggregateExec
 //! ```
 
-mod amounts;
 pub mod columns;
-mod costs;
-pub mod events;
-pub mod merge;
+mod handover;
+pub(crate) mod merge;
 pub mod reduce;
-pub mod rollups;
+pub(crate) mod rollups;
 pub mod scan;
-pub mod series;
-pub mod trees;
+pub(crate) mod series;
+pub mod share;
+pub(crate) mod trees;
 mod walk;

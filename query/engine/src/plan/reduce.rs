@@ -1,4 +1,4 @@
-//! The shape of every operator above the scan: read all the input, then emit one batch.
+//! The shape of every operator but the scan of samples: read all the input, then emit one batch.
 
 use std::fmt;
 use std::sync::Arc;
@@ -11,20 +11,22 @@ use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
+use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricBuilder, MetricsSet};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, Partitioning,
     PlanProperties, execute_stream,
 };
+use flamelake_api::QueryError;
 
-use crate::QueryError;
+use crate::error::{datafusion_error, query_error};
 
 pub type Plan = Arc<dyn ExecutionPlan>;
 pub type Inputs = Vec<SendableRecordBatchStream>;
 
 pub fn start(inputs: Vec<Plan>, context: &Arc<TaskContext>) -> Result<Inputs, QueryError> {
     let streams = inputs.into_iter().map(|input| execute_stream(input, context.clone()));
-    Ok(streams.collect::<Result<_, _>>()?)
+    streams.collect::<Result<_, _>>().map_err(query_error)
 }
 
 #[async_trait]
@@ -48,6 +50,7 @@ pub struct ReduceExec {
     reducer: Arc<dyn Reducer>,
     inputs: Vec<Plan>,
     properties: Arc<PlanProperties>,
+    metrics: ExecutionPlanMetricsSet,
 }
 
 impl ReduceExec {
@@ -62,7 +65,8 @@ impl ReduceExec {
             EmissionType::Final,
             Boundedness::Bounded,
         );
-        Arc::new(Self { reducer, inputs, properties: Arc::new(properties) })
+        let (properties, metrics) = (Arc::new(properties), ExecutionPlanMetricsSet::new());
+        Arc::new(Self { reducer, inputs, properties, metrics })
     }
 }
 
@@ -103,6 +107,10 @@ impl ExecutionPlan for ReduceExec {
         Ok(TreeNodeRecursion::Continue)
     }
 
+    fn metrics(&self) -> Option<MetricsSet> {
+        Some(self.metrics.clone_inner())
+    }
+
     fn with_new_children(self: Arc<Self>, inputs: Vec<Plan>) -> Result<Plan> {
         Ok(Self::plan(self.reducer.clone(), inputs))
     }
@@ -118,7 +126,15 @@ impl ExecutionPlan for ReduceExec {
         };
         let inputs = self.inputs.iter().map(open).collect::<Result<_>>()?;
         let reducer = self.reducer.clone();
-        let batch = futures::stream::once(async move { Ok(reducer.reduce(inputs).await?) });
+        let rows = MetricBuilder::new(&self.metrics).output_rows(partition);
+        let elapsed =
+            MetricBuilder::new(&self.metrics).subset_time("elapsed_with_inputs", partition);
+        let batch = futures::stream::once(async move {
+            let _timer = elapsed.timer();
+            let batch = reducer.reduce(inputs).await.map_err(datafusion_error)?;
+            rows.add(batch.num_rows());
+            Ok(batch)
+        });
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batch)))
     }
 }

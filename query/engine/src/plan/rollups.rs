@@ -1,82 +1,42 @@
 //! Reads a selection from its blocks' rollups and digests, in place of their samples.
 
-use std::collections::BTreeMap;
 use std::hash::Hash;
 use std::pin::pin;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
-use flamelake_schemas::{TimeRange, UnixNanos};
-use flamelake_store::block::{BlockId, BlockMeta, FileMeta};
+use flamelake_api::QueryError;
+use flamelake_api::query::StackFilter;
+use flamelake_core::rollup_layout::Layout;
+use flamelake_core::select::{LoadedBlocks, RowAddress};
+use flamelake_model::TimeRange;
+use flamelake_store::block::{BlockId, FileMeta};
 use flamelake_store::blocking;
-use flamelake_store::cache::{Cache, Weighed};
+use flamelake_store::cache::Weighed;
 use flamelake_store::rollup::piece::{MAX_PIECES_BYTES, Piece, TooManyPieces};
 use flamelake_store::rollup::{Digest, Rollup};
-use flamelake_store::tables::samples::Wanted;
+use flamelake_store::tables::samples::SampleRequest;
 use foldhash::HashMap;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use tokio_util::task::AbortOnDropHandle;
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::scan::SampleFilter;
-use crate::query::StackFilter;
-use crate::select::{Loaded, Place};
-use crate::spread::{Job, Portion, digests_in};
-use crate::{QueryError, Scope};
+use crate::Scope;
+use crate::plan::share::{BlockAssignment, Job, digests_in};
 
 pub const DIGEST_CACHE_BYTES: u64 = 256 << 20;
-const DAY: Duration = Duration::from_secs(24 * 3600);
-/// More are packed like any other block, to save memory.
-const MAX_UNPACKED_BLOCKS: usize = 8;
 /// Each holds its hours' digests while it is made.
 const PARALLEL_DAYS: usize = 2;
 
-/// By a hash of all that each is made from, so none can go stale.
-pub type Digests = Cache<u128, Digest>;
-
-pub struct RollupSource {
+pub struct RollupReader {
     scope: Scope,
-    loaded: Loaded,
+    loaded: LoadedBlocks,
     type_name: String,
     /// Per block, a weight for each row of its `profiles`.
     weights: Vec<Vec<i128>>,
     filter: StackFilter,
     /// From workers.
     received: OnceLock<HashMap<BlockId, Arc<Digest>>>,
-}
-
-/// Blocks by the pieces that they are read in.
-#[derive(Debug, Default, PartialEq, Eq)]
-struct Layout {
-    /// The window's edges cut them, so the next query will want other profiles of them.
-    cut: Vec<usize>,
-    whole: Vec<usize>,
-    /// One service's sealed blocks of a day that is over, and lies in the window.
-    days: Vec<Vec<usize>>,
-}
-
-impl Layout {
-    fn new<'a>(
-        blocks: impl Iterator<Item = (usize, &'a BlockMeta)>,
-        range: TimeRange,
-        now: UnixNanos,
-    ) -> Self {
-        let (mut layout, mut days) = (Self::default(), BTreeMap::<_, Vec<_>>::new());
-        for (at, block) in blocks {
-            let day = block.oldest.floor(DAY);
-            let is_whole = range.contains(block.oldest) && range.contains(block.newest);
-            if block.sealed && range.start() <= day && day + DAY <= range.end().min(now) {
-                days.entry((&block.service, day)).or_default().push(at);
-            } else if is_whole || layout.cut.len() == MAX_UNPACKED_BLOCKS {
-                layout.whole.push(at);
-            } else {
-                layout.cut.push(at);
-            }
-        }
-        let (days, lone): (Vec<_>, Vec<_>) = days.into_values().partition(|day| day.len() > 1);
-        layout.whole.extend(lone.concat());
-        Self { days, ..layout }
-    }
 }
 
 /// Runs the work on other tasks, which end with the stream.
@@ -89,12 +49,12 @@ fn side_by_side<T: Send + 'static>(
     tasks.buffer_unordered(at_once).map(move |done| done.unwrap_or_else(lost))
 }
 
-impl RollupSource {
+impl RollupReader {
     pub fn new(
         scope: &Scope,
-        loaded: &Loaded,
+        loaded: &LoadedBlocks,
         type_name: &str,
-        weights: impl IntoIterator<Item = (Place, i128)>,
+        weights: impl IntoIterator<Item = (RowAddress, i128)>,
         filter: &StackFilter,
     ) -> Arc<Self> {
         Arc::new(Self {
@@ -141,19 +101,20 @@ impl RollupSource {
 
     /// Has workers pack the blocks that would have to be read, if those are large enough.
     async fn ask_workers(&self, whole: &[usize], days: &[Vec<usize>]) -> Result<(), QueryError> {
-        let Some(crew) = &self.scope.crew else { return Ok(()) };
+        let Some(workers) = &self.scope.workers else { return Ok(()) };
         let is_missing = |blocks: &[usize]| !self.scope.digests.contains_key(&self.key(blocks));
         let blocks = whole.iter().chain(days.iter().filter(|day| is_missing(day)).flatten());
         let blocks: Vec<usize> =
             blocks.copied().filter(|at| is_missing(&[*at]) && self.stored(*at).is_none()).collect();
-        let portion =
-            |at: &usize| Portion::new(&self.loaded.blocks[*at], self.weights[*at].iter().copied());
+        let assignment = |at: &usize| {
+            BlockAssignment::new(&self.loaded.blocks[*at], self.weights[*at].iter().copied())
+        };
         let filter = SampleFilter { stacks: self.filter.clone(), ..SampleFilter::default() };
         let job = Job::Digests { type_name: self.type_name.clone() };
-        let Some(plan) = crew.plan(job, filter, blocks.iter().map(portion).collect()) else {
+        let Some(plan) = workers.plan(job, filter, blocks.iter().map(assignment).collect()) else {
             return Ok(());
         };
-        let (mut packed, mut bytes) = (pin!(digests_in(crew.start(plan).await?)), 0);
+        let (mut packed, mut bytes) = (pin!(digests_in(workers.start(plan).await?)), 0);
         let mut received = HashMap::default();
         while let Some((id, digest)) = packed.try_next().await? {
             bytes += digest.memory_bytes();
@@ -166,15 +127,14 @@ impl RollupSource {
         Ok(())
     }
 
-    /// What `work` makes of each of [`Self::pieces`].
+    /// What `work` makes of each piece, several at a time.
     pub async fn each<T: Send + 'static>(
         self: &Arc<Self>,
-        range: TimeRange,
+        pieces: Vec<Piece>,
         work: fn(&Piece) -> T,
     ) -> Result<Vec<T>, QueryError> {
         let work = |piece| async move { Ok(blocking(move || work(&piece)).await) };
-        let pieces = self.pieces(range).await?.into_iter();
-        side_by_side(pieces.map(work).collect(), self.parallel()).try_collect().await
+        side_by_side(pieces.into_iter().map(work).collect(), self.parallel()).try_collect().await
     }
 
     fn key(&self, blocks: &[usize]) -> u128 {
@@ -262,7 +222,8 @@ impl RollupSource {
         + 'static,
     ) -> Result<T, QueryError> {
         let rows = self.weights[block].iter().map(|weight| *weight != 0).collect();
-        let wanted = Wanted { profiles: self.loaded.tables[block].clone(), rows, labels: false };
+        let wanted =
+            SampleRequest { profiles: self.loaded.tables[block].clone(), rows, labels: false };
         let rollup = self
             .scope
             .store

@@ -7,7 +7,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::common::cast::as_boolean_array;
 use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::error::{DataFusionError, Result};
+use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::coop::cooperative;
@@ -16,17 +16,19 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties,
 };
-use flamelake_schemas::selector::Matcher;
+use flamelake_api::QueryError;
+use flamelake_api::query::StackFilter;
+use flamelake_core::select::{LoadedBlocks, RowAddress};
+use flamelake_model::selector::Matcher;
 use flamelake_store::Store;
 use flamelake_store::block::{BlockMeta, SampleRow, Samples, Table};
 use flamelake_store::tables::profiles::{self, Profiles};
-use flamelake_store::tables::samples::Wanted;
+use flamelake_store::tables::samples::SampleRequest;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 
-use super::columns::{LABEL_SETS, Names, Source, needs_labels, needs_profiles, needs_tree};
-use crate::query::StackFilter;
-use crate::select::{Loaded, Place};
-use crate::{QueryError, Scope};
+use super::columns::{BlockColumns, LABEL_SETS, Names, needs_labels, needs_profiles, needs_tree};
+use crate::Scope;
+use crate::error::{datafusion_error, query_error};
 
 /// Which samples of the chosen profiles are kept.
 #[derive(Debug, Clone, Default)]
@@ -51,9 +53,9 @@ impl SampleFilter {
 #[derive(Clone)]
 pub struct SampleScanExec {
     store: Arc<Store>,
-    loaded: Arc<Loaded>,
+    loaded: Arc<LoadedBlocks>,
     /// Per partition, its blocks and their wanted rows.
-    partitions: Arc<Vec<Vec<(u32, Wanted)>>>,
+    partitions: Arc<Vec<Vec<(u32, SampleRequest)>>>,
     filter: Arc<SampleFilter>,
     properties: Arc<PlanProperties>,
 }
@@ -62,27 +64,29 @@ impl SampleScanExec {
     /// `schema` is made of the columns in [`super::columns`].
     pub fn new(
         scope: &Scope,
-        loaded: &Loaded,
-        places: impl IntoIterator<Item = Place>,
+        loaded: &LoadedBlocks,
+        addresses: impl IntoIterator<Item = RowAddress>,
         filter: SampleFilter,
         schema: SchemaRef,
     ) -> Self {
         let mut rows: Vec<Vec<bool>> =
             loaded.tables.iter().map(|table| vec![false; table.rows.len()]).collect();
-        places.into_iter().for_each(|place| rows[place.block as usize][place.row as usize] = true);
+        addresses
+            .into_iter()
+            .for_each(|address| rows[address.block as usize][address.row as usize] = true);
         let labels = needs_labels(&schema) || filter.reads_labels();
         let blocks =
             (0..).zip(rows).filter(|(_, rows)| rows.contains(&true)).map(|(block, rows)| {
                 (
                     block,
-                    Wanted {
+                    SampleRequest {
                         profiles: loaded.tables[block as usize].clone(),
                         rows: rows.into(),
                         labels,
                     },
                 )
             });
-        let mut blocks: Vec<(u32, Wanted)> = blocks.collect();
+        let mut blocks: Vec<(u32, SampleRequest)> = blocks.collect();
 
         // Largest first, dealt in turn, so that the partitions finish together.
         blocks.sort_by_key(|(block, _)| std::cmp::Reverse(loaded.blocks[*block as usize].samples));
@@ -117,12 +121,15 @@ impl SampleScanExec {
     async fn read(
         self,
         block: u32,
-        wanted: Wanted,
+        wanted: SampleRequest,
     ) -> Result<impl Stream<Item = Result<RecordBatch, QueryError>>, QueryError> {
         let (meta, schema) = (&self.loaded.blocks[block as usize], self.schema());
-        let shared =
-            needs_profiles(&schema).then(|| profiles::batch(&wanted.profiles.rows)).transpose()?;
-        let mut source = Source { block, profiles: wanted.profiles.clone(), shared, names: None };
+        let shared = needs_profiles(&schema)
+            .then(|| profiles::batch(&wanted.profiles.rows))
+            .transpose()
+            .map_err(QueryError::internal)?;
+        let mut source =
+            BlockColumns { block, profiles: wanted.profiles.clone(), shared, names: None };
         let mut kept_nodes = None;
         if needs_tree(&schema) || !self.filter.stacks.is_empty() {
             let tree = self.store.blocks.tree(meta).await?;
@@ -141,9 +148,9 @@ impl SampleScanExec {
                 .iter()
                 .for_each(|matcher| keep_matches(&mut samples, matcher, &source.profiles));
             if let Some(condition) = &self.filter.condition {
-                keep_meeting(&mut samples, condition, &source)?;
+                keep_meeting(&mut samples, condition, &source).map_err(query_error)?;
             }
-            let batches = source.batches(&schema, &samples)?;
+            let batches = source.batches(&schema, &samples).map_err(QueryError::internal)?;
             Ok::<_, QueryError>(stream::iter(batches).map(Ok))
         });
         Ok(batches.try_flatten())
@@ -162,7 +169,7 @@ fn keep_matches(samples: &mut Samples, matcher: &Matcher, profiles: &Profiles) {
 fn keep_meeting(
     samples: &mut Samples,
     condition: &Arc<dyn PhysicalExpr>,
-    source: &Source,
+    source: &BlockColumns,
 ) -> Result<()> {
     let count = samples.label_sets.len();
     let stand_ins = (0..count as u32).map(|labels| SampleRow { row: 0, node: 0, labels, value: 0 });
@@ -236,7 +243,7 @@ impl ExecutionPlan for SampleScanExec {
         let blocks = stream::iter(self.partitions[partition].clone());
         let batches =
             blocks.then(move |(block, wanted)| scan.clone().read(block, wanted)).try_flatten();
-        let batches = batches.map_err(DataFusionError::from).boxed();
+        let batches = batches.map_err(datafusion_error).boxed();
         Ok(Box::pin(cooperative(RecordBatchStreamAdapter::new(self.schema(), batches))))
     }
 }

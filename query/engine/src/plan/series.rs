@@ -1,276 +1,164 @@
-//! Values over time. Each point is what a query of just that step would give.
+//! The plan behind a series: it reads the least that gives each profile's amounts.
 
-use std::borrow::Cow;
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Duration;
 
-use datafusion::execution::TaskContext;
-use flamelake_render::{Summary, rounded, units};
-use flamelake_schemas::time::nanos;
-use flamelake_schemas::{Labels, Origin, ProfileId, TimeRange, UnixNanos};
-use foldhash::{HashMap, HashSet};
-use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
+use arrow::array::{AsArray, Decimal128Array, RecordBatch, UInt32Array};
+use arrow::datatypes::{DataType, Decimal128Type, Field, Schema, SchemaRef, UInt32Type};
+use async_trait::async_trait;
+use datafusion::error::Result;
+use datafusion::functions_aggregate::sum::sum_udaf;
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::aggregate::AggregateExprBuilder;
+use datafusion::physical_expr::expressions::{Column, cast, col};
+use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode, PhysicalGroupBy};
+use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
+use flamelake_api::QueryError;
+use flamelake_api::query::SeriesQuery;
+use flamelake_core::limits::{MAX_POINTS, too_many_points};
+use flamelake_core::select::{RowAddress, SelectedProfiles, matching};
+use flamelake_core::series::amounts::{Amounts, BLANK, Key, KeyId};
+use flamelake_core::series::{Share, TimeSeries, Timeline};
+use foldhash::HashMap;
+use futures::{TryStreamExt, stream};
 
-use super::amounts::{Amounts, BLANK, Key, KeyId, Source};
-use super::events::{self, Event};
-use super::reduce::{Inputs, Plan, start};
-use crate::query::SeriesQuery;
-use crate::select::terms::{self, Part, Term};
-use crate::select::{Chosen, check_label, matching};
-use crate::{QueryError, Scope};
+use super::columns::integer_schema;
+use super::reduce::{Inputs, Plan, ReduceExec, Reducer};
+use super::rollups::RollupReader;
+use super::scan::{SampleFilter, SampleScanExec};
+use crate::Scope;
+use crate::error::query_error;
 
-pub(super) const MAX_POINTS: usize = 1_000_000;
-const MAX_GROUP_LABELS: usize = 16;
-const USUAL_STEPS: u32 = 300;
-const ROUND_STEPS_SECONDS: [u64; 11] =
-    [10, 15, 30, 60, 120, 300, 600, 1800, 3600, 3 * 3600, 6 * 3600];
-const DAY: Duration = Duration::from_secs(86_400);
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct TimeSeries {
-    /// Of the whole window.
-    pub summary: Summary,
-    pub step_seconds: f64,
-    pub series: Vec<Series>,
-    /// In the order of time.
-    pub events: Vec<Event>,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct Series {
-    /// The labels that were grouped by. One that a series lacks is empty.
-    #[schema(value_type = BTreeMap<String, String>)]
-    pub labels: Labels,
-    /// A step in which nothing was profiled has no point.
-    pub points: Vec<Point>,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct Point {
-    /// The start of the step, which is a multiple of its length.
-    pub time: UnixNanos,
-    pub value: i64,
-    /// In the summary's `rate_unit`.
-    pub rate: Option<f64>,
-    pub profiles: u64,
-    pub restarts: u64,
-}
-
-/// The part of one profile that has these values of the labels grouped by.
-#[derive(Debug, Clone)]
-pub struct Share {
-    pub time: UnixNanos,
-    pub profile_id: ProfileId,
-    pub origin: Arc<Origin>,
-    pub labels: Labels,
-    pub value: i64,
-}
+/// DataFusion's sum of 64-bit integers wraps in silence.
+const SUM: DataType = DataType::Decimal128(38, 0);
 
 pub struct SeriesPlan {
-    source: Source,
-    chosen: Chosen,
-    group_by: Vec<String>,
-    step: Duration,
-    origin: UnixNanos,
-    events: Vec<Event>,
+    timeline: Timeline,
+    /// Emits a block, a row, any sample labels, and their sum.
+    sums: Option<Plan>,
 }
 
 impl SeriesPlan {
     pub async fn new(scope: &Scope, query: &SeriesQuery) -> Result<Self, QueryError> {
-        if query.group_by.len() > MAX_GROUP_LABELS {
-            let message = format!("group by at most {MAX_GROUP_LABELS} labels");
-            return Err(QueryError::TooLarge(message));
-        }
-        if query.selection.hints {
-            query.group_by.iter().try_for_each(|name| check_label(&scope.catalog, name))?;
-        }
-        let chosen = Chosen::new(scope, &query.selection).await?;
-        let source = Source::new(scope, &chosen, query);
-        let step = query.step.unwrap_or_else(|| usual_step(&chosen));
-        let events = events::of(scope, &chosen, &query.selection, step);
-        Ok(Self {
-            source,
-            chosen,
-            group_by: query.group_by.clone(),
-            step,
-            origin: query.origin,
-            events,
-        })
+        let timeline = Timeline::new(scope, query).await?;
+        let SelectedProfiles { loaded, terms, sample_matchers, summary, .. } = &timeline.selected;
+        let addresses = || terms.iter().map(|term| term.address);
+        let on_samples = |name: &String| {
+            addresses().any(|address| matching::is_sample_label(loaded.row(address), name))
+        };
+        let needs_labels = !sample_matchers.is_empty() || query.group_by.iter().any(on_samples);
+        let sums = if !needs_labels && query.filter.is_empty() {
+            None
+        } else if !needs_labels && scope.uses_rollups {
+            let once = addresses().map(|address| (address, 1));
+            let reader = RollupReader::new(scope, loaded, &summary.type_name, once, &query.filter);
+            Some(ReduceExec::plan(Arc::new(RollupSums(reader)), Vec::new()))
+        } else {
+            let filter = SampleFilter {
+                matchers: sample_matchers.clone(),
+                stacks: query.filter.clone(),
+                condition: None,
+            };
+            let columns = integer_schema(&query.group_by);
+            let scan = SampleScanExec::new(scope, loaded, addresses(), filter, columns);
+            Some(sum_by_profile(Arc::new(scan)).map_err(query_error)?)
+        };
+        Ok(Self { timeline, sums })
     }
 
-    /// The plans whose outputs [`Self::finish`] takes.
+    /// The plans whose outputs [`Self::finish`] and [`Self::shares`] take.
     pub fn inputs(&self) -> Vec<Plan> {
-        self.source.inputs()
-    }
-
-    pub async fn run(&self, context: Arc<TaskContext>) -> Result<TimeSeries, QueryError> {
-        self.finish(start(self.inputs(), &context)?).await
+        Vec::from_iter(self.sums.clone())
     }
 
     pub async fn finish(&self, inputs: Inputs) -> Result<TimeSeries, QueryError> {
-        let Chosen { loaded, terms, summary, .. } = &self.chosen;
-        let amounts = self.source.amounts(loaded, &self.group_by, inputs).await?;
-
-        // Profiled time is shared by the series that differ only in sample labels, so they stack.
-        let mut groups: BTreeMap<Key, Vec<(UnixNanos, Term)>> = BTreeMap::new();
-        let by_origin = self.group_by.iter().all(|name| !name.starts_with("__"));
-        let are_alike = |a: &Term, b: &Term| {
-            by_origin && matching::are_alike(loaded.row(a.place), loaded.row(b.place))
-        };
-        let mut room = terms.len() + 10 * MAX_POINTS;
-        for alike in terms.chunk_by(are_alike) {
-            let label = |name: &String| {
-                loaded.row(alike[0].place).label(name).unwrap_or_default().into_owned()
-            };
-            let steps = groups.entry(self.group_by.iter().map(label).collect()).or_default();
-            for term in alike {
-                let (first, last) = term.span();
-                let mut start = first.floor_from(self.origin, self.step);
-                while start <= last && start < UnixNanos::MAX {
-                    steps.push((start, *term));
-                    room = room.checked_sub(1).ok_or_else(too_many_points)?;
-                    start = start + self.step;
-                }
-            }
-        }
-        let (mut series, mut room) = (Vec::new(), MAX_POINTS);
-        for (key, mut steps) in groups {
-            steps.sort_by_key(|(start, _)| *start);
-            series.extend(self.split(&key, &steps, &amounts, &mut room)?);
-        }
-
-        let mut summary = summary.clone();
-        if summary.profiles > 0 {
-            let weighted = |term: &Term| {
-                amounts.of(term.place).map(|(_, sum)| sum).sum::<i128>()
-                    * term.weight(TimeRange::ALL)
-            };
-            let total = terms.iter().map(weighted).fold(0, i128::saturating_add);
-            summary.total = Some(rounded(total, terms::divisor(terms, TimeRange::ALL))?);
-            summary.rate = summary.rate_factor().map(|factor| total as f64 * factor);
-        }
-        Ok(TimeSeries {
-            summary,
-            step_seconds: self.step.as_secs_f64(),
-            series,
-            events: self.events.clone(),
-        })
+        self.timeline.series(&self.amounts(inputs).await?)
     }
 
-    /// What each profile gives to each series, before any weight.
-    pub async fn shares(&self, context: Arc<TaskContext>) -> Result<Vec<Share>, QueryError> {
-        let Chosen { loaded, terms, .. } = &self.chosen;
-        let amounts =
-            self.source.amounts(loaded, &self.group_by, start(self.inputs(), &context)?).await?;
-        let mut shares = Vec::new();
-        for place in terms.iter().map(|term| term.place).collect::<BTreeSet<_>>() {
-            let row = loaded.row(place);
-            for (key, amount) in amounts.of(place) {
-                let label = |(name, of_sample): (&String, &String)| {
-                    (
-                        name.clone(),
-                        row.label(name).map_or_else(|| of_sample.clone(), Cow::into_owned),
-                    )
-                };
-                shares.push(Share {
-                    time: row.header.time,
-                    profile_id: row.header.id,
-                    origin: row.header.origin.clone(),
-                    labels: self.group_by.iter().zip(amounts.key(key)).map(label).collect(),
-                    value: rounded(amount, 1)?,
+    pub async fn shares(&self, inputs: Inputs) -> Result<Vec<Share>, QueryError> {
+        self.timeline.shares(&self.amounts(inputs).await?)
+    }
+
+    async fn amounts(&self, inputs: Inputs) -> Result<Amounts<'_>, QueryError> {
+        let (loaded, group_by) = (&self.timeline.selected.loaded, &self.timeline.group_by);
+        if self.sums.is_none() {
+            return Ok(Amounts::of_totals(loaded, group_by.len()));
+        }
+        let mut key = vec![String::new(); group_by.len()];
+        let mut keys = vec![key.clone()];
+        let mut ids: HashMap<Key, KeyId> = [(key.clone(), BLANK)].into_iter().collect();
+        let mut sums: HashMap<(RowAddress, KeyId), i128> = HashMap::default();
+        let mut batches = stream::select_all(inputs);
+        while let Some(batch) = batches.try_next().await.map_err(query_error)? {
+            let [blocks, rows, labels @ .., values] = batch.columns() else { continue };
+            let [blocks, rows] = [blocks, rows].map(|ids| ids.as_primitive::<UInt32Type>());
+            for (at, value) in values.as_primitive::<Decimal128Type>().values().iter().enumerate() {
+                let address = RowAddress { block: blocks.value(at), row: rows.value(at) };
+                for ((own, name), texts) in key.iter_mut().zip(group_by).zip(labels) {
+                    own.clear();
+                    if matching::is_sample_label(loaded.row(address), name) {
+                        own.push_str(texts.as_string::<i32>().value(at));
+                    }
+                }
+                let id = ids.get(&key).copied().unwrap_or_else(|| {
+                    keys.push(key.clone());
+                    *ids.entry(key.clone()).or_insert(keys.len() - 1)
                 });
+                *sums.entry((address, id)).or_default() += value;
             }
-            if shares.len() > MAX_POINTS {
+            if sums.len() > 10 * MAX_POINTS {
                 return Err(too_many_points());
             }
         }
-        shares.sort_by(|a, b| {
-            (a.time, a.profile_id, &a.labels).cmp(&(b.time, b.profile_id, &b.labels))
-        });
-        Ok(shares)
+        Ok(Amounts::of_sums(loaded, keys, sums))
+    }
+}
+
+/// `SELECT block, row, labels…, sum(value) GROUP BY ALL`.
+fn sum_by_profile(samples: Plan) -> Result<Plan> {
+    let schema = samples.schema();
+    let mut groups: Vec<(Arc<dyn PhysicalExpr>, String)> = Vec::new();
+    for (at, field) in schema.fields().iter().enumerate() {
+        if !["node", "value"].contains(&field.name().as_str()) {
+            groups.push((Arc::new(Column::new(field.name(), at)), field.name().clone()));
+        }
+    }
+    let value = cast(col("value", &schema)?, &schema, SUM)?;
+    let sum = AggregateExprBuilder::new(sum_udaf(), vec![value]).schema(schema.clone());
+    let sum = Arc::new(sum.alias("sum").build()?);
+    let stage = |mode, groups, input| {
+        AggregateExec::try_new(mode, groups, vec![sum.clone()], vec![None], input, schema.clone())
+    };
+    let groups = PhysicalGroupBy::new_single(groups);
+    let partial = stage(AggregateMode::Partial, groups.clone(), samples)?;
+    let partials = Arc::new(CoalescePartitionsExec::new(Arc::new(partial)));
+    Ok(Arc::new(stage(AggregateMode::Final, groups.as_final(), partials)?))
+}
+
+/// The same sums from rollups, which have no sample labels.
+struct RollupSums(Arc<RollupReader>);
+
+#[async_trait]
+impl Reducer for RollupSums {
+    fn name(&self) -> &'static str {
+        "RollupSums"
     }
 
-    /// The series of one group of profiles: one for each value of the sample labels.
-    fn split(
-        &self,
-        key: &Key,
-        entries: &[(UnixNanos, Term)],
-        amounts: &Amounts<'_>,
-        room: &mut usize,
-    ) -> Result<Vec<Series>, QueryError> {
-        let steps = || entries.chunk_by(|a, b| a.0 == b.0);
-        let found: HashSet<KeyId> = entries
-            .iter()
-            .flat_map(|(_, term)| amounts.of(term.place))
-            .map(|(key, _)| key)
-            .collect();
-        let mut sample_keys: Vec<KeyId> =
-            if found.is_empty() { vec![BLANK] } else { found.into_iter().collect() };
-        sample_keys.sort_by_key(|key| amounts.key(*key));
-        let positions: HashMap<KeyId, usize> = sample_keys.iter().copied().zip(0..).collect();
-        *room =
-            room.checked_sub(sample_keys.len() * steps().count()).ok_or_else(too_many_points)?;
+    fn schema(&self) -> SchemaRef {
+        let id = |name| Field::new(name, DataType::UInt32, false);
+        Arc::new(Schema::new(vec![id("block"), id("row"), Field::new("sum", SUM, false)]))
+    }
 
-        let labels = |sample_key: &KeyId| {
-            let values = key
-                .iter()
-                .zip(amounts.key(*sample_key))
-                .map(|(ours, theirs)| ours.max(theirs).clone());
-            self.group_by.iter().cloned().zip(values).collect()
-        };
-        let mut series: Vec<_> = sample_keys
-            .iter()
-            .map(|key| Series { labels: labels(key), points: Vec::new() })
-            .collect();
-        let (mut sums, mut terms) = (vec![0i128; series.len()], Vec::new());
-        for step in steps() {
-            let time = step[0].0;
-            let within = TimeRange::new(time, time + self.step).unwrap_or(TimeRange::ALL);
-            terms.clear();
-            terms.extend(step.iter().map(|(_, term)| *term));
-            for term in &terms {
-                for (key, amount) in amounts.of(term.place) {
-                    let sum = &mut sums[positions[&key]];
-                    *sum = sum.saturating_add(amount * term.weight(within));
-                }
-            }
-            let divisor = terms::divisor(&terms, within);
-            let factor = terms::profiled_seconds(&terms)
-                .map(|seconds| units::rate_factor(&self.chosen.summary.unit, seconds));
-            let profiles =
-                terms.iter().filter(|term| !matches!(term.part, Part::Subtract { .. })).count()
-                    as u64;
-            let restarts = terms.iter().filter(|term| term.restarted).count() as u64;
-            for (series, sum) in series.iter_mut().zip(sums.iter_mut().map(std::mem::take)) {
-                let rate = factor.map(|factor| sum as f64 * factor);
-                series.points.push(Point {
-                    time,
-                    value: rounded(sum, divisor)?,
-                    rate,
-                    profiles,
-                    restarts,
-                });
+    async fn reduce(&self, _: Inputs) -> Result<RecordBatch, QueryError> {
+        let (mut blocks, mut rows, mut sums) = (Vec::new(), Vec::new(), Vec::new());
+        for (block, row_sums) in self.0.row_sums().await? {
+            for (row, sum) in (0..).zip(row_sums).filter(|(_, sum)| *sum != 0) {
+                blocks.push(block);
+                rows.push(row);
+                sums.push(sum);
             }
         }
-        Ok(series)
+        let [blocks, rows] = [blocks, rows].map(|ids| Arc::new(UInt32Array::from(ids)));
+        let sums = Arc::new(Decimal128Array::from(sums).with_data_type(SUM));
+        RecordBatch::try_new(self.schema(), vec![blocks, rows, sums]).map_err(QueryError::internal)
     }
-}
-
-pub(super) fn too_many_points() -> QueryError {
-    QueryError::TooLarge(format!(
-        "the series have over {MAX_POINTS} points; take a longer step, or group by less"
-    ))
-}
-
-/// Never shorter than the scrape interval, which would leave every other step empty.
-fn usual_step(Chosen { loaded, terms, summary, .. }: &Chosen) -> Duration {
-    let span = summary.newest.zip(summary.oldest).map(|(newest, oldest)| newest.since(oldest));
-    let intervals =
-        terms.iter().filter_map(|term| Some(loaded.row(term.place).header.round?.interval));
-    let least = intervals.chain([span.unwrap_or_default() / USUAL_STEPS]).max().unwrap_or_default();
-    let round =
-        ROUND_STEPS_SECONDS.into_iter().map(Duration::from_secs).find(|step| *step >= least);
-    round.unwrap_or_else(|| DAY * (nanos(least) as u64).div_ceil(nanos(DAY) as u64) as u32)
 }

@@ -1,241 +1,199 @@
-//! The plans behind flame graphs, top tables and diffs.
+//! The plans behind flame graphs, top tables and diffs. This is where rollups, samples or workers
+//! are chosen.
 
 use std::sync::Arc;
 
-use datafusion::execution::TaskContext;
-use flamelake_render::{Basis, Comparison, Costs, Merged, Summary, rounded, units};
-use flamelake_schemas::measure::{BLOCK_COUNT, BLOCK_DELAY, MUTEX_COUNT, MUTEX_DELAY};
-use flamelake_schemas::{CallTree, TimeRange};
+use flamelake_api::QueryError;
+use flamelake_api::query::{DiffQuery, Outline, TreeQuery};
+use flamelake_core::costs;
+use flamelake_core::select::SelectedProfiles;
+use flamelake_core::tree_view::{TreeView, check_sides};
+use flamelake_core::walk::{self, Side};
+use flamelake_model::CallTree;
+use flamelake_render::{Basis, Comparison, Costs, Merged};
 use flamelake_store::blocking;
-use futures::TryStreamExt;
+use futures::future::try_join_all;
 
-use super::costs;
-use super::merge::{FinalTreeMerge, MAX_TREE_NODES, PartialTreeMerge, read_tree, too_many_nodes};
-use super::reduce::{Inputs, Plan, ReduceExec, Reducer, start};
-use super::rollups::RollupSource;
+use super::merge::{FinalTreeMerge, PartialTreeMerge, read_tree};
+use super::reduce::{Inputs, Plan, ReduceExec};
+use super::rollups::RollupReader;
 use super::scan::SampleFilter;
-use super::walk::{self, Side};
-use crate::query::{DiffQuery, Outline, Shape, TreeQuery};
-use crate::select::Chosen;
-use crate::spread::{Crew, Job, Portion};
-use crate::{QueryError, Scope};
+use super::share::{BlockAssignment, Job, WorkerTreeMerge};
+use super::walk::{RollupScan, TreeWalk, WalkInput};
+use crate::Scope;
 
-enum Source {
+/// Where a selection's stacks come from.
+enum Input {
     /// Emits the one merged tree.
-    Scan(Plan),
-    Rollups(Arc<RollupSource>),
-    /// Each emits partial trees.
-    Workers(Arc<Crew>, Plan),
+    Samples(Plan),
+    Rollups(Arc<RollupScan>),
+}
+
+/// What emits the finished trees.
+#[derive(Clone)]
+enum Merge {
+    Samples(Plan),
+    Walk(Arc<TreeWalk>),
+}
+
+impl Merge {
+    fn plan(&self) -> Plan {
+        match self {
+            Self::Samples(plan) => plan.clone(),
+            Self::Walk(walk) => walk.plan(),
+        }
+    }
+}
+
+async fn read_trees(merges: &[Merge], inputs: Inputs) -> Result<Vec<CallTree>, QueryError> {
+    let reads = merges.iter().zip(inputs).map(|(merge, output)| async move {
+        match merge {
+            Merge::Samples(_) => Ok(vec![read_tree(output).await?]),
+            Merge::Walk(walk) => walk.trees.receive(output).await,
+        }
+    });
+    Ok(try_join_all(reads).await?.into_iter().flatten().collect())
+}
+
+fn lost_input() -> QueryError {
+    QueryError::internal("the merge lost its input")
+}
+
+async fn choose_input(scope: &Scope, query: &TreeQuery) -> Result<(TreeView, Input), QueryError> {
+    let selected = SelectedProfiles::new(scope, &query.selection).await?;
+    let (view, weights) = TreeView::new(&selected, query);
+    let SelectedProfiles { loaded, sample_matchers, summary, .. } = selected;
+    let filter =
+        SampleFilter { matchers: sample_matchers, stacks: query.filter.clone(), condition: None };
+    let shape = &query.shape;
+    let input = if scope.uses_rollups && filter.matchers.is_empty() && shape.is_by_function() {
+        let reader = RollupReader::new(scope, &loaded, &summary.type_name, weights, &filter.stacks);
+        Input::Rollups(RollupScan::new(reader, query.selection.range, scope.memory()))
+    } else if let Some(workers) = scope.workers.clone()
+        && let Some(plan) =
+            workers.plan(Job::tree(shape), filter.clone(), BlockAssignment::all(&loaded, &weights))
+    {
+        Input::Samples(ReduceExec::plan(Arc::new(WorkerTreeMerge { workers, plan }), Vec::new()))
+    } else {
+        let partial = PartialTreeMerge::plan(scope, &loaded, weights, &filter, shape);
+        Input::Samples(ReduceExec::plan(Arc::new(FinalTreeMerge), vec![partial]))
+    };
+    Ok((view, input))
+}
+
+fn merge_alone(scope: &Scope, view: &TreeView, input: &Input, outline: Option<&Outline>) -> Merge {
+    match input {
+        Input::Samples(plan) => Merge::Samples(plan.clone()),
+        Input::Rollups(scan) => {
+            let side = WalkInput { scan: scan.clone(), divisor: view.divisor, factor: 1.0 };
+            Merge::Walk(TreeWalk::new(side, None, outline.cloned(), scope.memory()))
+        }
+    }
 }
 
 pub struct TreePlan {
-    source: Source,
-    range: TimeRange,
-    summary: Summary,
-    divisor: i128,
-    /// What the tree would add up to without `filter`.
-    whole: i128,
-    filter: SampleFilter,
-    shape: Shape,
+    view: Arc<TreeView>,
+    merge: Merge,
+    /// Set when a table of functions needs no merged tree.
+    upright_rollups: Option<Arc<RollupScan>>,
 }
 
 impl TreePlan {
     pub async fn new(scope: &Scope, query: &TreeQuery) -> Result<Self, QueryError> {
-        let chosen = Chosen::new(scope, &query.selection).await?;
-        let (weights, divisor) = chosen.weights();
-        let Chosen { loaded, sample_matchers, summary, .. } = chosen;
-        let filter = SampleFilter {
-            matchers: sample_matchers,
-            stacks: query.filter.clone(),
-            condition: None,
+        let (view, input) = choose_input(scope, query).await?;
+        let merge = merge_alone(scope, &view, &input, query.shape.usable_outline());
+        let upright_rollups = match input {
+            Input::Rollups(scan) if query.shape.is_upright() => Some(scan),
+            _ => None,
         };
-        let totals =
-            weights.iter().map(|(place, weight)| i128::from(loaded.row(*place).total) * weight);
-        let whole = totals.fold(0, i128::saturating_add);
-        let shape = query.shape.clone();
-
-        let source = if scope.uses_rollups && filter.matchers.is_empty() && shape.is_by_function() {
-            Source::Rollups(RollupSource::new(
-                scope,
-                &loaded,
-                &summary.type_name,
-                weights,
-                &filter.stacks,
-            ))
-        } else if let Some(crew) = &scope.crew
-            && let Some(plan) =
-                crew.plan(Job::tree(&shape), filter.clone(), Portion::all(&loaded, &weights))
-        {
-            Source::Workers(crew.clone(), plan)
-        } else {
-            let partial = PartialTreeMerge::plan(scope, &loaded, weights, &filter, &shape);
-            Source::Scan(ReduceExec::plan(Arc::new(FinalTreeMerge), vec![partial]))
-        };
-        Ok(Self { source, range: query.selection.range, summary, divisor, whole, filter, shape })
+        Ok(Self { view: Arc::new(view), merge, upright_rollups })
     }
 
     /// The plans whose outputs [`Self::finish`] takes.
     pub fn inputs(&self) -> Vec<Plan> {
-        if let Source::Scan(plan) = &self.source { vec![plan.clone()] } else { Vec::new() }
-    }
-
-    pub async fn run(&self, context: Arc<TaskContext>) -> Result<Merged, QueryError> {
-        self.finish(start(self.inputs(), &context)?).await
+        vec![self.merge.plan()]
     }
 
     pub async fn finish(&self, inputs: Inputs) -> Result<Merged, QueryError> {
-        self.describe(self.tree(inputs, self.shape.usable_outline().cloned()).await?).await
+        let mut trees = read_trees(std::slice::from_ref(&self.merge), inputs).await?;
+        let (tree, view) = (trees.pop().ok_or_else(lost_input)?, self.view.clone());
+        blocking(move || view.describe(tree)).await
+    }
+
+    /// The plans whose outputs [`Self::costs`] takes.
+    pub fn cost_inputs(&self) -> Vec<Plan> {
+        self.upright_rollups.as_ref().map_or_else(|| self.inputs(), |scan| vec![scan.plan()])
     }
 
     /// As [`Self::finish`], for a caller that wants only a table of functions.
-    pub async fn costs(&self, inputs: Inputs) -> Result<Costs, QueryError> {
-        if let (Source::Rollups(source), true) = (&self.source, self.shape.is_upright()) {
-            let blocks = source.each(self.range, costs::of_piece).await?;
-            if let Some(blocks) = blocks.into_iter().collect::<Option<Vec<_>>>() {
-                let (frames, costs) = blocking(move || costs::add_up(&blocks)).await;
-                let total = costs.iter().map(|cost| cost.own).fold(0, i128::saturating_add);
-                let (size, summary) = (total.unsigned_abs(), self.summary_with(total, total == 0)?);
-                return Ok(Costs { frames, costs, size, divisor: self.divisor, summary });
-            }
+    pub async fn costs(&self, mut inputs: Inputs) -> Result<Costs, QueryError> {
+        let Some(scan) = &self.upright_rollups else {
+            let merged = self.finish(inputs).await?;
+            return Ok(blocking(move || merged.costs()).await);
+        };
+        let pieces = scan.pieces.receive(inputs.pop().ok_or_else(lost_input)?).await?;
+        let view = self.view.clone();
+        if pieces.iter().any(|piece| piece.is_signed()) {
+            // Values may cancel out, and shares are of their sizes once they have.
+            return blocking(move || {
+                let side = Side { pieces, divisor: view.divisor, factor: 1.0 };
+                let tree = walk::merge(vec![side], None)?.pop().ok_or_else(lost_input)?;
+                Ok(view.describe(tree)?.costs())
+            })
+            .await;
         }
-        let merged = self.finish(inputs).await?;
-        Ok(blocking(move || merged.costs()).await)
-    }
-
-    async fn side(&self, source: &Arc<RollupSource>, factor: f64) -> Result<Side, QueryError> {
-        Ok(Side { pieces: source.pieces(self.range).await?, divisor: self.divisor, factor })
-    }
-
-    async fn tree(
-        &self,
-        mut inputs: Inputs,
-        outline: Option<Outline>,
-    ) -> Result<CallTree, QueryError> {
-        match (&self.source, inputs.pop()) {
-            (Source::Rollups(source), _) => {
-                let side = self.side(source, 1.0).await?;
-                blocking(move || walk::merge([side], outline.as_ref()).map(|[tree]| tree)).await
-            }
-            (Source::Scan(_), Some(output)) => read_tree(output.try_collect().await?).await,
-            (Source::Workers(crew, plan), _) => {
-                read_tree(vec![FinalTreeMerge.reduce(vec![crew.start(plan.clone()).await?]).await?])
-                    .await
-            }
-            (Source::Scan(_), None) => {
-                Err(QueryError::Internal("the merge lost its input".to_owned()))
-            }
-        }
-    }
-
-    async fn describe(&self, mut tree: CallTree) -> Result<Merged, QueryError> {
-        if self.shape.invert {
-            tree =
-                blocking(move || tree.inverted(MAX_TREE_NODES)).await.ok_or_else(too_many_nodes)?;
-        }
-        if let Some(root) = self.shape.root.clone() {
-            tree = blocking(move || tree.rooted_at(&root)).await;
-        }
-        let summary =
-            self.summary_with(tree.total(), tree.values.iter().all(|value| *value == 0))?;
-        Ok(Merged { tree, divisor: self.divisor, summary })
-    }
-
-    fn summary_with(&self, total: i128, is_empty: bool) -> Result<Summary, QueryError> {
-        let mut summary = self.summary.clone();
-        if summary.profiles > 0 {
-            summary.total = Some(rounded(total, self.divisor)?);
-            summary.rate = summary.rate_factor().map(|factor| total as f64 * factor);
-            summary.notes.extend(self.note(total, is_empty));
-        }
-        Ok(summary)
-    }
-
-    fn note(&self, total: i128, is_empty: bool) -> Option<String> {
-        let SampleFilter { matchers, stacks, .. } = &self.filter;
-        let whole = units::amount(self.whole as f64 / self.divisor as f64, &self.summary.unit);
-        let contention = [MUTEX_DELAY, MUTEX_COUNT, BLOCK_DELAY, BLOCK_COUNT]
-            .contains(&self.summary.type_name.as_str());
-        match (is_empty, self.whole == 0 || self.filter.is_empty()) {
-            (true, true) if contention => Some(
-                "The profiles hold no samples. Go records contention only after \
-                 runtime.SetMutexProfileFraction or runtime.SetBlockProfileRate."
-                    .to_owned(),
-            ),
-            (true, true) => Some("The profiles hold no samples.".to_owned()),
-            (true, false) => {
-                let focus =
-                    stacks.focus.iter().map(|pattern| format!("focus {}", pattern.describe()));
-                let ignore =
-                    stacks.ignore.iter().map(|pattern| format!("ignore {}", pattern.describe()));
-                let filters: Vec<_> =
-                    matchers.iter().map(ToString::to_string).chain(focus).chain(ignore).collect();
-                Some(format!("Of {whole}, no sample passes {}.", filters.join(" and ")))
-            }
-            (false, false) if total != self.whole => {
-                let share = units::percent(total as f64 / self.whole as f64);
-                Some(format!("The filters keep {share} of {whole}; shares are of what is kept."))
-            }
-            (false, _) => None,
-        }
+        let each = scan.reader.each(pieces, costs::of_piece).await?;
+        let (frames, costs) = blocking(move || costs::add_up(&each)).await;
+        let total = costs.iter().map(|cost| cost.own).fold(0, i128::saturating_add);
+        let (size, summary) = (total.unsigned_abs(), view.summary_with(total, total == 0)?);
+        Ok(Costs { frames, costs, size, divisor: view.divisor, summary })
     }
 }
 
 pub struct DiffPlan {
-    base: TreePlan,
-    current: TreePlan,
+    /// The baseline first, as everywhere here.
+    views: Arc<[TreeView; 2]>,
+    merges: Vec<Merge>,
     absolute: bool,
 }
 
 impl DiffPlan {
     pub async fn new(scope: &Scope, query: &DiffQuery) -> Result<Self, QueryError> {
         let base = TreeQuery { selection: query.base.clone(), ..query.current.clone() };
-        let (base, mut current) =
-            futures::try_join!(TreePlan::new(scope, &base), TreePlan::new(scope, &query.current))?;
-        Comparison::check(&base.summary, &current.summary).map_err(QueryError::Invalid)?;
-        let (ours, theirs) = (&query.current.selection, &query.base);
-        if base.summary.selector == current.summary.selector
-            && ours.range.intersect(theirs.range).is_some()
-        {
-            let note = match ours.range == theirs.range {
-                true => "Both sides are the same; give the baseline its own selector or times.",
-                false => {
-                    "The two windows overlap: a time that the baseline is not given is the other side's."
-                }
-            };
-            current.summary.notes.push(note.to_owned());
-        }
-        Ok(Self { base, current, absolute: query.absolute })
+        let ((base, before), (mut current, after)) =
+            futures::try_join!(choose_input(scope, &base), choose_input(scope, &query.current))?;
+        check_sides(query, &base, &mut current)?;
+        let merges = match (before, after, current.shape.usable_outline()) {
+            // Together, since the budget is spent on the widths of both.
+            (Input::Rollups(before), Input::Rollups(after), Some(outline)) => {
+                let Basis { base_factor, factor, .. } =
+                    Basis::new(&base.summary, &current.summary, query.absolute);
+                let before = WalkInput { scan: before, divisor: base.divisor, factor: base_factor };
+                let after = WalkInput { scan: after, divisor: current.divisor, factor };
+                let outline = Some(outline.clone());
+                vec![Merge::Walk(TreeWalk::new(before, Some(after), outline, scope.memory()))]
+            }
+            (before, after, _) => vec![
+                merge_alone(scope, &base, &before, None),
+                merge_alone(scope, &current, &after, None),
+            ],
+        };
+        Ok(Self { views: Arc::new([base, current]), merges, absolute: query.absolute })
     }
 
     /// The plans whose outputs [`Self::finish`] takes.
     pub fn inputs(&self) -> Vec<Plan> {
-        [self.base.inputs(), self.current.inputs()].concat()
+        self.merges.iter().map(Merge::plan).collect()
     }
 
-    pub async fn run(&self, context: Arc<TaskContext>) -> Result<Comparison, QueryError> {
-        self.finish(start(self.inputs(), &context)?).await
-    }
-
-    pub async fn finish(&self, mut inputs: Inputs) -> Result<Comparison, QueryError> {
-        let Self { base, current, absolute } = self;
-        let [before, after] = match (&base.source, &current.source, current.shape.usable_outline())
-        {
-            // Together, since the budget is spent on the widths of both.
-            (Source::Rollups(before), Source::Rollups(after), Some(outline)) => {
-                let (basis, outline) =
-                    (Basis::new(&base.summary, &current.summary, *absolute), outline.clone());
-                let sides = futures::try_join!(
-                    base.side(before, basis.base_factor),
-                    current.side(after, basis.factor)
-                )?;
-                blocking(move || walk::merge(sides.into(), Some(&outline))).await?
-            }
-            _ => {
-                let later = inputs.split_off(base.inputs().len().min(inputs.len()));
-                futures::try_join!(base.tree(inputs, None), current.tree(later, None))?.into()
-            }
+    pub async fn finish(&self, inputs: Inputs) -> Result<Comparison, QueryError> {
+        let trees = read_trees(&self.merges, inputs).await?;
+        let [before, after] = trees.try_into().map_err(|_| lost_input())?;
+        let describe = |side: usize, tree| {
+            let views = self.views.clone();
+            blocking(move || views[side].describe(tree))
         };
-        let (base, current) = futures::try_join!(base.describe(before), current.describe(after))?;
-        Ok(Comparison::new(base, current, *absolute))
+        let (base, current) = futures::try_join!(describe(0, before), describe(1, after))?;
+        Ok(Comparison::new(base, current, self.absolute))
     }
 }

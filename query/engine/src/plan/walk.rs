@@ -1,283 +1,112 @@
-//! Merges pieces by walking them together from the top. No IO.
-//!
-//! A node's total is the sum of its totals in every piece, and is known without looking below it.
-//! So a flame graph's walk opens the widest node first, and stops when the budget is spent. Nothing
-//! is cut before it is added up, and every node is exact.
+//! The operators that make a tree from rollups: `RollupScan`, and `TreeWalk` above it.
 
-use std::collections::BinaryHeap;
-use std::hint::black_box;
-use std::ops::Range;
+use std::sync::Arc;
 
-use flamelake_render::{ZoomId, stack_hash};
-use flamelake_schemas::tree::ROOT;
-use flamelake_schemas::{CallTree, FrameId, NodeId, TreeBuilder};
-use flamelake_store::rollup::piece::{Child, Link, NO_CHILDREN, Piece};
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+use datafusion::execution::memory_pool::MemoryReservation;
+use flamelake_api::QueryError;
+use flamelake_api::query::Outline;
+use flamelake_core::walk::{self, Side};
+use flamelake_model::{CallTree, TimeRange};
+use flamelake_store::blocking;
+use flamelake_store::rollup::piece::Piece;
+use futures::future::try_join_all;
 
-use super::merge::{MAX_TREE_NODES, too_many_nodes};
-use crate::QueryError;
-use crate::query::Outline;
+use super::handover::{Handover, ticket_schema};
+use super::reduce::{Inputs, Plan, ReduceExec, Reducer};
+use super::rollups::RollupReader;
 
-const NONE: u32 = u32::MAX;
+/// A node's value, parent and frame.
+const NODE_BYTES: usize = 24;
 
-/// A selection, or one of a diff's two.
-pub struct Side {
-    pub pieces: Vec<Piece>,
+/// Emits one row for each piece: a day, a block, or a part of a block.
+pub struct RollupScan {
+    pub reader: Arc<RollupReader>,
+    range: TimeRange,
+    pub pieces: Handover<Piece>,
+}
+
+impl RollupScan {
+    pub fn new(
+        reader: Arc<RollupReader>,
+        range: TimeRange,
+        memory: MemoryReservation,
+    ) -> Arc<Self> {
+        Arc::new(Self { reader, range, pieces: Handover::new(memory) })
+    }
+
+    pub fn plan(self: &Arc<Self>) -> Plan {
+        ReduceExec::plan(self.clone(), Vec::new())
+    }
+}
+
+#[async_trait]
+impl Reducer for RollupScan {
+    fn name(&self) -> &'static str {
+        "RollupScan"
+    }
+
+    fn schema(&self) -> SchemaRef {
+        ticket_schema()
+    }
+
+    async fn reduce(&self, _: Inputs) -> Result<RecordBatch, QueryError> {
+        let pieces = self.reader.pieces(self.range).await?;
+        let bytes = pieces.iter().map(Piece::memory_bytes).sum();
+        self.pieces.send(pieces, bytes)
+    }
+}
+
+/// A [`Side`] whose pieces are still to be read.
+pub struct WalkInput {
+    pub scan: Arc<RollupScan>,
     pub divisor: i128,
-    /// What its values are multiplied by, to be drawn beside the other side's.
     pub factor: f64,
 }
 
-/// A tree for each side, all of one shape unless values cancel out. With an outline, a node that
-/// will not be drawn has its whole total as its own value, and no children.
-pub fn merge<const N: usize>(
-    sides: [Side; N],
-    outline: Option<&Outline>,
-) -> Result<[CallTree; N], QueryError> {
-    let mut walk = Walk::new(sides);
-    match outline.filter(|outline| !walk.is_signed && outline.max_nodes < MAX_TREE_NODES) {
-        Some(outline) => walk.outline(outline)?,
-        None => walk.everything()?,
-    }
-    Ok(walk.finish())
+/// Emits one row for each side's tree.
+pub struct TreeWalk {
+    sides: Vec<WalkInput>,
+    outline: Option<Outline>,
+    pub trees: Handover<CallTree>,
 }
 
-struct Source {
-    piece: Piece,
-    side: usize,
-    /// Ours for each of its frames, once that is met.
-    frames: Vec<FrameId>,
-}
-
-/// Where one piece has the children of a node of ours.
-#[derive(Clone, Copy, Default)]
-struct Cursor {
-    source: u32,
-    link: Link,
-}
-
-struct Node<const N: usize> {
-    /// Its totals, until it is opened and its children take theirs out.
-    values: [i128; N],
-    width: f64,
-    frame: FrameId,
-    /// Emptied when it is opened.
-    cursors: Range<u32>,
-    children: Range<NodeId>,
-}
-
-struct Walk<const N: usize> {
-    sources: Vec<Source>,
-    is_signed: bool,
-    widths_per_value: [f64; N],
-    /// How far rounding an average can move one node's width past another's.
-    slack: f64,
-    builder: TreeBuilder,
-    nodes: Vec<Node<N>>,
-    cursors: Vec<Cursor>,
-    /// Those of the children being made, before they are put in order.
-    found: Vec<(NodeId, Cursor)>,
-    /// Per frame, the last node that was made for it.
-    last_nodes: Vec<NodeId>,
-}
-
-impl<const N: usize> Walk<N> {
-    fn new(sides: [Side; N]) -> Self {
-        let root = Node { values: [0; N], width: 0.0, frame: NONE, cursors: 0..0, children: 0..0 };
-        let mut walk = Self {
-            sources: Vec::new(),
-            is_signed: sides.iter().flat_map(|side| &side.pieces).any(Piece::is_signed),
-            widths_per_value: sides.each_ref().map(|side| side.factor / side.divisor as f64),
-            slack: sides
-                .iter()
-                .filter(|side| side.divisor != 1)
-                .map(|side| 2.0 * side.factor)
-                .sum(),
-            builder: TreeBuilder::default(),
-            nodes: vec![root],
-            cursors: Vec::new(),
-            found: Vec::new(),
-            last_nodes: Vec::new(),
-        };
-        for (side, Side { pieces, .. }) in sides.into_iter().enumerate() {
-            for piece in pieces {
-                let root = &mut walk.nodes[ROOT as usize];
-                let Child { count, link, .. } = piece.root();
-                root.values[side] = root.values[side].saturating_add(piece.value(count));
-                walk.cursors.push(Cursor { source: walk.sources.len() as u32, link });
-                root.cursors.end += 1;
-                walk.sources.push(Source { frames: vec![NONE; piece.frames().len()], piece, side });
-            }
-        }
-        walk
+impl TreeWalk {
+    pub fn new(
+        first: WalkInput,
+        second: Option<WalkInput>,
+        outline: Option<Outline>,
+        memory: MemoryReservation,
+    ) -> Arc<Self> {
+        let sides = [first].into_iter().chain(second).collect();
+        Arc::new(Self { sides, outline, trees: Handover::new(memory) })
     }
 
-    /// Makes the node's children, unless it has them.
-    fn open(&mut self, parent: NodeId) -> Result<Range<NodeId>, QueryError> {
-        let Range { start, end } = std::mem::take(&mut self.nodes[parent as usize].cursors);
-        if start == end {
-            return Ok(self.nodes[parent as usize].children.clone());
-        }
-        let cursors = &self.cursors[start as usize..end as usize];
-        // The walk mostly waits for memory. Asking for every source's at once makes that one wait.
-        let touch = |cursor: &Cursor| self.sources[cursor.source as usize].piece.touch(cursor.link);
-        black_box(cursors.iter().map(touch).fold(0, |mixed, one| mixed ^ one));
-        let first = self.nodes.len() as NodeId;
-        for &Cursor { source, link } in cursors {
-            let Source { piece, side, frames } = &mut self.sources[source as usize];
-            for Child { frame, count, link } in piece.children(link) {
-                let ours = &mut frames[frame as usize];
-                if *ours == NONE {
-                    *ours = self.builder.frame(&piece.frames()[frame as usize]);
-                    self.last_nodes.resize(self.last_nodes.len().max(*ours as usize + 1), ROOT);
-                }
-                let id = &mut self.last_nodes[*ours as usize];
-                if *id < first {
-                    *id = self.builder.new_child(parent, *ours);
-                    self.nodes.push(Node {
-                        values: [0; N],
-                        width: 0.0,
-                        frame: *ours,
-                        cursors: 0..0,
-                        children: 0..0,
-                    });
-                }
-                let child = &mut self.nodes[*id as usize];
-                child.values[*side] = child.values[*side].saturating_add(piece.value(count));
-                if link != NO_CHILDREN {
-                    child.cursors.end += 1;
-                    self.found.push((*id, Cursor { source, link }));
-                }
-            }
-        }
-        self.file_cursors(first);
-        let children = first..self.nodes.len() as NodeId;
-        let (earlier, new) = self.nodes.split_at_mut(first as usize);
-        let parent = &mut earlier[parent as usize];
-        for child in new {
-            for side in 0..N {
-                parent.values[side] = parent.values[side].saturating_sub(child.values[side]);
-                child.width += approximate(child.values[side]) * self.widths_per_value[side];
-            }
-        }
-        parent.children = children.clone();
-        if self.nodes.len() > MAX_TREE_NODES { Err(too_many_nodes()) } else { Ok(children) }
-    }
-
-    /// Gives each node from `first` on, which has only counted them so far, its cursors in one run.
-    fn file_cursors(&mut self, first: NodeId) {
-        let mut end = self.cursors.len() as u32;
-        for Node { cursors, .. } in &mut self.nodes[first as usize..] {
-            (*cursors, end) = (end..end, end + cursors.end);
-        }
-        self.cursors.resize(end as usize, Cursor::default());
-        for (node, cursor) in self.found.drain(..) {
-            let next = &mut self.nodes[node as usize].cursors.end;
-            self.cursors[*next as usize] = cursor;
-            *next += 1;
-        }
-    }
-
-    fn everything(&mut self) -> Result<(), QueryError> {
-        // Depth first, so that the cursors of a finished subtree can be dropped.
-        let mut waiting = vec![(ROOT, self.cursors.len())];
-        while let Some((node, cursors)) = waiting.pop() {
-            self.cursors.truncate(cursors);
-            let children = self.open(node)?;
-            waiting.extend(children.rev().map(|child| (child, self.cursors.len())));
-        }
-        Ok(())
-    }
-
-    fn width(&self, node: NodeId) -> f64 {
-        self.nodes[node as usize].width
-    }
-
-    /// The widths that may be drawn as equal to this one, or in the other order.
-    fn near(&self, width: f64) -> Range<f64> {
-        width * (1.0 - 1e-9) - self.slack..width * (1.0 + 1e-9) + self.slack
-    }
-
-    /// Opens the `budget` widest nodes from `tops` down, and all that tie with the last. A top that
-    /// is not flagged, and all below it, are opened alike and not counted.
-    fn spend(
-        &mut self,
-        tops: impl Iterator<Item = (NodeId, bool)>,
-        mut budget: usize,
-    ) -> Result<(), QueryError> {
-        // Floats that are not negative are in the order of their bits.
-        let mut widest: BinaryHeap<_> =
-            tops.map(|(top, counts)| (self.width(top).to_bits(), top, counts)).collect();
-        let mut least = f64::NEG_INFINITY;
-        while let Some((_, node, counts)) =
-            widest.pop().filter(|(_, node, _)| self.width(*node) >= least)
-        {
-            if counts && budget == 1 {
-                least = self.near(self.width(node)).start;
-            }
-            budget = budget.saturating_sub(counts.into());
-            let children = self.open(node)?.filter(|child| self.width(*child) >= least);
-            widest.extend(children.map(|child| (self.width(child).to_bits(), child, counts)));
-        }
-        Ok(())
-    }
-
-    /// Widest first, since what someone zooms into was wide enough to be drawn.
-    fn find(&mut self, wanted: u64) -> Result<Option<NodeId>, QueryError> {
-        let mut widest = BinaryHeap::from([(0, ROOT, 0)]);
-        while let Some((_, node, hash)) = widest.pop() {
-            if hash == wanted {
-                return Ok(Some(node));
-            }
-            for child in self.open(node)? {
-                let Node { width, frame, .. } = self.nodes[child as usize];
-                widest.push((
-                    width.to_bits(),
-                    child,
-                    stack_hash(hash, self.builder.frame_at(frame).name()),
-                ));
-            }
-        }
-        Ok(None)
-    }
-
-    /// Opens all that the renderer may show, also where it finds the zoom of no use.
-    fn outline(&mut self, Outline { max_nodes, zoom }: &Outline) -> Result<(), QueryError> {
-        let counted = |node| (node, true);
-        let tops = self.open(ROOT)?;
-        self.spend(tops.map(counted), *max_nodes)?;
-        let Some(ZoomId { hash, skipped }) = ZoomId::parse(zoom) else { return Ok(()) };
-        let Some(top) = self.find(hash)? else { return Ok(()) };
-        let tops = self.open(top)?;
-        self.spend(tops.clone().map(counted), *max_nodes)?;
-
-        // Under an `(other)`, the widest few are not drawn, nor perhaps those that tie with them.
-        let mut tops: Vec<(NodeId, f64)> = tops.map(|top| (top, self.width(top))).collect();
-        tops.sort_unstable_by(|a, b| b.1.total_cmp(&a.1));
-        let Some((_, last_skipped)) = skipped.checked_sub(1).and_then(|last| tops.get(last)) else {
-            return Ok(());
-        };
-        let tied = self.near(*last_skipped);
-        let drawn = tops.iter().filter(|(_, width)| *width <= tied.end);
-        self.spend(drawn.map(|(top, width)| (*top, *width < tied.start)), *max_nodes)
-    }
-
-    fn finish(self) -> [CallTree; N] {
-        let (tree, places) = self.builder.finish();
-        let mut trees = std::iter::repeat_n(tree, N);
-        std::array::from_fn(|side| {
-            let mut values = vec![0; places.len()];
-            places
-                .iter()
-                .zip(&self.nodes)
-                .for_each(|(place, node)| values[*place as usize] = node.values[side]);
-            let merged =
-                CallTree { tree: trees.next().expect("there is one for each side"), values };
-            if self.is_signed { merged.pruned() } else { merged }
-        })
+    pub fn plan(self: &Arc<Self>) -> Plan {
+        ReduceExec::plan(self.clone(), self.sides.iter().map(|side| side.scan.plan()).collect())
     }
 }
 
-/// Converting 128 bits takes a call to a library, and few values need them.
-fn approximate(value: i128) -> f64 {
-    i64::try_from(value).map_or_else(|_| value as f64, |value| value as f64)
+#[async_trait]
+impl Reducer for TreeWalk {
+    fn name(&self) -> &'static str {
+        "TreeWalk"
+    }
+
+    fn schema(&self) -> SchemaRef {
+        ticket_schema()
+    }
+
+    async fn reduce(&self, inputs: Inputs) -> Result<RecordBatch, QueryError> {
+        let sides = self.sides.iter().zip(inputs).map(|(side, tickets)| async move {
+            let pieces = side.scan.pieces.receive(tickets).await?;
+            Ok::<_, QueryError>(Side { pieces, divisor: side.divisor, factor: side.factor })
+        });
+        let (sides, outline) = (try_join_all(sides).await?, self.outline.clone());
+        let trees = blocking(move || walk::merge(sides, outline.as_ref())).await?;
+        let nodes: usize = trees.iter().map(|tree| tree.values.len()).sum();
+        self.trees.send(trees, nodes * NODE_BYTES)
+    }
 }

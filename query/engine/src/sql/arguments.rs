@@ -12,14 +12,13 @@ use datafusion::prelude::Expr;
 use datafusion::sql::sqlparser::ast::{
     self, FunctionArg, FunctionArgExpr, Query, TableFactor, Value, VisitMut, VisitorMut,
 };
-use flamelake_schemas::UnixNanos;
+use flamelake_api::QueryError;
+use flamelake_api::params::Groups;
+use flamelake_model::UnixNanos;
 use serde::de::DeserializeOwned;
 use url::form_urlencoded;
 use utoipa::IntoParams;
 use utoipa::openapi::path::ParameterIn;
-
-use crate::QueryError;
-use crate::params::Groups;
 
 const NAME_MARK: &str = "=> ";
 

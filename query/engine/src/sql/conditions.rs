@@ -6,10 +6,10 @@ use datafusion::common::tree_node::TreeNode;
 use datafusion::error::Result;
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::prelude::Expr;
+use flamelake_api::query::Pattern;
 
 use crate::plan::columns::{LABEL_SETS, PROFILE_COLUMNS};
 use crate::plan::scan::SampleFilter;
-use crate::query::Pattern;
 
 /// A condition on `samples` that the scan tests itself, and less often than once a sample.
 pub enum Condition<'a> {

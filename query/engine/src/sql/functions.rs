@@ -13,20 +13,22 @@ use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::prelude::Expr;
 use flamelake_analysis::Outcome;
-use flamelake_schemas::UnixNanos;
+use flamelake_api::params::{
+    DEFAULT_MAX_NODES, FlameParams, InquiryParams, SeriesParams, TableParams, TreeParams,
+};
+use flamelake_api::query::{DiffQuery, SeriesQuery, TreeQuery};
+use flamelake_api::{Inquiry, QueryError};
+use flamelake_model::UnixNanos;
 use flamelake_store::blocking;
 
 use super::arguments::Arguments;
 use super::scope_of;
 use super::views::{self, View};
-use crate::params::{
-    DEFAULT_MAX_NODES, FlameParams, InquiryParams, SeriesParams, TableParams, TreeParams,
-};
+use crate::error::datafusion_error;
 use crate::plan::reduce::{Inputs, Plan, ReduceExec, Reducer};
 use crate::plan::series::SeriesPlan;
 use crate::plan::trees::{DiffPlan, TreePlan};
-use crate::query::{DiffQuery, SeriesQuery, TreeQuery};
-use crate::{Inquiry, QueryError, Scope, findings};
+use crate::{Scope, findings};
 
 #[derive(Debug)]
 enum Question {
@@ -101,7 +103,10 @@ impl Call {
 
 impl TableFunctionImpl for View {
     fn call_with_args(&self, args: TableFunctionArgs<'_, '_>) -> Result<Arc<dyn TableProvider>> {
-        Ok(Arc::new(Call::new(*self, args.exprs(), scope_of(args.session())?.now)?))
+        Ok(Arc::new(
+            Call::new(*self, args.exprs(), scope_of(args.session()).map_err(datafusion_error)?.now)
+                .map_err(datafusion_error)?,
+        ))
     }
 }
 
@@ -122,18 +127,22 @@ impl TableProvider for Call {
         _: &[Expr],
         _: Option<usize>,
     ) -> Result<Plan> {
-        let scope = scope_of(session)?;
+        let scope = scope_of(session).map_err(datafusion_error)?;
         let (inputs, answer) = match &self.question {
             Question::Tree(query) => {
-                let plan = TreePlan::new(&scope, query).await?;
-                (plan.inputs(), Answer::Tree(Box::new(plan)))
+                let plan = TreePlan::new(&scope, query).await.map_err(datafusion_error)?;
+                let is_top = matches!(self.output.view, View::Top);
+                (
+                    if is_top { plan.cost_inputs() } else { plan.inputs() },
+                    Answer::Tree(Box::new(plan)),
+                )
             }
             Question::Diff(query) => {
-                let plan = DiffPlan::new(&scope, query).await?;
+                let plan = DiffPlan::new(&scope, query).await.map_err(datafusion_error)?;
                 (plan.inputs(), Answer::Diff(Box::new(plan)))
             }
             Question::Series(query) => {
-                let plan = SeriesPlan::new(&scope, query).await?;
+                let plan = SeriesPlan::new(&scope, query).await.map_err(datafusion_error)?;
                 (plan.inputs(), Answer::Series(Box::new(plan)))
             }
             Question::Findings(inquiry) => {
@@ -180,37 +189,50 @@ impl Reducer for Rows {
         let budget = flame.budget(DEFAULT_MAX_NODES);
         match &self.answer {
             Answer::Pins(scope) => {
-                Ok(views::pins(&Vec::from_iter(scope.catalog.pins.values().cloned()))?)
+                views::pins(&Vec::from_iter(scope.catalog.pins.values().cloned()))
+                    .map_err(QueryError::internal)
             }
             Answer::Findings(scope, inquiry) => {
                 let answer = findings::answer(scope, inquiry).await?.answer;
                 match (inquiry.question, answer.outcome) {
-                    (flamelake_analysis::Question::Gate, _) => Ok(views::gate(Some(&answer))?),
+                    (flamelake_api::Question::Gate, _) => {
+                        views::gate(Some(&answer)).map_err(QueryError::internal)
+                    }
                     // No rows would read as all being well.
                     (_, Outcome::NotEnoughEvidence) if answer.findings.is_empty() => {
                         Err(QueryError::Invalid(answer.verdict))
                     }
-                    _ => Ok(views::findings(&answer.findings)?),
+                    _ => views::findings(&answer.findings).map_err(QueryError::internal),
                 }
             }
-            Answer::Series(plan) => Ok(views::series(&plan.finish(inputs).await?.series)?),
+            Answer::Series(plan) => {
+                views::series(&plan.finish(inputs).await?.series).map_err(QueryError::internal)
+            }
             Answer::Tree(plan) if matches!(view, View::Top) => {
                 let costs = plan.costs(inputs).await?;
-                blocking(move || Ok(views::top(&costs.top(table.by_total(), table.rows())?.rows)?))
-                    .await
+                blocking(move || {
+                    views::top(&costs.top(table.by_total(), table.rows())?.rows)
+                        .map_err(QueryError::internal)
+                })
+                .await
             }
             Answer::Tree(plan) => {
                 let merged = plan.finish(inputs).await?;
-                blocking(move || Ok(views::flame_graph(&merged.flame_graph(budget)?.nodes)?)).await
+                blocking(move || {
+                    views::flame_graph(&merged.flame_graph(budget)?.nodes)
+                        .map_err(QueryError::internal)
+                })
+                .await
             }
             Answer::Diff(plan) => {
                 let comparison = plan.finish(inputs).await?;
                 blocking(move || match view {
                     View::Diff => {
                         let diff = comparison.table(table.by_total(), table.rows())?;
-                        Ok(views::diff(&diff.rows, &diff.basis.unit)?)
+                        views::diff(&diff.rows, &diff.basis.unit).map_err(QueryError::internal)
                     }
-                    _ => Ok(views::diff_flame_graph(&comparison.flame_graph(budget)?.nodes)?),
+                    _ => views::diff_flame_graph(&comparison.flame_graph(budget)?.nodes)
+                        .map_err(QueryError::internal),
                 })
                 .await
             }

@@ -3,13 +3,13 @@
 mod arguments;
 mod conditions;
 mod functions;
-mod growth;
+pub(crate) mod growth;
 mod placeholders;
 mod pruning;
 mod rows;
-mod runaway;
+pub(crate) mod runaway;
 mod statement;
-mod tables;
+pub(crate) mod tables;
 mod views;
 
 use std::sync::Arc;
@@ -21,10 +21,12 @@ use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::prelude::{SessionConfig, SessionContext};
+use flamelake_api::QueryError;
 pub use rows::{MAX_RESULT_BYTES, MAX_RESULT_ROWS, Rows};
 pub use statement::{MAX_SQL_BYTES, Statement, check_size, explores_catalog};
 
-use crate::{Engine, QueryError, Scope};
+use crate::Scope;
+use crate::error::query_error;
 
 pub const CATALOG: &str = "flamelake";
 pub const SCHEMA: &str = "public";
@@ -39,34 +41,6 @@ pub struct Description {
     pub parameters: Vec<Option<DataType>>,
 }
 
-impl Engine {
-    /// The tables and functions, for a protocol that adds its own. See [`Statement::within`].
-    pub fn sql_context(&self) -> Result<SessionContext, QueryError> {
-        context(self.session.runtime_env().clone())
-    }
-
-    pub fn tables() -> [(&'static str, SchemaRef); 2] {
-        tables::Table::ALL.map(|table| (table.name(), table.columns()))
-    }
-
-    /// Whether this is the name of one of our tables or table functions.
-    fn reads_data(name: &str) -> bool {
-        tables::Table::ALL.iter().any(|table| table.name() == name)
-            || views::View::ALL.iter().any(|view| view.name() == name)
-    }
-
-    pub async fn describe(
-        self: &Arc<Self>,
-        statement: &Statement,
-    ) -> Result<Description, QueryError> {
-        self.limited("describe", |scope| {
-            let (engine, statement) = (self.clone(), statement.clone());
-            runaway::apart(async move { statement.describe(&engine.session, scope).await })
-        })
-        .await
-    }
-}
-
 /// Its memory pool is shared by every protocol.
 pub(crate) fn runtime() -> Result<Arc<RuntimeEnv>, QueryError> {
     let runtime = RuntimeEnvBuilder::new()
@@ -74,8 +48,11 @@ pub(crate) fn runtime() -> Result<Arc<RuntimeEnv>, QueryError> {
         .with_disk_manager_builder(
             DiskManagerBuilder::default().with_mode(DiskManagerMode::Disabled),
         )
-        .build_arc()?;
-    runtime.deregister_object_store(ObjectStoreUrl::local_filesystem().as_ref())?;
+        .build_arc()
+        .map_err(query_error)?;
+    runtime
+        .deregister_object_store(ObjectStoreUrl::local_filesystem().as_ref())
+        .map_err(query_error)?;
     Ok(runtime)
 }
 
@@ -92,7 +69,7 @@ pub(crate) fn context(runtime: Arc<RuntimeEnv>) -> Result<SessionContext, QueryE
     let context = SessionContext::new_with_state(state.build());
     runaway::bound_functions(&context);
     for table in tables::Table::ALL {
-        context.register_table(table.name(), Arc::new(table))?;
+        context.register_table(table.name(), Arc::new(table)).map_err(query_error)?;
     }
     for view in views::View::ALL {
         context.register_udtf(view.name(), Arc::new(view));

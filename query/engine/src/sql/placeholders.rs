@@ -11,9 +11,10 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::prelude::{Expr, lit};
 use datafusion::sql::sqlparser::ast::{self, Query, TableFactor, Value, VisitMut, VisitorMut};
 use datafusion::sql::unparser::expr_to_sql;
+use flamelake_api::QueryError;
 
 use super::arguments;
-use crate::QueryError;
+use crate::error::query_error;
 
 const MAX_PARAMETERS: usize = 2000;
 
@@ -46,7 +47,7 @@ impl<'a> Call<'a> {
         self.wanted = self.wanted.max(number);
         Ok(match (self.depth, self.values.get(number - 1)) {
             (0, _) => ast::Expr::value(Value::Placeholder(format!("${number}"))),
-            (_, Some(value)) => expr_to_sql(&lit(value.clone()))?,
+            (_, Some(value)) => expr_to_sql(&lit(value.clone())).map_err(query_error)?,
             (_, None) => ast::Expr::value(Value::Null),
         })
     }

@@ -12,19 +12,20 @@ use datafusion::error::Result;
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::physical_optimizer::pruning::PruningPredicateBuilder;
 use datafusion::prelude::{Expr, lit};
+use flamelake_core::select::{LoadedBlocks, RowAddress};
 use flamelake_store::block::{BlockMeta, TypeMeta};
 use flamelake_store::tables::profiles;
 
 use crate::Scope;
+use crate::error::datafusion_error;
 use crate::plan::columns::PROFILES;
-use crate::select::{Loaded, Place};
 
 /// The rows of `profiles` that meet all of `filters`.
 pub async fn matching_rows(
     session: &dyn Session,
     scope: &Scope,
     filters: &[Expr],
-) -> Result<(Loaded, Vec<Place>)> {
+) -> Result<(LoadedBlocks, Vec<RowAddress>)> {
     let filter = conjunction(filters.iter().cloned()).unwrap_or(lit(true));
     let filter = session.create_physical_expr(filter, &DFSchema::try_from(PROFILES.clone())?)?;
 
@@ -42,8 +43,8 @@ pub async fn matching_rows(
         statistics.0.iter().zip(kept).filter(|(_, kept)| *kept).map(|(e, _)| e.0.clone()).collect();
     blocks.dedup_by_key(|block| block.id);
 
-    let loaded = Loaded::new(scope, blocks).await?;
-    let mut places = Vec::new();
+    let loaded = LoadedBlocks::new(scope, blocks).await.map_err(datafusion_error)?;
+    let mut addresses = Vec::new();
     for (table, block) in loaded.tables.iter().zip(0..) {
         let verdicts =
             filter.evaluate(&profiles::batch(&table.rows)?)?.into_array(table.rows.len())?;
@@ -51,9 +52,9 @@ pub async fn matching_rows(
             .iter()
             .zip(0..)
             .filter(|(verdict, _)| *verdict == Some(true));
-        places.extend(rows.map(|(_, row)| Place { block, row }));
+        addresses.extend(rows.map(|(_, row)| RowAddress { block, row }));
     }
-    Ok((loaded, places))
+    Ok((loaded, addresses))
 }
 
 /// An entry per block and type, so that each has one value for most columns.

@@ -1,20 +1,15 @@
 //! A statement's rows, as they come.
 
-use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::task::{Poll, ready};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use datafusion::physical_plan::execute_stream;
+use flamelake_api::QueryError;
 use futures::future::FusedFuture;
-use futures::stream::BoxStream;
-use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use futures::stream::{self, BoxStream};
+use futures::{FutureExt, StreamExt, TryStreamExt};
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
-
-use super::{Statement, growth, runaway};
-use crate::{Engine, QueryError, Scope};
 
 pub const MAX_RESULT_ROWS: usize = 5_000_000;
 /// As Arrow, and again in whichever format it is sent.
@@ -64,58 +59,5 @@ impl Rows {
             schema: first.schema(),
             batches: stream::iter([Ok(first)]).chain(batches).boxed(),
         })
-    }
-}
-
-impl Engine {
-    /// Runs it in this process, which it may well take with it. A server uses a process of its own.
-    pub async fn sql(self: &Arc<Self>, statement: Statement) -> Result<Rows, QueryError> {
-        let engine = self.clone();
-        Rows::produced_by(|sender| async move {
-            let attempt = |scope| {
-                let (engine, statement, sender) =
-                    (engine.clone(), statement.clone(), sender.clone());
-                runaway::apart(async move { engine.send_rows(&statement, scope, &sender).await })
-            };
-            engine.limited("sql", attempt).await
-        })
-        .await
-    }
-
-    async fn send_rows(
-        &self,
-        statement: &Statement,
-        scope: Scope,
-        sender: &mpsc::Sender<RecordBatch>,
-    ) -> Result<(), QueryError> {
-        let (answering, crew) = (scope.answering.clone(), scope.crew.clone());
-        let (session, plan) = statement.plan(&self.session, scope).await?;
-        let plan = session.optimize(&plan)?;
-        let crew = crew.filter(|_| growth::is_bounded(&plan));
-        let plan = session.query_planner().create_physical_plan(&plan, &session).await?;
-        let mut output = match crew.and_then(|crew| Some((crew.plan_sql(&plan)?, crew))) {
-            Some((spread, crew)) => crew.start(spread).await?,
-            None => execute_stream(plan, session.task_ctx())?,
-        };
-        let (mut rows, mut bytes) = (0, 0);
-        while let Some(batch) = output.try_next().await? {
-            rows += batch.num_rows();
-            // A slice of a large batch, as a sort emits, is counted as itself.
-            let sizes = batch.columns().iter().map(|c| c.to_data().get_slice_memory_size());
-            bytes += sizes.flatten().sum::<usize>();
-            if rows > MAX_RESULT_ROWS || bytes > MAX_RESULT_BYTES {
-                return Err(QueryError::TooLarge(format!(
-                    "the result is over {MAX_RESULT_ROWS} rows or {MAX_RESULT_BYTES} bytes; filter it or add a LIMIT"
-                )));
-            }
-            if batch.num_rows() > 0 {
-                answering.store(true, Ordering::Relaxed);
-                let _ = sender.send(batch).await;
-            }
-        }
-        if rows == 0 {
-            let _ = sender.send(RecordBatch::new_empty(output.schema())).await;
-        }
-        Ok(())
     }
 }

@@ -16,10 +16,9 @@ use datafusion::logical_expr::{
 };
 use datafusion::prelude::SessionContext;
 use datafusion::sql::sqlparser::ast::{Query, TableFactor, Visit, Visitor};
+use flamelake_api::QueryError;
 use tokio::runtime::{Builder, Runtime};
 use tokio_util::task::AbortOnDropHandle;
-
-use crate::QueryError;
 
 /// Planning recurses on a statement's nesting, as deep as its limits allow.
 const STACK_BYTES: usize = 64 << 20;
@@ -39,7 +38,7 @@ const GROWING: [&str; 9] = [
 ];
 
 /// Runs work on SQL's own threads, which have deep stacks, and which nothing else waits for.
-pub async fn apart<T: Send + 'static>(
+pub async fn on_sql_threads<T: Send + 'static>(
     work: impl Future<Output = Result<T, QueryError>> + Send + 'static,
 ) -> Result<T, QueryError> {
     static THREADS: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
@@ -151,7 +150,7 @@ impl ScalarUDFImpl for Bounded {
         if result_bytes(self.name(), &arguments, call.number_rows) > MAX_CALL_BYTES {
             let message =
                 format!("{}() could make over {MAX_CALL_BYTES} bytes at once", self.name());
-            return Err(QueryError::TooLarge(message).into());
+            return Err(crate::datafusion_error(QueryError::TooLarge(message)));
         }
         self.0.invoke_with_args(call)
     }

@@ -11,11 +11,13 @@ use datafusion::sql::parser::{DFParser, Statement as Syntax};
 use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::dialect::{GenericDialect, PostgreSqlDialect};
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
-use flamelake_schemas::limits::{LimitError, within};
+use flamelake_api::QueryError;
+use flamelake_model::limits::{LimitError, within};
 
 use super::placeholders::{self, Call};
-use super::{Description, runaway, views};
-use crate::{QueryError, Scope};
+use super::{Description, runaway, tables, views};
+use crate::Scope;
+use crate::error::query_error;
 
 pub const MAX_SQL_BYTES: usize = 64 * 1024;
 const MAX_SQL_TOKENS: usize = 2000;
@@ -40,7 +42,7 @@ impl Statement {
 
     pub fn parse_all(text: &str) -> Result<Vec<Self>, QueryError> {
         check_size(text)?;
-        let all = DFParser::parse_sql(text.trim_start_matches('\u{feff}'))?;
+        let all = DFParser::parse_sql(text.trim_start_matches('\u{feff}')).map_err(query_error)?;
         Ok(all.into_iter().map(Self::new).collect())
     }
 
@@ -66,7 +68,7 @@ impl Statement {
         let mut session = self.session.as_deref().unwrap_or(usual).clone();
         session.mark_start_execution();
         session.execution_props_mut().query_execution_start_time = Some(scope.now.utc());
-        if scope.crew.is_some() {
+        if scope.workers.is_some() {
             // That operator shares its result through memory.
             session
                 .config_mut()
@@ -91,16 +93,16 @@ impl Statement {
     fn bind(&self, plan: LogicalPlan, wanted: usize) -> Result<LogicalPlan, QueryError> {
         match self.parameters.len() {
             _ if wanted == 0 => Ok(plan),
-            given if given >= wanted => {
-                Ok(plan.replace_params_with_values(&ParamValues::from(self.parameters.clone()))?)
-            }
+            given if given >= wanted => plan
+                .replace_params_with_values(&ParamValues::from(self.parameters.clone()))
+                .map_err(query_error),
             given => Err(QueryError::Invalid(format!(
                 "the statement has {wanted} parameters, and is given {given}"
             ))),
         }
     }
 
-    pub(super) async fn plan(
+    pub(crate) async fn plan(
         &self,
         usual: &SessionState,
         scope: Scope,
@@ -110,7 +112,7 @@ impl Statement {
         Ok((session, self.bind(plan, wanted)?))
     }
 
-    pub(super) async fn describe(
+    pub(crate) async fn describe(
         &self,
         usual: &SessionState,
         scope: Scope,
@@ -123,7 +125,8 @@ impl Statement {
                 placeholders::note_types(expression, &mut parameters);
                 Ok(TreeNodeRecursion::Continue)
             })
-        })?;
+        })
+        .map_err(query_error)?;
         if !self.parameters.is_empty() {
             plan = self.bind(plan, wanted)?;
         }
@@ -176,7 +179,13 @@ pub fn explores_catalog(text: &str) -> bool {
             ]
             .contains(&word.as_str())
     };
-    words.iter().any(is_theirs) && !words.iter().any(|word| crate::Engine::reads_data(word))
+    words.iter().any(is_theirs) && !words.iter().any(|word| reads_data(word))
+}
+
+/// Whether this is the name of one of our tables or table functions.
+fn reads_data(name: &str) -> bool {
+    tables::Table::ALL.iter().any(|table| table.name() == name)
+        || views::View::ALL.iter().any(|view| view.name() == name)
 }
 
 fn not_a_query() -> QueryError {
@@ -200,7 +209,7 @@ fn prepare(statement: &mut Syntax, call: &mut Call<'_>) -> Result<(), QueryError
 }
 
 fn with_table_names(error: datafusion::error::DataFusionError) -> QueryError {
-    match error.into() {
+    match query_error(error) {
         QueryError::Invalid(message)
             if message.starts_with("table ") && message.ends_with("not found") =>
         {

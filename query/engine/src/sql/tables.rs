@@ -17,6 +17,7 @@ use flamelake_store::tables::profiles;
 use super::conditions::{self, Condition};
 use super::pruning::matching_rows;
 use super::scope_of;
+use crate::error::datafusion_error;
 use crate::plan::columns::{PROFILES, SAMPLES};
 use crate::plan::reduce::Plan;
 use crate::plan::scan::SampleScanExec;
@@ -77,21 +78,22 @@ impl TableProvider for Table {
         filters: &[Expr],
         _: Option<usize>,
     ) -> Result<Plan> {
-        let scope = scope_of(session)?;
+        let scope = scope_of(session).map_err(datafusion_error)?;
         let (filters, rest) = conditions::split(session, filters)?;
-        let (loaded, mut places) = matching_rows(session, &scope, &filters).await?;
+        let (loaded, mut addresses) = matching_rows(session, &scope, &filters).await?;
         match self {
             Self::Samples => {
-                places.retain(|place| loaded.row(*place).header.status.is_ok());
+                addresses.retain(|address| loaded.row(*address).header.status.is_ok());
                 let schema = project_schema(&SAMPLES, projection)?;
-                Ok(Arc::new(SampleScanExec::new(&scope, &loaded, places, rest, schema)))
+                Ok(Arc::new(SampleScanExec::new(&scope, &loaded, addresses, rest, schema)))
             }
             Self::Profiles => {
-                loaded.drop_superseded(&scope, &mut places).await?;
+                loaded.drop_superseded(&scope, &mut addresses).await.map_err(datafusion_error)?;
                 let mut batches = Vec::new();
-                for places in places.chunk_by(|a, b| a.block == b.block) {
-                    let table = &loaded.tables[places[0].block as usize];
-                    let rows = UInt32Array::from_iter_values(places.iter().map(|place| place.row));
+                for addresses in addresses.chunk_by(|a, b| a.block == b.block) {
+                    let table = &loaded.tables[addresses[0].block as usize];
+                    let rows =
+                        UInt32Array::from_iter_values(addresses.iter().map(|address| address.row));
                     batches.push(take_record_batch(&profiles::batch(&table.rows)?, &rows)?);
                 }
                 Ok(MemorySourceConfig::try_new_exec(

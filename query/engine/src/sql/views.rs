@@ -8,13 +8,13 @@ use arrow::array::{
 };
 use arrow::datatypes::SchemaRef;
 use arrow::error::ArrowError;
-use flamelake_analysis::{Answer, Finding, Question, Scope};
+use flamelake_analysis::{Answer, Finding, Scope};
+use flamelake_api::Question;
+use flamelake_core::series::Series;
+use flamelake_model::UnixNanos;
+use flamelake_model::pin::Pin;
 use flamelake_render::{DiffRow, FlameNode, TopRow};
-use flamelake_schemas::UnixNanos;
-use flamelake_schemas::pin::Pin;
 use flamelake_store::tables::profiles::map_array;
-
-use crate::Series;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum View {

@@ -12,11 +12,10 @@ mod tests;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use flamelake_schemas::FrameId;
+use flamelake_model::FrameId;
 use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
-
 pub use svg::{MAX_DRAWN_EDGES, MAX_DRAWN_NODES};
+use utoipa::ToSchema;
 
 use crate::top::{costs, place};
 use crate::{Merged, Summary, units};

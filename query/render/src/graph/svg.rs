@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use flamelake_schemas::frame::base_name;
+use flamelake_model::frame::base_name;
 use unicode_width::UnicodeWidthStr;
 
 use super::{CallEdge, CallGraph, CallNode, names};

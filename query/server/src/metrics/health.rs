@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use flamelake_engine::collection::{AgentStatus, TargetList};
-use flamelake_engine::{Engine, Status};
-use flamelake_schemas::UnixNanos;
-use flamelake_store::pick::Pick;
+use flamelake_api::pick::Pick;
+use flamelake_api::status::Status;
+use flamelake_api::targets::{AgentStatus, TargetList};
+use flamelake_engine::Engine;
+use flamelake_model::UnixNanos;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::registry::Registry;

@@ -9,7 +9,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
-use flamelake_engine::{Engine, QueryError};
+use flamelake_api::QueryError;
+use flamelake_engine::Engine;
 use flamelake_http::metrics::Metrics;
 use futures::FutureExt;
 use prometheus_client::metrics::family::Family;

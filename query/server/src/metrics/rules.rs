@@ -4,12 +4,14 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use flamelake_engine::query::{Pattern, Selection, SeriesQuery, StackFilter};
-use flamelake_engine::{Engine, Point, QueryError};
-use flamelake_schemas::labels::SERVICE;
-use flamelake_schemas::measure::CPU;
-use flamelake_schemas::time::parse_duration;
-use flamelake_schemas::{Kind, Selector, TimeRange, UnixNanos};
+use flamelake_api::QueryError;
+use flamelake_api::query::{Pattern, Selection, SeriesQuery, StackFilter};
+use flamelake_core::series::Point;
+use flamelake_engine::Engine;
+use flamelake_model::labels::SERVICE;
+use flamelake_model::measure::CPU;
+use flamelake_model::time::parse_duration;
+use flamelake_model::{Kind, Selector, TimeRange, UnixNanos};
 use prometheus_client::registry::Registry;
 use serde::Deserialize;
 

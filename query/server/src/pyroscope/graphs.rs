@@ -1,16 +1,16 @@
 //! Merged stacks: as a flame graph, a diff, a call graph or pprof.
 
-use flamelake_engine::QueryError;
-use flamelake_engine::params::DEFAULT_MAX_NODES;
-use flamelake_engine::query::{DiffQuery, Granularity, Shape, TreeQuery};
-use flamelake_render::Merged;
-use flamelake_render::levels::levels;
-use flamelake_schemas::labels::{PROFILE_ID, SPAN_ID, TRACE_ID};
-use flamelake_schemas::pprof::{self, proto};
-use flamelake_schemas::pyroscope::reply::{self, FlameGraph, Pprof};
-use flamelake_schemas::pyroscope::request::{
+use flamelake_api::QueryError;
+use flamelake_api::params::DEFAULT_MAX_NODES;
+use flamelake_api::query::{DiffQuery, Granularity, Shape, TreeQuery};
+use flamelake_formats::pprof::{self, proto};
+use flamelake_formats::pyroscope::reply::{self, FlameGraph, Pprof};
+use flamelake_formats::pyroscope::request::{
     Diff, FORMAT_DOT, FORMAT_PPROF, MergeProfile, MergeSpanProfile, MergeStacktraces,
 };
+use flamelake_model::labels::{PROFILE_ID, SPAN_ID, TRACE_ID};
+use flamelake_render::Merged;
+use flamelake_render::levels::levels;
 use flamelake_store::blocking;
 
 use super::Call;

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use flamelake_engine::Share;
-use flamelake_schemas::pyroscope::reply::{Heatmap, Heatmaps, Slot};
-use flamelake_schemas::pyroscope::request::{EXEMPLAR_INDIVIDUAL, HEATMAP_SPAN, SelectHeatmap};
+use flamelake_core::series::Share;
+use flamelake_formats::pyroscope::reply::{Heatmap, Heatmaps, Slot};
+use flamelake_formats::pyroscope::request::{EXEMPLAR_INDIVIDUAL, HEATMAP_SPAN, SelectHeatmap};
 
 use super::Call;
 use super::selection::Matchers;

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use flamelake_engine::LabelSet;
-use flamelake_schemas::labels::{SPAN_ID, TRACE_ID};
-use flamelake_schemas::pyroscope::{Empty, LabelPair, TypeId, reply, request};
-use flamelake_schemas::{TimeRange, UnixNanos};
+use flamelake_core::labels::LabelSet;
+use flamelake_formats::pyroscope::{Empty, LabelPair, TypeId, reply, request};
+use flamelake_model::labels::{SPAN_ID, TRACE_ID};
+use flamelake_model::{TimeRange, UnixNanos};
 
 use super::Call;
 use super::selection::{Matchers, invalid, pairs, their_name, window};

@@ -12,16 +12,15 @@ mod series;
 
 use std::sync::Arc;
 
-use axum::Router;
 use axum::extract::{Path, Request, State};
 use axum::http::HeaderMap;
 use axum::http::header::ACCEPT;
 use axum::response::Response;
 use axum::routing::{MethodRouter, get, post};
 use flamelake_engine::Engine;
+use flamelake_formats::pyroscope::Empty;
 use flamelake_http::connect::{Codec, ConnectError};
-use flamelake_http::{ApiError, read_body, tenant};
-use flamelake_schemas::pyroscope::Empty;
+use flamelake_http::{ApiError, Need, Routes, read_body, tenant};
 use flamelake_store::blocking;
 use prost::Message;
 use serde::Serialize;
@@ -47,7 +46,7 @@ impl Call {
     }
 }
 
-pub fn router(engine: Arc<Engine>) -> Router {
+pub fn router(engine: Arc<Engine>) -> Routes {
     let methods = [
         ("ProfileTypes", unary(labels::profile_types)),
         ("LabelNames", unary(labels::names)),
@@ -62,15 +61,15 @@ pub fn router(engine: Arc<Engine>) -> Router {
         ("Diff", unary(graphs::diff)),
         ("{method}", post(unimplemented)),
     ];
-    let router = methods.into_iter().fold(Router::new(), |router, (name, method)| {
-        router.route(&format!("/querier.v1.QuerierService/{name}"), method)
+    let router = methods.into_iter().fold(Routes::new(), |router, (name, method)| {
+        router.route(Need::Read, &format!("/querier.v1.QuerierService/{name}"), method)
     });
     router
-        .route("/settings.v1.SettingsService/Get", unary(defaults))
-        .route("/settings.v1.SettingsService/{method}", post(unimplemented))
-        .route("/capabilities.v1.FeatureFlagsService/GetFeatureFlags", unary(defaults))
-        .route("/pyroscope/render", get(render::single))
-        .route("/pyroscope/render-diff", get(render::double))
+        .route(Need::Read, "/settings.v1.SettingsService/Get", unary(defaults))
+        .route(Need::Read, "/settings.v1.SettingsService/{method}", post(unimplemented))
+        .route(Need::Read, "/capabilities.v1.FeatureFlagsService/GetFeatureFlags", unary(defaults))
+        .route(Need::Read, "/pyroscope/render", get(render::single))
+        .route(Need::Read, "/pyroscope/render-diff", get(render::double))
         .with_state(engine)
 }
 

@@ -1,12 +1,12 @@
 //! From Pyroscope's types, selectors and windows to ours, and labels back. No IO.
 
-use flamelake_engine::QueryError;
-use flamelake_engine::query::{Selection, StackFilter};
-use flamelake_schemas::labels::{OWN_TENANT, PROFILE_ID, SERVICE, TENANT};
-use flamelake_schemas::pyroscope::request::StackSelector;
-use flamelake_schemas::pyroscope::{LabelPair, SERVICE_NAME, TypeId};
-use flamelake_schemas::selector::Matcher;
-use flamelake_schemas::{Selector, TimeRange, UnixNanos};
+use flamelake_api::QueryError;
+use flamelake_api::query::{Selection, StackFilter};
+use flamelake_formats::pyroscope::request::StackSelector;
+use flamelake_formats::pyroscope::{LabelPair, SERVICE_NAME, TypeId};
+use flamelake_model::labels::{OWN_TENANT, PROFILE_ID, SERVICE, TENANT};
+use flamelake_model::selector::Matcher;
+use flamelake_model::{Selector, TimeRange, UnixNanos};
 
 pub fn invalid(message: impl ToString) -> QueryError {
     QueryError::Invalid(message.to_string())

@@ -4,15 +4,16 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use flamelake_engine::query::{SeriesQuery, StackFilter};
-use flamelake_engine::{QueryError, Share};
-use flamelake_schemas::labels::{SPAN_ID, TRACE_ID};
-use flamelake_schemas::pyroscope::reply::{Exemplar, Point, Series, SeriesList};
-use flamelake_schemas::pyroscope::request::{
+use flamelake_api::QueryError;
+use flamelake_api::query::{SeriesQuery, StackFilter};
+use flamelake_core::series::Share;
+use flamelake_formats::pyroscope::reply::{Exemplar, Point, Series, SeriesList};
+use flamelake_formats::pyroscope::request::{
     AGGREGATION_AVERAGE, EXEMPLAR_INDIVIDUAL, EXEMPLAR_SPAN, SelectSeries,
 };
-use flamelake_schemas::pyroscope::{LabelPair, TypeId};
-use flamelake_schemas::{Kind, Labels, TimeRange, UnixNanos};
+use flamelake_formats::pyroscope::{LabelPair, TypeId};
+use flamelake_model::labels::{SPAN_ID, TRACE_ID};
+use flamelake_model::{Kind, Labels, TimeRange, UnixNanos};
 
 use super::Call;
 use super::selection::{Matchers, invalid, our_name, pairs, stacks, their_name};

@@ -1,6 +1,5 @@
 //! Writes a result piece by piece, as JSON, CSV, Arrow or Parquet. No IO.
 
-use std::fmt::Display;
 use std::mem::take;
 
 use arrow::array::{Array, RecordBatch};
@@ -10,15 +9,15 @@ use arrow::ipc::writer::StreamWriter;
 use arrow::json::writer::JsonArray;
 use arrow::json::{Writer, WriterBuilder};
 use arrow::util::display::ArrayFormatter;
-use flamelake_engine::QueryError;
+use flamelake_api::QueryError;
 use flamelake_render::csv::{self, Cell};
+use flamelake_runners::columns::{as_json, unwritable};
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::basic::Compression;
 use parquet::file::properties::WriterProperties;
 
 use super::SqlFormat;
-use super::columns::as_json;
 
 const ROW_GROUP_BYTES: usize = 32 << 20;
 
@@ -38,10 +37,6 @@ pub enum Encoder {
     Csv(Vec<u8>),
     Arrow(Box<StreamWriter<Vec<u8>>>),
     Parquet(Box<ArrowWriter<Vec<u8>>>),
-}
-
-pub fn unwritable(error: impl Display) -> QueryError {
-    QueryError::Invalid(format!("the result does not fit this format; cast it to text: {error}"))
 }
 
 impl Encoder {

@@ -1,15 +1,15 @@
 //! SQL over HTTP.
 
-pub(crate) mod columns;
 mod formats;
 
 use std::sync::Arc;
 
 use axum::body::Body;
 use axum::extract::State;
-use flamelake_engine::QueryError;
-use flamelake_engine::sql::{MAX_RESULT_BYTES, MAX_SQL_BYTES, Rows};
+use flamelake_api::QueryError;
+use flamelake_engine::sql::{MAX_SQL_BYTES, Rows};
 use flamelake_http::{ApiError, Params, read_body};
+use flamelake_runners::{Dialect, Sent, Sql, SqlRunners};
 use flamelake_store::blocking;
 use formats::Encoder;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
@@ -17,7 +17,6 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::reply::{Reply, document};
-use crate::runners::{Dialect, Sql, SqlRunners};
 
 /// Starts the last line of a reply that failed after its status was sent.
 pub const LATE_ERROR: &str = "\nflamelake-error: ";
@@ -98,20 +97,4 @@ fn encoded(
         sent.add(chunk.len())?;
         Ok(Some((chunk, Some((encoder, batches, sent)))))
     }))
-}
-
-/// Rows share their names in memory, so what is sent can be far larger than the result.
-#[derive(Default)]
-pub(crate) struct Sent(usize);
-
-impl Sent {
-    pub fn add(&mut self, bytes: usize) -> Result<(), QueryError> {
-        self.0 += bytes;
-        if self.0 <= MAX_RESULT_BYTES {
-            return Ok(());
-        }
-        Err(QueryError::TooLarge(format!(
-            "the reply is over {MAX_RESULT_BYTES} bytes; filter it or add a LIMIT"
-        )))
-    }
 }

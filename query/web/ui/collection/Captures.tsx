@@ -2,7 +2,7 @@ import { Anchor, Button, Group, Paper, Progress, Stack, Text, Title } from "@man
 import { useMutation } from "@tanstack/react-query";
 import { type JSX, useState } from "react";
 import { apiUrl, call, useApi } from "../api/client";
-import type { Capture, WithTasks } from "../api/types";
+import type { Capture, CaptureList, WithTasks } from "../api/types";
 import { useZone } from "../lib/hooks";
 import { wallClock } from "../lib/time";
 import { amount } from "../lib/units";
@@ -39,7 +39,7 @@ export function Captures(): JSX.Element {
 
 function History(): JSX.Element {
   const [zone, [limit, setLimit]] = [useZone(), useState(PAGE_ROWS)];
-  const reply = useApi<{ captures: Capture[]; more: boolean }>(
+  const reply = useApi<CaptureList>(
     "captures",
     { limit },
     { keep: true, every: (data) => (data?.captures.some((one) => one.state === "running") ? 1000 : 10_000) },

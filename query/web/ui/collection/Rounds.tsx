@@ -1,7 +1,7 @@
 import { Anchor, Button, Group, Paper, Stack, Text, Title } from "@mantine/core";
 import { type JSX, useState } from "react";
 import { apiUrl, serverNow, useApi } from "../api/client";
-import type { Round, WithTasks } from "../api/types";
+import type { Round, RoundList, WithTasks } from "../api/types";
 import { RangePicker } from "../controls/RangePicker";
 import { useZone } from "../lib/hooks";
 import { iso, lengthOf, parseTime, wallClock } from "../lib/time";
@@ -42,11 +42,7 @@ function List(): JSX.Element {
   const range = { from: parseTime(from, now) ?? now, to: parseTime(to, now) ?? now };
   // The server reads a relative time too, and the list then keeps up by itself.
   const times = { from: lengthOf(from) ? from : iso(range.from), to: to && (lengthOf(to) ? to : iso(range.to)) };
-  const reply = useApi<{ rounds: Round[]; more: boolean }>(
-    "rounds",
-    { ...times, limit },
-    { keep: true, every: () => !to && 3000 },
-  );
+  const reply = useApi<RoundList>("rounds", { ...times, limit }, { keep: true, every: () => !to && 3000 });
   return (
     <>
       <Group gap="xs" mb={4}>

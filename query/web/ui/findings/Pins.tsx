@@ -4,7 +4,7 @@ import { Anchor, Button, Group, Paper, Text, TextInput, Title } from "@mantine/c
 import { useMutation } from "@tanstack/react-query";
 import { type JSX, useState } from "react";
 import { call, useApi } from "../api/client";
-import type { Pin } from "../api/types";
+import type { Pin, PinList } from "../api/types";
 import type { Selection } from "../explore/selection";
 import { useZone } from "../lib/hooks";
 import { selector } from "../lib/selector";
@@ -16,7 +16,7 @@ import { Confirm, type Question } from "../parts/Confirm";
 const spanOf = ({ from, to }: Pin): Span => ({ from: Date.parse(from), to: Date.parse(to) });
 
 export function Pins({ selection: { service, services, range } }: { selection: Selection }): JSX.Element {
-  const [zone, reply] = [useZone(), useApi<{ pins: Pin[] }>("pins")];
+  const [zone, reply] = [useZone(), useApi<PinList>("pins")];
   const [note, setNote] = useState("");
   const [question, setQuestion] = useState<Question | null>(null);
   const add = useMutation({

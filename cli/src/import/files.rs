@@ -1,0 +1,101 @@
+//! Reads the files that were named: from folders, zips and standard input.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io::{self, Read, Seek};
+use std::path::{Path, PathBuf};
+
+use flamelake_formats::archive::{self, Entry, is_companion, is_noise, is_zip};
+use flamelake_formats::{Defaults, FileError};
+use flamelake_model::limits::{MAX_ARCHIVE_BYTES, MAX_FILE_BYTES};
+
+pub struct Found {
+    pub path: PathBuf,
+    /// What the names beside it say.
+    defaults: Defaults,
+}
+
+type Entries = Box<dyn Iterator<Item = Entry> + Send>;
+
+fn name_of(path: &Path) -> &str {
+    path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
+}
+
+/// Folders give their files in order, without hidden ones and the notes that come with downloads.
+/// What cannot be listed stays, to be refused.
+pub fn find(paths: Vec<PathBuf>) -> Vec<Found> {
+    let defaults = Defaults::among(paths.iter().map(|path| name_of(path)));
+    let expand = |path: PathBuf| match children(&path) {
+        children if children.is_empty() => vec![Found { path, defaults: defaults.clone() }],
+        children => find(children),
+    };
+    paths.into_iter().flat_map(expand).collect()
+}
+
+fn children(folder: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(folder).and_then(|entries| entries.collect::<Result<Vec<_>, _>>());
+    let paths: BTreeSet<PathBuf> =
+        entries.unwrap_or_default().iter().map(|entry| entry.path()).collect();
+    let is_wanted = |path: &PathBuf| {
+        let name = name_of(path);
+        // Links to folders are not followed, since they can loop.
+        let is_link_to_folder = path.is_symlink() && path.is_dir();
+        !(name.starts_with('.')
+            || is_noise(name)
+            || is_link_to_folder
+            || (is_companion(name) && path.is_file()))
+    };
+    paths.into_iter().filter(is_wanted).collect()
+}
+
+impl Found {
+    /// The file itself, or those in it if it is a zip. Each is named by its whole path.
+    pub fn entries(&self) -> Entries {
+        let name = self.path.display().to_string();
+        let unreadable = |error| FileError::Unusable(format!("it cannot be read: {error}"));
+        self.open(&name).unwrap_or_else(|error| self.whole(&name, Err(unreadable(error))))
+    }
+
+    fn whole(&self, name: &str, content: Result<Vec<u8>, FileError>) -> Entries {
+        Box::new(
+            [Entry { name: name.to_owned(), content, defaults: self.defaults.clone() }].into_iter(),
+        )
+    }
+
+    fn open(&self, name: &str) -> io::Result<Entries> {
+        if self.path.is_dir() {
+            return Ok(self
+                .whole(name, Err(FileError::Unusable("it is a folder without profiles".into()))));
+        }
+        let mut source: Box<dyn Read> =
+            if name == "-" { Box::new(io::stdin()) } else { Box::new(File::open(&self.path)?) };
+        let mut bytes = Vec::new();
+        source.by_ref().take(4).read_to_end(&mut bytes)?;
+        if !is_zip(&bytes) {
+            // A byte too many, so that the limit is seen to be passed.
+            source.take(MAX_FILE_BYTES as u64).read_to_end(&mut bytes)?;
+            return Ok(self.whole(name, Ok(bytes)));
+        }
+        // A zip is read from its end, which a pipe does not allow.
+        let file = if name != "-" && self.path.is_file() {
+            File::open(&self.path)?
+        } else {
+            let mut copy = tempfile::tempfile()?;
+            io::copy(&mut bytes.as_slice().chain(source).take(MAX_ARCHIVE_BYTES + 1), &mut copy)?;
+            copy.rewind().map(|()| copy)?
+        };
+        let mut entries = match archive::Reader::new(io::BufReader::new(file), name) {
+            Ok(entries) => entries.filter(|entry| !is_companion(&entry.name)).peekable(),
+            Err(error) => return Ok(self.whole(name, Err(error))),
+        };
+        if entries.peek().is_none() {
+            return Ok(
+                self.whole(name, Err(FileError::Unusable("it is a zip without profiles".into())))
+            );
+        }
+        let name = name.to_owned();
+        Ok(Box::new(
+            entries.map(move |entry| Entry { name: format!("{name}/{}", entry.name), ..entry }),
+        ))
+    }
+}

@@ -1,0 +1,76 @@
+//! `flamelake import`: every file is tried, and one that is refused stops no other.
+
+pub mod files;
+mod report;
+mod sink;
+
+use std::process::ExitCode;
+
+use flamelake_model::Source;
+use flamelake_process::{now, say};
+use flamelake_receiver::{DryRun, Receipt};
+use flamelake_render::table::printable;
+use flamelake_store::Location;
+use sink::Sink;
+
+use crate::args::{DEFAULT_STORE, Files, ImportArgs};
+use crate::client::Backend;
+use crate::output::{print, progress_bar};
+
+pub struct Imported {
+    name: String,
+    receipt: Receipt,
+}
+
+#[derive(Default)]
+pub struct Outcome {
+    pub imported: Vec<Imported>,
+    refused: u64,
+    dry_run: bool,
+}
+
+impl Outcome {
+    fn refuse(&mut self, name: &str, reason: &str) {
+        say(format!("error: {name}: {}", printable(reason)));
+        self.refused += 1;
+    }
+}
+
+pub async fn run(ImportArgs { files, dry_run, source }: ImportArgs) -> anyhow::Result<ExitCode> {
+    let backend =
+        source.backend()?.unwrap_or(Backend::Store(Location::Folder(DEFAULT_STORE.into())));
+    let outcome = into(backend, files, dry_run).await?;
+    let printed = print(outcome.report());
+    if outcome.refused > 0 { Ok(ExitCode::FAILURE) } else { printed.map(|()| ExitCode::SUCCESS) }
+}
+
+/// Names each file that it refuses on standard error.
+pub async fn into(
+    backend: Backend,
+    Files { files, params }: Files,
+    DryRun { dry_run }: DryRun,
+) -> anyhow::Result<Outcome> {
+    // Made once, so that `--time 1h` means one moment for every file.
+    let submission = params.submission(Source::Import, now())?;
+    let mut sink = Sink::open(backend, dry_run).await?;
+    let mut outcome = Outcome { dry_run, ..Outcome::default() };
+    let files = files::find(files);
+    let progress = progress_bar(files.len());
+    for entry in progress.wrap_iter(files.iter()).flat_map(files::Found::entries) {
+        let name = printable(&entry.name);
+        progress.set_message(name.clone());
+        let added = match submission.entry_to_record(&entry, now()) {
+            Ok(record) => sink.add(&params, record).await?,
+            Err(error) => Err(error.into()),
+        };
+        match added {
+            Ok(receipt) => outcome.imported.push(Imported { name, receipt }),
+            Err(error) => progress.suspend(|| outcome.refuse(&name, &error.message)),
+        }
+        // Reading and decoding never wait, and a signal must be noticed.
+        tokio::task::yield_now().await;
+    }
+    progress.finish_and_clear();
+    sink.finish(&mut outcome).await?;
+    Ok(outcome)
+}

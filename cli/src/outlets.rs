@@ -1,0 +1,73 @@
+//! What a query server offers beside HTTP: the Postgres and Flight SQL ports, and rules as metrics.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use anyhow::anyhow;
+use flamelake_engine::Engine;
+use flamelake_http::metrics::Metrics;
+use flamelake_runners::SqlRunners;
+use flamelake_server::metrics::Rules;
+use tokio_util::sync::CancellationToken;
+
+use crate::access::{Policy, read};
+use crate::args::OutletArgs;
+use crate::listener::Listener;
+use crate::optional;
+
+#[derive(Default)]
+pub struct Outlets {
+    postgres: Option<Listener>,
+    flight: Option<Listener>,
+    rules: Rules,
+}
+
+impl Outlets {
+    pub async fn bind(args: OutletArgs, policy: &Arc<Policy>) -> anyhow::Result<Self> {
+        let bind = async |address: Option<SocketAddr>, flag, feature, is_built| {
+            let Some(address) = address else { return Ok(None) };
+            optional::require(is_built, flag, feature)?;
+            Listener::bind(address, flag, policy).await.map(Some)
+        };
+        let postgres =
+            bind(args.postgres_listen, "--postgres-listen", "postgres", cfg!(feature = "postgres"))
+                .await?;
+        let flight =
+            bind(args.flight_listen, "--flight-listen", "flight", cfg!(feature = "flight")).await?;
+        let rules = args.rules.map(|path| {
+            let rules = Rules::parse(&String::from_utf8_lossy(&read(&path)?));
+            rules.map_err(|why| anyhow!("cannot use {}: {why}", path.display()))
+        });
+        Ok(Self { postgres, flight, rules: rules.transpose()?.unwrap_or_default() })
+    }
+
+    pub fn metrics(&mut self, engine: &Arc<Engine>) -> Metrics {
+        let mut metrics = Metrics::default();
+        flamelake_server::metrics::register(
+            &mut metrics,
+            engine.clone(),
+            std::mem::take(&mut self.rules),
+        );
+        metrics
+    }
+
+    pub async fn serve(
+        self,
+        runners: Arc<SqlRunners>,
+        stop: CancellationToken,
+    ) -> anyhow::Result<()> {
+        let Self { postgres, flight, .. } = self;
+        let postgres = async {
+            let Some(listener) = postgres else { return Ok(()) };
+            tracing::info!("Postgres is at {}", listener.address);
+            optional::serve_postgres(listener, runners.clone(), stop.clone()).await;
+            Ok(())
+        };
+        let flight = async {
+            let Some(listener) = flight else { return Ok(()) };
+            tracing::info!("Flight SQL is at {}", listener.address);
+            optional::serve_flight(listener, runners.clone(), stop.clone()).await
+        };
+        tokio::try_join!(postgres, flight).map(drop)
+    }
+}

@@ -1,0 +1,143 @@
+//! How much the store holds, and how fast that grows, measured from its own blocks.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use flamelake_api::QueryError;
+use flamelake_api::usage::{SettingsStatus, Usage};
+use flamelake_model::measure::BYTES;
+use flamelake_model::settings::{Settings, WHY_TIFLASH_IS_OPT_IN};
+use flamelake_model::time::format_seconds;
+use flamelake_model::{Hour, UnixNanos};
+use flamelake_render::units;
+use flamelake_store::block::{BlockMeta, Keep, ProfileRow};
+
+use crate::Snapshot;
+use crate::budget_notes::budget_warnings;
+
+const DAY_SECONDS: f64 = 86_400.0;
+const HOURS_MEASURED: usize = 3;
+/// Over less, what every block has once would pass for growth.
+const LEAST_SEALED_TIME: Duration = Duration::from_secs(20 * 60);
+const LEAST_INTERVALS: u32 = 2;
+
+/// What some blocks would take at the present interval, and the time that they cover.
+#[derive(Default)]
+struct Measured {
+    bytes: f64,
+    time: Duration,
+}
+
+impl Measured {
+    async fn add(
+        &mut self,
+        snapshot: &Snapshot,
+        hour: &[Arc<BlockMeta>],
+    ) -> Result<(), QueryError> {
+        let interval = snapshot.catalog.settings().interval();
+        let mut spans = Vec::new();
+        for (block, table) in snapshot.store.readable_profiles(hour.to_vec()).await? {
+            let factor = |row: &ProfileRow| {
+                row.header.round.map_or(1.0, |round| round.interval.div_duration_f64(interval))
+            };
+            let mean = table.rows.iter().map(factor).sum::<f64>() / table.rows.len().max(1) as f64;
+            self.bytes += block.bytes() as f64 * mean;
+            // Time in which nothing was collected must not water the rate down.
+            spans.extend(table.rows.iter().map(|row| {
+                let length =
+                    row.header.round.map_or(Duration::from_secs(60), |round| round.interval);
+                (
+                    row.header.round.map_or(row.header.time.floor(length), |round| round.start),
+                    length,
+                )
+            }));
+        }
+        spans.sort();
+        let mut covered = UnixNanos::MIN;
+        for (start, length) in spans {
+            self.time += (start + length).since(start.max(covered));
+            covered = covered.max(start + length);
+        }
+        Ok(())
+    }
+
+    fn per_day(&self, least: Duration) -> Option<u64> {
+        (self.time >= least).then(|| (self.bytes / self.time.as_secs_f64() * DAY_SECONDS) as u64)
+    }
+}
+
+/// The bytes a day, and whether that is provisional.
+async fn forecast(snapshot: &Snapshot) -> Result<(Option<u64>, bool), QueryError> {
+    let mut hours: BTreeMap<Hour, Vec<Arc<BlockMeta>>> = BTreeMap::new();
+    for block in snapshot.catalog.blocks().filter(|block| block.keep == Keep::Rolling) {
+        hours.entry(block.hour()).or_default().push(block.clone());
+    }
+    let is_sealed = |hour: &&Vec<Arc<BlockMeta>>| {
+        hour[0].hour().end() <= snapshot.now && hour.iter().all(|b| b.sealed)
+    };
+    let mut sealed = Measured::default();
+    for hour in hours.values().rev().filter(is_sealed).take(HOURS_MEASURED) {
+        sealed.add(snapshot, hour).await?;
+    }
+    if let Some(bytes) = sealed.per_day(LEAST_SEALED_TIME) {
+        return Ok((Some(bytes), false));
+    }
+    let mut fresh = Measured::default();
+    for hour in hours.values().rev().take(HOURS_MEASURED) {
+        fresh.add(snapshot, hour).await?;
+    }
+    let bytes = fresh.per_day(snapshot.catalog.settings().interval() * LEAST_INTERVALS);
+    Ok((bytes, bytes.is_some()))
+}
+
+pub async fn status(snapshot: &Snapshot) -> Result<SettingsStatus, QueryError> {
+    let (catalog, settings) = (&snapshot.catalog, snapshot.catalog.settings());
+    let of = |keeps: fn(&Keep) -> bool| catalog.blocks().filter(move |block| keeps(&block.keep));
+    let bytes = |keeps| of(keeps).map(|block| block.bytes()).sum();
+    let (bytes_per_day, provisional) = forecast(snapshot).await?;
+    let usage = Usage {
+        stored_bytes: catalog.stored_bytes(),
+        continuous_bytes: bytes(|keep| *keep == Keep::Rolling),
+        capture_bytes: bytes(|keep| keep.capture().is_some()),
+        import_bytes: bytes(|keep| *keep == Keep::Import),
+        kept_bytes: catalog.budget().kept_bytes,
+        replaced_bytes: catalog.retired_bytes(),
+        oldest: of(|keep| *keep == Keep::Rolling).map(|block| block.oldest).min(),
+        bytes_per_day,
+        provisional,
+    };
+    let mut notes = budget_warnings(catalog, snapshot.now);
+    notes.extend(budget_note(&settings, &usage, catalog.budget().history_limit()));
+    notes.push(match settings.tiflash {
+        true => format!("TiFlash is profiled on the schedule, although {WHY_TIFLASH_IS_OPT_IN}."),
+        false => format!("TiFlash is left out of the schedule, since {WHY_TIFLASH_IS_OPT_IN}."),
+    });
+    for report in catalog.agents.values().filter(|report| !report.is_silent(snapshot.now)) {
+        let (agent, interval) = (&report.agent, format_seconds(report.interval_seconds));
+        if !report.takes_orders {
+            notes.push(format!(
+                "The agent {agent} has no --receiver, so it follows only its flags."
+            ));
+        } else if catalog.settings.chosen.interval_seconds.is_none()
+            && report.interval_seconds != settings.interval_seconds
+        {
+            notes.push(format!(
+                "The agent {agent} has its own interval, {interval}, until one is set here."
+            ));
+        }
+    }
+    Ok(SettingsStatus { settings, usage, notes })
+}
+
+fn budget_note(settings: &Settings, usage: &Usage, room: u64) -> Option<String> {
+    let per_day = usage.bytes_per_day.filter(|_| !usage.provisional)? as f64;
+    let (days, wanted) = (room as f64 / per_day, settings.retention_seconds as f64 / DAY_SECONDS);
+    (days < wanted).then(|| {
+        format!(
+            "At this rate the budget holds {days:.1} days, and the retention of {} needs {}.",
+            format_seconds(settings.retention_seconds),
+            units::amount((wanted * per_day).ceil(), BYTES),
+        )
+    })
+}

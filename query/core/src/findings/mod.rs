@@ -1,0 +1,4 @@
+//! Prepares a selection for `flamelake-analysis`, and links its findings back to their proof.
+
+pub mod link;
+pub mod study;

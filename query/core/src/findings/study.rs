@@ -1,0 +1,161 @@
+//! From chosen profiles to a study of them. No IO.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use flamelake_analysis::{Instance, Mark, MarkKind, Observation, Study};
+use flamelake_api::QueryError;
+use flamelake_api::query::{Selection, StackFilter};
+use flamelake_model::measure::{BYTES, NANOSECONDS};
+use flamelake_model::{Kind, Origin, TimeRange};
+use flamelake_render::{Summary, rounded, units};
+use foldhash::HashMap;
+
+use crate::Snapshot;
+use crate::select::matching::RowMatcher;
+use crate::select::terms::Part;
+use crate::select::{RowAddress, SelectedProfiles};
+
+/// For each profile, the observations that it is added to or taken from.
+pub type Uses = HashMap<RowAddress, Vec<(u32, i64)>>;
+
+/// An instance whose first profile is later than this, after the window's first, has arrived.
+const LATE: Duration = Duration::from_secs(180);
+
+fn instance(origin: &Origin) -> Instance {
+    let label = |name| origin.get(name).unwrap_or_default().to_owned();
+    Instance {
+        cluster: origin.cluster().to_owned(),
+        service: origin.service.clone(),
+        role: label("role"),
+        name: origin.instance.clone(),
+    }
+}
+
+/// The first side is not the baseline.
+pub fn of(
+    snapshot: &Snapshot,
+    sides: &[(SelectedProfiles, &Selection)],
+    absolute: bool,
+) -> (Study, Vec<Uses>) {
+    let summaries = || {
+        sides.iter().map(|(selected, _)| &selected.summary).filter(|summary| summary.profiles > 0)
+    };
+    let Summary { type_name, unit, rate_unit, .. } =
+        summaries().next().unwrap_or(&sides[0].0.summary);
+    let has_rates = !absolute && summaries().all(|summary| summary.profiled_seconds.is_some());
+    let mut study = Study {
+        type_name: type_name.clone(),
+        unit: if has_rates { rate_unit } else { unit }.clone(),
+        quantum: 1.0,
+        ..Study::default()
+    };
+
+    let (mut ids, mut all_uses) = (BTreeMap::new(), Vec::new());
+    for (side, (SelectedProfiles { loaded, terms, .. }, selection)) in sides.iter().enumerate() {
+        let mut uses = Uses::default();
+        for term in terms {
+            let row = loaded.row(term.address);
+            let (time, duration) = match term.part {
+                Part::Add { start, profiled } => (start, profiled),
+                // One that only holds into the window is the other side's, or nobody's.
+                Part::Hold { .. } if !selection.range.contains(row.header.time) => continue,
+                Part::Hold { .. } => (row.header.time, Duration::ZERO),
+                // It follows the reading that it is taken from.
+                Part::Subtract { .. } => {
+                    uses.entry(term.address)
+                        .or_default()
+                        .push((study.observations.len() as u32 - 1, -1));
+                    continue;
+                }
+            };
+            if [NANOSECONDS, BYTES].contains(&unit.as_str()) {
+                study.quantum = study.quantum.max(row.measure.period as f64);
+            }
+            let instance = *ids.entry(instance(&row.header.origin)).or_insert_with_key(|new| {
+                study.instances.push(new.clone());
+                study.instances.len() as u32 - 1
+            });
+            let exposure = if has_rates {
+                1.0 / units::rate_factor(unit, duration.as_secs_f64())
+            } else {
+                1.0
+            };
+            uses.entry(term.address).or_default().push((study.observations.len() as u32, 1));
+            study.observations.push(Observation {
+                time,
+                duration,
+                exposure,
+                instance,
+                is_baseline: side > 0,
+            });
+        }
+        all_uses.push(uses);
+    }
+    study.marks = marks(snapshot, &sides[0].0, sides[0].1, &ids);
+    (study, all_uses)
+}
+
+fn marks(
+    snapshot: &Snapshot,
+    selected: &SelectedProfiles,
+    selection: &Selection,
+    ids: &BTreeMap<Instance, u32>,
+) -> Vec<Mark> {
+    let (loaded, matcher) =
+        (&selected.loaded, RowMatcher::new(&selection.selector, &snapshot.catalog));
+    let id = |origin: &Origin| ids.get(&instance(origin)).copied();
+    // Only counters tell of a restart, and it lies between their two readings.
+    let restarted = loaded
+        .rows()
+        .map(|(_, row)| row)
+        .filter(|row| row.header.restarted && matcher.matches(row));
+    let mut marks: BTreeSet<Mark> = restarted
+        .filter_map(|row| {
+            Some(Mark {
+                time: row.header.time + row.duration / 2,
+                instance: id(&row.header.origin)?,
+                kind: MarkKind::Restart,
+            })
+        })
+        .collect();
+
+    let mut headers: Vec<_> =
+        selected.terms.iter().map(|term| &loaded.row(term.address).header).collect();
+    headers.sort_by_key(|header| header.time);
+    let (mut versions, mut seen) = (HashMap::default(), BTreeSet::new());
+    for header in &headers {
+        let Some(instance) = id(&header.origin) else { continue };
+        let version = header.origin.get("version").unwrap_or_default();
+        let is_late = header.time > headers[0].time + LATE;
+        let is_new = seen.insert(version) && !version.is_empty();
+        let kind = match versions.insert(instance, version) {
+            Some(before) if before != version => MarkKind::Version(version.to_owned()),
+            None if is_late && is_new => MarkKind::Version(version.to_owned()),
+            None if is_late => MarkKind::Arrival,
+            _ => continue,
+        };
+        marks.insert(Mark { time: header.time, instance, kind });
+    }
+    marks.into_iter().collect()
+}
+
+/// With the total before any filter, which is all that the profiles themselves tell.
+pub fn summary(selected: SelectedProfiles, stacks: &StackFilter) -> Result<Summary, QueryError> {
+    let weighted = selected.terms.iter().map(|term| {
+        i128::from(selected.loaded.row(term.address).total) * term.weight(TimeRange::ALL)
+    });
+    let (total, (_, divisor)) = (weighted.fold(0, i128::saturating_add), selected.weights());
+    let mut summary = selected.summary;
+    if summary.profiles > 0 {
+        summary.total = Some(rounded(total, divisor)?);
+        summary.rate = summary
+            .rate_factor()
+            .filter(|_| summary.kind != Some(Kind::Gauge))
+            .map(|factor| total as f64 * factor);
+    }
+    if !stacks.is_empty() || !selected.sample_matchers.is_empty() {
+        summary.notes.push("This total is before the filters on stacks and samples; findings and their shares are after them.".to_owned());
+    }
+    Ok(summary)
+}

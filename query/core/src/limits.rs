@@ -1,0 +1,20 @@
+//! The largest answers.
+
+use flamelake_api::QueryError;
+
+/// A merged tree takes about 100 bytes a node while it is built.
+pub const MAX_TREE_NODES: usize = 20_000_000;
+
+pub fn too_many_nodes() -> QueryError {
+    QueryError::TooLarge(format!(
+        "the call tree has over {MAX_TREE_NODES} nodes; narrow the window or focus it"
+    ))
+}
+
+pub const MAX_POINTS: usize = 1_000_000;
+
+pub fn too_many_points() -> QueryError {
+    QueryError::TooLarge(format!(
+        "the series have over {MAX_POINTS} points; take a longer step, or group by less"
+    ))
+}

@@ -1,0 +1,175 @@
+//! Says what does exist when a query names something that does not.
+
+use std::collections::BTreeSet;
+
+use flamelake_api::QueryError;
+use flamelake_api::query::Selection;
+use flamelake_model::labels::{INSTANCE, SERVICE};
+use flamelake_model::measure::{CPU, STANDARD_TYPES};
+use flamelake_model::selector::Matcher;
+use flamelake_model::{Selector, Status};
+use flamelake_render::units;
+use flamelake_store::block::{BUILT_IN_LABELS, ProfileRow};
+use flamelake_store::catalog::State;
+
+use super::LoadedBlocks;
+use super::matching::{self, RowMatcher};
+use crate::Snapshot;
+
+const MAX_LISTED: usize = 20;
+/// With more blocks than this, an empty result is explained from the catalog alone.
+const MAX_BLOCKS_READ: usize = 512;
+
+pub fn listed(names: BTreeSet<&str>) -> String {
+    let shown: Vec<&str> = names
+        .iter()
+        .take(MAX_LISTED)
+        .map(|name| if name.is_empty() { "\"\"" } else { name })
+        .collect();
+    match names.len().saturating_sub(MAX_LISTED) {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}
+
+fn unknown(what: &str, name: &str, known: BTreeSet<&str>) -> String {
+    let likeness = |other: &&&str| {
+        (strsim::jaro_winkler(&name.to_lowercase(), &other.to_lowercase()) * 100.0) as u32
+    };
+    let nearest = known.iter().max_by_key(likeness).filter(|nearest| likeness(nearest) >= 80);
+    let guess = nearest.map(|nearest| format!(" (did you mean {nearest}?)")).unwrap_or_default();
+    format!("there is no {what} {name:?}{guess}; the {what}s are {}", listed(known))
+}
+
+/// The types with at least one successful profile.
+fn stored_types(catalog: &State) -> BTreeSet<&str> {
+    let types = catalog.blocks().flat_map(|block| &block.types);
+    types.filter(|of| of.profiles > 0).map(|of| of.name.as_str()).collect()
+}
+
+/// A standard type is never misspelt, only absent so far, and gives an empty result.
+pub fn resolve_type(catalog: &State, asked: Option<&str>) -> Result<String, QueryError> {
+    let stored = stored_types(catalog);
+    let attempted =
+        |name| catalog.blocks().any(|block| block.types.iter().any(|of| of.name == name));
+    match (asked, stored.first()) {
+        (Some(name), _) if stored.contains(name) || STANDARD_TYPES.contains(&name) => {
+            Ok(name.to_owned())
+        }
+        (Some(name), None) => {
+            Err(QueryError::Invalid(unknown("type", name, STANDARD_TYPES.into())))
+        }
+        (Some(name), _) => Err(QueryError::Invalid(unknown("type", name, stored))),
+        (None, _) if stored.is_empty() || attempted(CPU) => Ok(CPU.to_owned()),
+        (None, Some(only)) if stored.len() == 1 => Ok((*only).to_owned()),
+        (None, _) => Err(QueryError::Invalid(format!(
+            "there is no cpu data, so name a type: {}",
+            listed(stored)
+        ))),
+    }
+}
+
+/// An empty store cannot tell a misspelt label from one that is still to come.
+pub fn check_label(catalog: &State, name: &str) -> Result<(), QueryError> {
+    let stored = catalog.blocks().flat_map(|block| block.labels.iter().chain(&block.sample_labels));
+    let known = [SERVICE, INSTANCE].into_iter().chain(stored.map(String::as_str));
+    if catalog.blocks.is_empty()
+        || BUILT_IN_LABELS.contains(&name)
+        || known.clone().any(|known| known == name)
+    {
+        return Ok(());
+    }
+    Err(QueryError::Invalid(unknown("label", name, known.collect())))
+}
+
+/// `canary!="true"` is fair before there is any canary, so it gets a note and not an error.
+pub fn check_selector(catalog: &State, selector: &Selector) -> Result<Vec<String>, QueryError> {
+    let mut notes = Vec::new();
+    for matcher in &selector.matchers {
+        match check_label(catalog, &matcher.name) {
+            Err(error) if matcher.matches("") => {
+                notes.push(format!("{matcher} excludes nothing: {error}."))
+            }
+            other => other?,
+        }
+    }
+    Ok(notes)
+}
+
+/// Why nothing matched, and where there is data.
+pub async fn explain_empty(
+    snapshot: &Snapshot,
+    type_name: &str,
+    selection: &Selection,
+) -> Result<Vec<String>, QueryError> {
+    let catalog = &*snapshot.catalog;
+    let selector = &selection.selector;
+    if catalog.blocks.is_empty() {
+        return Ok(vec!["The store has no profiles yet.".to_owned()]);
+    }
+    let services: BTreeSet<&str> = catalog.blocks().map(|block| block.service.as_str()).collect();
+    let matches_no_service =
+        |m: &&Matcher| m.name == SERVICE && !services.iter().any(|name| m.matches(name));
+    if let Some(matcher) = selector.matchers.iter().find(matches_no_service) {
+        return Ok(vec![format!(
+            "Nothing matches {matcher}; the services are {}.",
+            listed(services.clone())
+        )]);
+    }
+
+    let blocks = matching::blocks(catalog, Some(type_name), selector);
+    let extent = blocks
+        .iter()
+        .map(|block| block.oldest)
+        .min()
+        .zip(blocks.iter().map(|block| block.newest).max());
+    let whose =
+        if selector.matchers.is_empty() { String::new() } else { format!(" for {selector}") };
+    let others = || {
+        let blocks = matching::blocks(catalog, None, selector);
+        let types = blocks.iter().flat_map(|block| &block.types).filter(|of| of.profiles > 0);
+        let types: BTreeSet<&str> = types.map(|of| of.name.as_str()).collect();
+        let known = if types.is_empty() {
+            String::new()
+        } else {
+            format!("; the types are {}", listed(types))
+        };
+        format!("There is no {type_name} data{whose}{known}.")
+    };
+    let Some((oldest, newest)) = extent else { return Ok(vec![others()]) };
+    if blocks.len() > MAX_BLOCKS_READ {
+        let span = units::span(oldest, newest);
+        return Ok(vec![format!("Nothing matches in this window. The store has data {span}.")]);
+    }
+    // From the rows, since a block's own range spans its other types too.
+    let elsewhere = |whose: &str, rows: &mut dyn Iterator<Item = &ProfileRow>| {
+        let times: BTreeSet<_> =
+            rows.filter(|row| row.header.status.is_ok()).map(|row| row.header.time).collect();
+        let span = units::span(*times.first()?, *times.last()?);
+        Some(format!("There is {type_name} data{whose} {span}."))
+    };
+
+    let loaded = LoadedBlocks::readable(snapshot, blocks).await?;
+    let rows = || loaded.rows().map(|(_, row)| row).filter(|row| row.measure.name == type_name);
+    let matcher = RowMatcher::new(selector, catalog);
+    let matches = || rows().filter(|row| matcher.matches(row));
+    if let Some(elsewhere) = elsewhere(&whose, &mut matches()) {
+        return Ok(vec![format!("Nothing matches in this window. {elsewhere}")]);
+    }
+    if matches().next().is_some() {
+        let absent = matches().any(|row| matches!(row.header.status, Status::NotApplicable(_)));
+        let absent = absent.then(|| "The target does not offer this profile.".to_owned());
+        return Ok([others()].into_iter().chain(absent).collect());
+    }
+    let values = |matcher: &Matcher| -> BTreeSet<_> {
+        rows().map(|row| row.label(&matcher.name).unwrap_or_default()).collect()
+    };
+    let hint = |matcher: &Matcher| {
+        let values = values(matcher);
+        format!("{} is {}", matcher.name, listed(values.iter().map(|value| &**value).collect()))
+    };
+    let hints: Vec<String> =
+        selector.matchers.iter().filter(|m| m.name != SERVICE).map(hint).collect();
+    let mismatch = format!("No {type_name} profile matches {selector}; {}.", hints.join("; "));
+    Ok([mismatch].into_iter().chain(elsewhere("", &mut rows())).collect())
+}

@@ -1,0 +1,93 @@
+//! Blocks with their `profiles` tables in memory.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use flamelake_api::QueryError;
+use flamelake_store::block::{BlockMeta, ProfileRow};
+use flamelake_store::tables::profiles::Profiles;
+
+use crate::Snapshot;
+
+/// A row of one of the loaded blocks.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RowAddress {
+    pub block: u32,
+    pub row: u32,
+}
+
+/// Blocks with their `profiles` tables.
+#[derive(Debug, Clone, Default)]
+pub struct LoadedBlocks {
+    pub blocks: Vec<Arc<BlockMeta>>,
+    pub tables: Vec<Arc<Profiles>>,
+}
+
+impl LoadedBlocks {
+    pub async fn new(snapshot: &Snapshot, blocks: Vec<Arc<BlockMeta>>) -> Result<Self, QueryError> {
+        Ok(Self { tables: snapshot.store.blocks.profiles_of(&blocks).await?, blocks })
+    }
+
+    /// Without the damaged blocks, for a hint or a search that does not need them all.
+    pub async fn readable(
+        snapshot: &Snapshot,
+        blocks: Vec<Arc<BlockMeta>>,
+    ) -> Result<Self, QueryError> {
+        let (blocks, tables) = snapshot.store.readable_profiles(blocks).await?.into_iter().unzip();
+        Ok(Self { blocks, tables })
+    }
+
+    pub fn row(&self, address: RowAddress) -> &ProfileRow {
+        &self.tables[address.block as usize].rows[address.row as usize]
+    }
+
+    pub fn rows(&self) -> impl Iterator<Item = (RowAddress, &ProfileRow)> + Clone {
+        self.tables.iter().zip(0..).flat_map(|(table, block)| {
+            table
+                .rows
+                .iter()
+                .zip(0..)
+                .map(move |(content, row)| (RowAddress { block, row }, content))
+        })
+    }
+
+    /// Per block, a number for each row of its `profiles`: the sum of those given for it.
+    pub fn by_row(&self, numbers: impl IntoIterator<Item = (RowAddress, i128)>) -> Vec<Vec<i128>> {
+        let mut rows: Vec<_> = self.tables.iter().map(|table| vec![0; table.rows.len()]).collect();
+        numbers
+            .into_iter()
+            .for_each(|(address, more)| rows[address.block as usize][address.row as usize] += more);
+        rows
+    }
+
+    pub fn rows_of_type<'a>(
+        &'a self,
+        name: &'a str,
+    ) -> impl Iterator<Item = (RowAddress, &'a ProfileRow)> {
+        self.tables.iter().zip(0..).flat_map(move |(table, block)| {
+            table
+                .of_type(name)
+                .map(move |row| (RowAddress { block, row }, &table.rows[row as usize]))
+        })
+    }
+
+    /// Drops the failures for which a success is stored. Merging deletes them later.
+    pub async fn drop_superseded(
+        &self,
+        snapshot: &Snapshot,
+        addresses: &mut Vec<RowAddress>,
+    ) -> Result<(), QueryError> {
+        let headers = addresses.iter().map(|address| &self.row(*address).header);
+        let failures: Vec<_> = headers.filter(|header| !header.status.is_ok()).collect();
+        if !failures.is_empty() {
+            let stored = snapshot.store.find_ids(snapshot.catalog.blocks(), &failures).await?;
+            let successes: BTreeSet<_> =
+                stored.iter().filter(|one| one.succeeded).map(|one| one.id).collect();
+            addresses.retain(|address| {
+                let header = &self.row(*address).header;
+                header.status.is_ok() || !successes.contains(&header.id)
+            });
+        }
+        Ok(())
+    }
+}

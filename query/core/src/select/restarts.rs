@@ -1,0 +1,64 @@
+//! Finds where a process restarted among its imported cumulative readings.
+
+use flamelake_api::QueryError;
+use flamelake_model::Tree;
+use flamelake_store::tables::samples::SampleRequest;
+use foldhash::{HashMap, HashSet};
+use futures::TryStreamExt;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::terms::Candidate;
+use super::{LoadedBlocks, RowAddress};
+use crate::Snapshot;
+
+/// The readings in which some stack is below the reading before. Totals alone would miss a new
+/// process that has overtaken the old.
+pub async fn find(
+    snapshot: &Snapshot,
+    loaded: &LoadedBlocks,
+    runs: &[Vec<Candidate<'_>>],
+) -> Result<HashSet<RowAddress>, QueryError> {
+    let addresses =
+        runs.iter().filter(|run| run.len() > 1).flatten().map(|reading| reading.address);
+    let mut readings: HashMap<RowAddress, HashMap<u64, i64>> =
+        addresses.map(|address| (address, HashMap::default())).collect();
+    let blocks: HashSet<u32> = readings.keys().map(|address| address.block).collect();
+    for block in blocks {
+        let (meta, profiles) =
+            (&loaded.blocks[block as usize], loaded.tables[block as usize].clone());
+        let stacks = stack_hashes(&*snapshot.store.blocks.tree(meta).await?);
+        let rows = (0..profiles.rows.len() as u32)
+            .map(|row| readings.contains_key(&RowAddress { block, row }))
+            .collect();
+        let mut pieces =
+            snapshot.store.blocks.samples(meta, SampleRequest { profiles, rows, labels: false });
+        while let Some(samples) = pieces.try_next().await? {
+            for sample in samples.rows {
+                let reading = readings.entry(RowAddress { block, row: sample.row }).or_default();
+                *reading.entry(stacks[sample.node as usize]).or_default() += sample.value;
+            }
+        }
+    }
+    let fell = |pair: &&[Candidate<'_>]| {
+        let (before, after) = (&readings[&pair[0].address], &readings[&pair[1].address]);
+        before.iter().any(|(stack, value)| after.get(stack).unwrap_or(&0) < value)
+    };
+    Ok(runs
+        .iter()
+        .flat_map(|run| run.windows(2))
+        .filter(fell)
+        .map(|pair| pair[1].address)
+        .collect())
+}
+
+/// Per node, a hash of its stack that is the same in every block.
+fn stack_hashes(tree: &Tree) -> Vec<u64> {
+    let frames: Vec<_> =
+        tree.frames().iter().map(|frame| frame.counter_key().to_le_bytes()).collect();
+    let mut hashes = vec![0; tree.node_count()];
+    for node in tree.nodes() {
+        let frame = &frames[tree.frame_id(node) as usize];
+        hashes[node as usize] = xxh3_64_with_seed(frame, hashes[tree.parent(node) as usize]);
+    }
+    hashes
+}

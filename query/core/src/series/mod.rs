@@ -1,0 +1,252 @@
+//! Values over time. Each point is what a query of just that step would give.
+
+pub mod amounts;
+pub mod events;
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use amounts::{Amounts, BLANK, Key, KeyId};
+use events::Event;
+use flamelake_api::QueryError;
+use flamelake_api::query::SeriesQuery;
+use flamelake_model::time::nanos;
+use flamelake_model::{Labels, Origin, ProfileId, TimeRange, UnixNanos};
+use flamelake_render::{Summary, rounded, units};
+use foldhash::{HashMap, HashSet};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::Snapshot;
+use crate::limits::{MAX_POINTS, too_many_points};
+use crate::select::terms::{self, Part, Term};
+use crate::select::{SelectedProfiles, check_label, matching};
+
+const MAX_GROUP_LABELS: usize = 16;
+const USUAL_STEPS: u32 = 300;
+const ROUND_STEPS_SECONDS: [u64; 11] =
+    [10, 15, 30, 60, 120, 300, 600, 1800, 3600, 3 * 3600, 6 * 3600];
+const DAY: Duration = Duration::from_secs(86_400);
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct TimeSeries {
+    /// Of the whole window.
+    pub summary: Summary,
+    pub step_seconds: f64,
+    pub series: Vec<Series>,
+    /// In the order of time.
+    pub events: Vec<Event>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Series {
+    /// The labels that were grouped by. One that a series lacks is empty.
+    #[schema(value_type = BTreeMap<String, String>)]
+    pub labels: Labels,
+    /// A step in which nothing was profiled has no point.
+    pub points: Vec<Point>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Point {
+    /// The start of the step, which is a multiple of its length.
+    pub time: UnixNanos,
+    pub value: i64,
+    /// In the summary's `rate_unit`.
+    pub rate: Option<f64>,
+    pub profiles: u64,
+    pub restarts: u64,
+}
+
+/// The part of one profile that has these values of the labels grouped by.
+#[derive(Debug, Clone)]
+pub struct Share {
+    pub time: UnixNanos,
+    pub profile_id: ProfileId,
+    pub origin: Arc<Origin>,
+    pub labels: Labels,
+    pub value: i64,
+}
+
+/// The profiles and steps of a series: all but the amounts, which may need a scan.
+pub struct Timeline {
+    pub selected: SelectedProfiles,
+    pub group_by: Vec<String>,
+    step: Duration,
+    origin: UnixNanos,
+    events: Vec<Event>,
+}
+
+impl Timeline {
+    pub async fn new(snapshot: &Snapshot, query: &SeriesQuery) -> Result<Self, QueryError> {
+        if query.group_by.len() > MAX_GROUP_LABELS {
+            let message = format!("group by at most {MAX_GROUP_LABELS} labels");
+            return Err(QueryError::TooLarge(message));
+        }
+        if query.selection.hints {
+            query.group_by.iter().try_for_each(|name| check_label(&snapshot.catalog, name))?;
+        }
+        let selected = SelectedProfiles::new(snapshot, &query.selection).await?;
+        let step = query.step.unwrap_or_else(|| usual_step(&selected));
+        let events = events::of(snapshot, &selected, &query.selection, step);
+        Ok(Self { selected, group_by: query.group_by.clone(), step, origin: query.origin, events })
+    }
+
+    pub fn series(&self, amounts: &Amounts<'_>) -> Result<TimeSeries, QueryError> {
+        let SelectedProfiles { loaded, terms, summary, .. } = &self.selected;
+
+        // Profiled time is shared by the series that differ only in sample labels, so they stack.
+        let mut groups: BTreeMap<Key, Vec<(UnixNanos, Term)>> = BTreeMap::new();
+        let by_origin = self.group_by.iter().all(|name| !name.starts_with("__"));
+        let are_alike = |a: &Term, b: &Term| {
+            by_origin && matching::are_alike(loaded.row(a.address), loaded.row(b.address))
+        };
+        let mut room = terms.len() + 10 * MAX_POINTS;
+        for alike in terms.chunk_by(are_alike) {
+            let label = |name: &String| {
+                loaded.row(alike[0].address).label(name).unwrap_or_default().into_owned()
+            };
+            let steps = groups.entry(self.group_by.iter().map(label).collect()).or_default();
+            for term in alike {
+                let (first, last) = term.span();
+                let mut start = first.floor_from(self.origin, self.step);
+                while start <= last && start < UnixNanos::MAX {
+                    steps.push((start, *term));
+                    room = room.checked_sub(1).ok_or_else(too_many_points)?;
+                    start = start + self.step;
+                }
+            }
+        }
+        let (mut series, mut room) = (Vec::new(), MAX_POINTS);
+        for (key, mut steps) in groups {
+            steps.sort_by_key(|(start, _)| *start);
+            series.extend(self.split(&key, &steps, amounts, &mut room)?);
+        }
+
+        let mut summary = summary.clone();
+        if summary.profiles > 0 {
+            let weighted = |term: &Term| {
+                amounts.of(term.address).map(|(_, sum)| sum).sum::<i128>()
+                    * term.weight(TimeRange::ALL)
+            };
+            let total = terms.iter().map(weighted).fold(0, i128::saturating_add);
+            summary.total = Some(rounded(total, terms::divisor(terms, TimeRange::ALL))?);
+            summary.rate = summary.rate_factor().map(|factor| total as f64 * factor);
+        }
+        Ok(TimeSeries {
+            summary,
+            step_seconds: self.step.as_secs_f64(),
+            series,
+            events: self.events.clone(),
+        })
+    }
+
+    /// What each profile gives to each series, before any weight.
+    pub fn shares(&self, amounts: &Amounts<'_>) -> Result<Vec<Share>, QueryError> {
+        let SelectedProfiles { loaded, terms, .. } = &self.selected;
+        let mut shares = Vec::new();
+        for address in terms.iter().map(|term| term.address).collect::<BTreeSet<_>>() {
+            let row = loaded.row(address);
+            for (key, amount) in amounts.of(address) {
+                let label = |(name, of_sample): (&String, &String)| {
+                    (
+                        name.clone(),
+                        row.label(name).map_or_else(|| of_sample.clone(), Cow::into_owned),
+                    )
+                };
+                shares.push(Share {
+                    time: row.header.time,
+                    profile_id: row.header.id,
+                    origin: row.header.origin.clone(),
+                    labels: self.group_by.iter().zip(amounts.key(key)).map(label).collect(),
+                    value: rounded(amount, 1)?,
+                });
+            }
+            if shares.len() > MAX_POINTS {
+                return Err(too_many_points());
+            }
+        }
+        shares.sort_by(|a, b| {
+            (a.time, a.profile_id, &a.labels).cmp(&(b.time, b.profile_id, &b.labels))
+        });
+        Ok(shares)
+    }
+
+    /// The series of one group of profiles: one for each value of the sample labels.
+    fn split(
+        &self,
+        key: &Key,
+        entries: &[(UnixNanos, Term)],
+        amounts: &Amounts<'_>,
+        room: &mut usize,
+    ) -> Result<Vec<Series>, QueryError> {
+        let steps = || entries.chunk_by(|a, b| a.0 == b.0);
+        let found: HashSet<KeyId> = entries
+            .iter()
+            .flat_map(|(_, term)| amounts.of(term.address))
+            .map(|(key, _)| key)
+            .collect();
+        let mut sample_keys: Vec<KeyId> =
+            if found.is_empty() { vec![BLANK] } else { found.into_iter().collect() };
+        sample_keys.sort_by_key(|key| amounts.key(*key));
+        let positions: HashMap<KeyId, usize> = sample_keys.iter().copied().zip(0..).collect();
+        *room =
+            room.checked_sub(sample_keys.len() * steps().count()).ok_or_else(too_many_points)?;
+
+        let labels = |sample_key: &KeyId| {
+            let values = key
+                .iter()
+                .zip(amounts.key(*sample_key))
+                .map(|(ours, theirs)| ours.max(theirs).clone());
+            self.group_by.iter().cloned().zip(values).collect()
+        };
+        let mut series: Vec<_> = sample_keys
+            .iter()
+            .map(|key| Series { labels: labels(key), points: Vec::new() })
+            .collect();
+        let (mut sums, mut terms) = (vec![0i128; series.len()], Vec::new());
+        for step in steps() {
+            let time = step[0].0;
+            let within = TimeRange::new(time, time + self.step).unwrap_or(TimeRange::ALL);
+            terms.clear();
+            terms.extend(step.iter().map(|(_, term)| *term));
+            for term in &terms {
+                for (key, amount) in amounts.of(term.address) {
+                    let sum = &mut sums[positions[&key]];
+                    *sum = sum.saturating_add(amount * term.weight(within));
+                }
+            }
+            let divisor = terms::divisor(&terms, within);
+            let factor = terms::profiled_seconds(&terms)
+                .map(|seconds| units::rate_factor(&self.selected.summary.unit, seconds));
+            let profiles =
+                terms.iter().filter(|term| !matches!(term.part, Part::Subtract { .. })).count()
+                    as u64;
+            let restarts = terms.iter().filter(|term| term.restarted).count() as u64;
+            for (series, sum) in series.iter_mut().zip(sums.iter_mut().map(std::mem::take)) {
+                let rate = factor.map(|factor| sum as f64 * factor);
+                series.points.push(Point {
+                    time,
+                    value: rounded(sum, divisor)?,
+                    rate,
+                    profiles,
+                    restarts,
+                });
+            }
+        }
+        Ok(series)
+    }
+}
+
+/// Never shorter than the scrape interval, which would leave every other step empty.
+fn usual_step(SelectedProfiles { loaded, terms, summary, .. }: &SelectedProfiles) -> Duration {
+    let span = summary.newest.zip(summary.oldest).map(|(newest, oldest)| newest.since(oldest));
+    let intervals =
+        terms.iter().filter_map(|term| Some(loaded.row(term.address).header.round?.interval));
+    let least = intervals.chain([span.unwrap_or_default() / USUAL_STEPS]).max().unwrap_or_default();
+    let round =
+        ROUND_STEPS_SECONDS.into_iter().map(Duration::from_secs).find(|step| *step >= least);
+    round.unwrap_or_else(|| DAY * (nanos(least) as u64).div_ceil(nanos(DAY) as u64) as u32)
+}

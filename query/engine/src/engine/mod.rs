@@ -1,0 +1,243 @@
+//! The entry to every query.
+//!
+//! The futures are boxed, since an `async fn` is compiled in its caller's crate. That would slow the
+//! caller's build, and run at the caller's level of optimisation.
+
+mod collection;
+mod limits;
+mod statements;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use datafusion::execution::SessionState;
+use flamelake_analysis::Findings;
+use flamelake_api::query::{DiffQuery, Selection, SeriesQuery, StackFilter, TreeQuery};
+use flamelake_api::status::{LabelList, Status};
+use flamelake_api::{Inquiry, QueryError};
+use flamelake_core::labels::LabelSet;
+use flamelake_core::series::{Share, TimeSeries};
+use flamelake_core::{Snapshot, inventory};
+use flamelake_model::pin::Pin;
+use flamelake_model::record::Original;
+use flamelake_model::time::Clock;
+use flamelake_model::{ProfileId, UnixNanos};
+use flamelake_render::{Comparison, Costs, Merged};
+use flamelake_store::Store;
+use flamelake_store::cache::cache;
+use futures::future::BoxFuture;
+use prometheus_client::metrics::counter::Counter;
+use url::Url;
+
+use crate::plan::reduce::{Inputs, Plan, start};
+use crate::plan::rollups::DIGEST_CACHE_BYTES;
+use crate::plan::series::SeriesPlan;
+use crate::plan::trees::{DiffPlan, TreePlan};
+use crate::scope::Digests;
+use crate::spread::WorkerPool;
+use crate::{Scope, findings, labels};
+
+pub struct Engine {
+    store: Arc<Store>,
+    clock: Clock,
+    session: SessionState,
+    limits: limits::Limits,
+    digests: Arc<Digests>,
+    uses_rollups: bool,
+    workers: Option<Arc<dyn WorkerPool>>,
+    shared_blocks: Counter,
+}
+
+impl Engine {
+    pub fn new(store: Arc<Store>, clock: Clock) -> Result<Self, QueryError> {
+        Ok(Self {
+            store,
+            clock,
+            session: crate::sql::context(crate::sql::runtime()?)?.state(),
+            limits: limits::Limits::default(),
+            digests: Arc::new(cache(DIGEST_CACHE_BYTES)),
+            uses_rollups: true,
+            workers: None,
+            shared_blocks: Counter::default(),
+        })
+    }
+
+    /// Spreads large queries over these, while they answer.
+    pub fn with_workers(self, workers: Arc<dyn WorkerPool>) -> Self {
+        Self { workers: Some(workers), ..self }
+    }
+
+    pub fn session(&self) -> &SessionState {
+        &self.session
+    }
+
+    fn start(&self, plans: Vec<Plan>) -> Result<Inputs, QueryError> {
+        start(plans, &self.session.task_ctx())
+    }
+
+    /// The workers that answer now.
+    pub fn usable_workers(&self) -> Vec<Url> {
+        self.workers.as_ref().map(|workers| workers.usable()).unwrap_or_default()
+    }
+
+    /// Takes over what another process has found out.
+    pub fn assume_usable_workers(&self, urls: Vec<Url>) {
+        if let Some(workers) = &self.workers {
+            workers.assume_usable(urls);
+        }
+    }
+
+    /// For work that is told its blocks, and so needs no catalog.
+    pub fn bare_scope(&self) -> Scope {
+        Scope {
+            snapshot: Snapshot {
+                store: self.store.clone(),
+                catalog: Arc::default(),
+                now: self.now(),
+            },
+            memory_pool: self.session.runtime_env().memory_pool.clone(),
+            partitions: self.session.config().target_partitions(),
+            digests: self.digests.clone(),
+            uses_rollups: self.uses_rollups,
+            answering: Arc::default(),
+            workers: None,
+            shared_blocks: self.shared_blocks.clone(),
+        }
+    }
+
+    /// Scans samples for every answer, which must then be the same.
+    pub fn without_rollups(self) -> Self {
+        Self { uses_rollups: false, ..self }
+    }
+
+    /// What relative times are counted from.
+    pub fn now(&self) -> UnixNanos {
+        (self.clock)()
+    }
+
+    /// The whole call tree of a selection. Every view of it is made from this.
+    pub fn merge<'a>(&'a self, query: &'a TreeQuery) -> BoxFuture<'a, Result<Merged, QueryError>> {
+        Box::pin(async move {
+            self.limited("tree", |scope| async move {
+                let plan = TreePlan::new(&scope, query).await?;
+                plan.finish(self.start(plan.inputs())?).await
+            })
+            .await
+        })
+    }
+
+    /// What [`Merged::costs`] gives, but faster.
+    pub fn costs<'a>(&'a self, query: &'a TreeQuery) -> BoxFuture<'a, Result<Costs, QueryError>> {
+        Box::pin(async move {
+            self.limited("tree", |scope| async move {
+                let plan = TreePlan::new(&scope, query).await?;
+                plan.costs(self.start(plan.cost_inputs())?).await
+            })
+            .await
+        })
+    }
+
+    pub fn compare<'a>(
+        &'a self,
+        query: &'a DiffQuery,
+    ) -> BoxFuture<'a, Result<Comparison, QueryError>> {
+        Box::pin(async move {
+            self.limited("diff", |scope| async move {
+                let plan = DiffPlan::new(&scope, query).await?;
+                plan.finish(self.start(plan.inputs())?).await
+            })
+            .await
+        })
+    }
+
+    pub fn series<'a>(
+        &'a self,
+        query: &'a SeriesQuery,
+    ) -> BoxFuture<'a, Result<TimeSeries, QueryError>> {
+        Box::pin(async move {
+            self.limited("series", |scope| async move {
+                let plan = SeriesPlan::new(&scope, query).await?;
+                plan.finish(self.start(plan.inputs())?).await
+            })
+            .await
+        })
+    }
+
+    /// The series with its stack filter and without, from one state of the store.
+    pub fn series_and_whole<'a>(
+        &'a self,
+        query: &'a SeriesQuery,
+    ) -> BoxFuture<'a, Result<(TimeSeries, TimeSeries), QueryError>> {
+        Box::pin(async move {
+            let whole = &SeriesQuery { filter: StackFilter::default(), ..query.clone() };
+            self.limited("series", |scope| async move {
+                let run = async |query| {
+                    let plan = SeriesPlan::new(&scope, query).await?;
+                    plan.finish(self.start(plan.inputs())?).await
+                };
+                Ok((run(query).await?, run(whole).await?))
+            })
+            .await
+        })
+    }
+
+    /// The single profiles behind a series, in the order of time.
+    pub fn shares<'a>(
+        &'a self,
+        query: &'a SeriesQuery,
+    ) -> BoxFuture<'a, Result<Vec<Share>, QueryError>> {
+        Box::pin(async move {
+            self.limited("series", |scope| async move {
+                let plan = SeriesPlan::new(&scope, query).await?;
+                plan.shares(self.start(plan.inputs())?).await
+            })
+            .await
+        })
+    }
+
+    pub fn findings<'a>(
+        &'a self,
+        inquiry: &'a Inquiry,
+    ) -> BoxFuture<'a, Result<Findings, QueryError>> {
+        Box::pin(async move {
+            self.limited("findings", |scope| async move { findings::answer(&scope, inquiry).await })
+                .await
+        })
+    }
+
+    pub async fn status(&self) -> Result<Status, QueryError> {
+        Ok(inventory::status(&*self.store.catalog.refresh().await?, self.now()))
+    }
+
+    /// Oldest first.
+    pub async fn pins(&self) -> Result<Vec<Pin>, QueryError> {
+        Ok(self.store.catalog.refresh().await?.pins.values().cloned().collect())
+    }
+
+    /// Without a type, the labels of every type.
+    pub async fn labels(&self, selection: &Selection) -> Result<LabelList, QueryError> {
+        Ok(flamelake_core::labels::list(self.label_sets(selection, &[]).await?))
+    }
+
+    /// Each combination of labels. Of sample labels, only those among `names` have values.
+    pub fn label_sets<'a>(
+        &'a self,
+        selection: &'a Selection,
+        names: &'a [String],
+    ) -> BoxFuture<'a, Result<BTreeSet<LabelSet>, QueryError>> {
+        Box::pin(async move {
+            self.limited("labels", |scope| async move {
+                labels::sets(&scope, selection, names, self.session.task_ctx()).await
+            })
+            .await
+        })
+    }
+
+    /// The file that was imported or captured under this id.
+    pub fn original(&self, id: ProfileId) -> BoxFuture<'_, Result<Option<Original>, QueryError>> {
+        Box::pin(async move {
+            self.limited("files", |scope| async move { inventory::original(&scope, id).await })
+                .await
+        })
+    }
+}

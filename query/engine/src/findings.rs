@@ -1,0 +1,149 @@
+//! Puts the questions of `flamelake-analysis` to a selection.
+
+use arrow::array::AsArray;
+use arrow::datatypes::{Int64Type, UInt32Type};
+use datafusion::physical_plan::ExecutionPlan;
+use flamelake_analysis::{Answer, Findings, Gathering, Outcome};
+use flamelake_api::query::{Selection, StackFilter};
+use flamelake_api::{Inquiry, QueryError, Question};
+use flamelake_core::findings::link;
+use flamelake_core::findings::study::{self, Uses};
+use flamelake_core::select::{RowAddress, SelectedProfiles};
+use flamelake_model::Kind;
+use flamelake_model::measure::{GOROUTINES, INUSE_SPACE};
+use flamelake_render::Comparison;
+use flamelake_store::blocking;
+use futures::TryStreamExt;
+
+use crate::Scope;
+use crate::error::query_error;
+use crate::plan::columns::integer_schema;
+use crate::plan::scan::{SampleFilter, SampleScanExec};
+
+pub(crate) async fn answer(scope: &Scope, inquiry: &Inquiry) -> Result<Findings, QueryError> {
+    let mut findings = match (inquiry.question, &inquiry.selection.type_name) {
+        (Question::Leaks, None) => of_both_kinds_of_leak(scope, inquiry).await?,
+        _ => of_one_type(scope, inquiry).await?,
+    };
+    findings.answer.findings.truncate(inquiry.limit);
+    Ok(findings)
+}
+
+async fn of_both_kinds_of_leak(scope: &Scope, inquiry: &Inquiry) -> Result<Findings, QueryError> {
+    let of_type = async |name: &str| {
+        let is_stored =
+            scope.catalog.blocks().flat_map(|block| &block.types).any(|stored| stored.name == name);
+        let selection = Selection {
+            type_name: Some(name.to_owned()),
+            hints: is_stored,
+            ..inquiry.selection.clone()
+        };
+        of_one_type(scope, &Inquiry { selection, ..inquiry.clone() }).await
+    };
+    let (memory, goroutines) = (of_type(INUSE_SPACE).await?, of_type(GOROUTINES).await?);
+    if goroutines.summary.profiles == 0 || memory.summary.profiles == 0 {
+        return Ok(if goroutines.summary.profiles == 0 { memory } else { goroutines });
+    }
+    let (ours, theirs) = (memory.answer, goroutines.answer);
+    let answer = Answer {
+        outcome: if ours.outcome == Outcome::Found || theirs.outcome == Outcome::Nothing {
+            ours.outcome
+        } else {
+            theirs.outcome
+        },
+        verdict: format!("{} {}", ours.verdict, theirs.verdict),
+        tested: ours.tested + theirs.tested,
+        findings: [ours.findings, theirs.findings].concat(),
+    };
+    Ok(Findings { answer, ..memory })
+}
+
+async fn of_one_type(scope: &Scope, inquiry: &Inquiry) -> Result<Findings, QueryError> {
+    let current = SelectedProfiles::new(scope, &inquiry.selection).await?;
+    if inquiry.question == Question::Leaks
+        && current.summary.kind.is_some_and(|kind| kind != Kind::Gauge)
+    {
+        let type_name = &current.summary.type_name;
+        return Err(QueryError::Invalid(format!(
+            "a leak shows in snapshots, such as of inuse_space or goroutines; those of {type_name} here are none"
+        )));
+    }
+    let mut sides = vec![(current, &inquiry.selection)];
+    if let Some(base) = &inquiry.base {
+        sides.push((SelectedProfiles::new(scope, base).await?, base));
+        Comparison::check(&sides[1].0.summary, &sides[0].0.summary).map_err(QueryError::Invalid)?;
+    }
+    let (study, uses) = study::of(scope, &sides, inquiry.absolute);
+    let (mut gathering, mut summaries) = (Gathering::new(inquiry.question, study), Vec::new());
+    for ((selected, _), uses) in sides.into_iter().zip(uses) {
+        gathering = gather(scope, &selected, &uses, &inquiry.filter, gathering).await?;
+        summaries.push(study::summary(selected, &inquiry.filter)?);
+    }
+    let options = inquiry.options.clone();
+    let (mut answer, study) = blocking(move || {
+        let evidence = gathering.finish();
+        (evidence.answer(&options), evidence.study)
+    })
+    .await;
+    for finding in &mut answer.findings {
+        finding.link = link::to_proof(inquiry, &study, finding);
+    }
+    let summary = summaries.remove(0);
+    Ok(Findings { question: inquiry.question, summary, base: summaries.pop(), answer })
+}
+
+async fn gather(
+    scope: &Scope,
+    selected: &SelectedProfiles,
+    uses: &Uses,
+    stacks: &StackFilter,
+    mut gathering: Gathering,
+) -> Result<Gathering, QueryError> {
+    let filter = SampleFilter {
+        matchers: selected.sample_matchers.clone(),
+        stacks: stacks.clone(),
+        condition: None,
+    };
+    // In one partition, so that blocks come one after another.
+    let single = Scope { partitions: 1, ..scope.clone() };
+    let scan = SampleScanExec::new(
+        &single,
+        &selected.loaded,
+        uses.keys().copied(),
+        filter,
+        integer_schema(&[]),
+    );
+    let mut batches = scan.execute(0, Default::default()).map_err(query_error)?;
+    let (mut open, mut samples, mut by_row) = (None, Vec::new(), Vec::new());
+    loop {
+        let batch = batches.try_next().await.map_err(query_error)?;
+        let block = match &batch {
+            Some(batch) if batch.num_rows() == 0 => continue,
+            Some(batch) => Some(batch.column(0).as_primitive::<UInt32Type>().value(0)),
+            None => None,
+        };
+        if let Some(done) = open.filter(|_| open != block) {
+            let tree = scope.store.blocks.tree(&selected.loaded.blocks[done as usize]).await?;
+            let samples = std::mem::take(&mut samples);
+            let added = blocking(move || gathering.add(&tree, &samples).map(|()| gathering)).await;
+            gathering = added.map_err(|error| QueryError::TooLarge(error.to_string()))?;
+        }
+        let Some((batch, block)) = batch.zip(block) else { return Ok(gathering) };
+        if open.replace(block) != Some(block) {
+            let rows = 0..selected.loaded.tables[block as usize].rows.len() as u32;
+            by_row = rows
+                .map(|row| uses.get(&RowAddress { block, row }).map_or(&[][..], Vec::as_slice))
+                .collect();
+        }
+        let [rows, nodes] = [1, 2].map(|at| batch.column(at).as_primitive::<UInt32Type>().values());
+        for ((row, node), value) in
+            rows.iter().zip(nodes).zip(batch.column(3).as_primitive::<Int64Type>().values())
+        {
+            samples.extend(
+                by_row[*row as usize]
+                    .iter()
+                    .map(|(observation, sign)| (*observation, *node, value * sign)),
+            );
+        }
+    }
+}

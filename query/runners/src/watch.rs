@@ -1,0 +1,88 @@
+//! Holds all runners together to one limit of memory, as the kernel counts it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use flamelake_api::QueryError;
+use flamelake_engine::sql::MEMORY_BYTES;
+use flamelake_model::measure::BYTES;
+use flamelake_render::units;
+use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
+
+use crate::pool::{Runners, Shared};
+
+/// A core fills about 20 MB in this time.
+const LOOK_EVERY: Duration = Duration::from_millis(10);
+const LOOK_AT_REST_EVERY: Duration = Duration::from_secs(5);
+/// After its reply, a runner may still have a thread that is deep in a dropped part of the plan.
+const SETTLES_WITHIN: Duration = Duration::from_secs(2);
+const MOST_IDLE_CPU_MILLIS: u64 = 500;
+const LONGEST_IDLE: Duration = Duration::from_secs(10 * 60);
+
+pub async fn keep_watching(shared: Arc<Shared>) {
+    shared.work_begun.notified().await;
+    if let Err(error) = watch(&shared).await {
+        tracing::error!(
+            "the memory of SQL's processes cannot be read, so it has no limit: {error}"
+        );
+    }
+}
+
+async fn watch(shared: &Shared) -> Result<(), sysinfo::Error> {
+    let mut system = System::new()?;
+    let (limit, mut watched) = (memory_limit(&mut system), Vec::new());
+    loop {
+        let pids = pids(&shared.runners());
+        // With the last round's, so that it forgets those that have ended.
+        watched.retain(|pid| system.process(*pid).is_some() && !pids.contains(pid));
+        watched.extend(pids);
+        let wanted = ProcessRefreshKind::nothing().without_tasks().with_memory().with_cpu();
+        system.refresh_processes_specifics(ProcessesToUpdate::Some(&watched), true, wanted);
+        if enforce(&mut shared.runners(), &system, limit) {
+            tokio::time::sleep(LOOK_EVERY).await;
+        } else {
+            let _ = tokio::time::timeout(LOOK_AT_REST_EVERY, shared.work_begun.notified()).await;
+        }
+    }
+}
+
+/// On a small machine, or in a small container, the other half is the server's.
+fn memory_limit(system: &mut System) -> u64 {
+    system.refresh_memory();
+    let whole = system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory);
+    if whole == 0 { MEMORY_BYTES as u64 } else { (MEMORY_BYTES as u64).min(whole / 2) }
+}
+
+fn pids(Runners { idle, busy }: &Runners) -> Vec<Pid> {
+    let all = idle.iter().map(|idle| idle.runner.pid).chain(busy.iter().map(|(pid, _)| *pid));
+    all.map(Pid::from_u32).collect()
+}
+
+/// Ends the runners that must go. Says whether any may be at work.
+fn enforce(runners: &mut Runners, system: &System, limit: u64) -> bool {
+    let process = |pid: u32| system.process(Pid::from_u32(pid));
+    let memory = |pid: u32| process(pid).map_or(0, |process| process.memory());
+    runners.busy.retain(|(_, stop)| !stop.is_closed());
+    runners.idle.retain_mut(|idle| {
+        let Some(process) = process(idle.runner.pid) else { return true };
+        let at_rest = *idle.cpu_millis.get_or_insert(process.accumulated_cpu_time());
+        process.accumulated_cpu_time() <= at_rest + MOST_IDLE_CPU_MILLIS
+            && idle.since.elapsed() < LONGEST_IDLE
+    });
+
+    let total: u64 = pids(runners).iter().map(|pid| memory(pid.as_u32())).sum();
+    if total > limit && !runners.idle.is_empty() {
+        runners.idle.clear();
+    } else if total > limit {
+        runners.busy.sort_by_key(|(pid, _)| memory(*pid));
+        if let Some((_, stop)) = runners.busy.pop() {
+            let _ = stop.send(QueryError::TooLarge(format!(
+                "the statement needs more memory than the {} that all running SQL shares; filter \
+                 it or add a LIMIT",
+                units::amount(limit as f64, BYTES),
+            )));
+        }
+    }
+    !runners.busy.is_empty()
+        || runners.idle.iter().any(|idle| idle.since.elapsed() < SETTLES_WITHIN)
+}

@@ -1,0 +1,59 @@
+//! The questions that findings answer.
+
+use crate::query::{Selection, StackFilter};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Question {
+    Changes,
+    Onsets,
+    Leaks,
+    Outliers,
+    Gate,
+}
+
+impl Question {
+    /// Its command, its route and its SQL function.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Changes => "changes",
+            Self::Onsets => "onsets",
+            Self::Leaks => "leaks",
+            Self::Outliers => "outliers",
+            Self::Gate => "gate",
+        }
+    }
+
+    pub fn has_baseline(self) -> bool {
+        matches!(self, Self::Changes | Self::Gate)
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Options {
+    /// As a share of the baseline's total: the least that is worth a finding, or that fails a gate.
+    pub threshold: f64,
+    /// For onsets: this whole name alone, whatever its size.
+    pub function: Option<String>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { threshold: 0.01, function: None }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Inquiry {
+    pub question: Question,
+    pub selection: Selection,
+    /// For the questions that have one.
+    pub base: Option<Selection>,
+    pub filter: StackFilter,
+    /// Compare each profile's totals, not rates.
+    pub absolute: bool,
+    pub options: Options,
+    pub limit: usize,
+}

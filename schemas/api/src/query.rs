@@ -1,0 +1,253 @@
+//! What can be asked. [`crate::params`] reads these from text.
+
+use std::hash::{Hash, Hasher};
+use std::time::Duration;
+
+use flamelake_model::tree::Edge;
+use flamelake_model::{Frame, Function, Selector, TimeRange, UnixNanos};
+use regex::Regex;
+use serde::{Deserialize, Serialize};
+
+/// Which profiles.
+#[derive(Debug, Clone)]
+pub struct Selection {
+    /// Without one, `cpu`, or the only type that the store has.
+    pub type_name: Option<String>,
+    pub selector: Selector,
+    pub range: TimeRange,
+    /// Refuse a type or label that the store lacks, and explain an empty answer. Without it such a
+    /// name matches nothing, as dashboards and alerts expect.
+    pub hints: bool,
+}
+
+/// Matches functions: by a regular expression anywhere in the name, or by the name itself.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(from = "(String, bool)", into = "(String, bool)")]
+pub struct Pattern {
+    text: String,
+    reading: Reading,
+}
+
+#[derive(Debug, Clone)]
+enum Reading {
+    Expression(Regex),
+    /// For text such as `(*Server).handle`, which is no expression.
+    Literal,
+    WholeName,
+}
+
+/// Its text, and whether that is a whole name.
+impl From<Pattern> for (String, bool) {
+    fn from(Pattern { text, reading }: Pattern) -> Self {
+        (text, matches!(reading, Reading::WholeName))
+    }
+}
+
+impl From<(String, bool)> for Pattern {
+    fn from((text, is_whole): (String, bool)) -> Self {
+        if is_whole { Self::exactly(&text) } else { Self::new(&text) }
+    }
+}
+
+impl Hash for Pattern {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        (&self.text, std::mem::discriminant(&self.reading)).hash(hasher);
+    }
+}
+
+impl Pattern {
+    pub fn new(text: &str) -> Self {
+        Self {
+            text: text.to_owned(),
+            reading: Regex::new(text).map_or(Reading::Literal, Reading::Expression),
+        }
+    }
+
+    pub fn exactly(name: &str) -> Self {
+        Self { text: name.to_owned(), reading: Reading::WholeName }
+    }
+
+    /// The functions of a Go or Java package or a Rust module, and of those below it.
+    pub fn package(name: &str) -> Self {
+        Self::new(&format!(r"^<?{}(\.|/|::)", regex::escape(name)))
+    }
+
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    pub fn matches(&self, name: &str) -> bool {
+        match &self.reading {
+            Reading::Expression(regex) => name.contains(&self.text) || regex.is_match(name),
+            Reading::Literal => name.contains(&self.text),
+            Reading::WholeName => name == self.text,
+        }
+    }
+
+    /// To follow the pattern in a message.
+    pub fn describe(&self) -> String {
+        let literal = matches!(self.reading, Reading::Literal)
+            .then_some(" (taken as plain text: it is no regular expression)");
+        format!("{:?}{}", self.text, literal.unwrap_or_default())
+    }
+}
+
+/// Which stacks.
+#[derive(Debug, Clone, Default, Hash, Serialize, Deserialize)]
+pub struct StackFilter {
+    /// A stack must pass through a match of each.
+    pub focus: Vec<Pattern>,
+    /// And through no match of any.
+    pub ignore: Vec<Pattern>,
+    /// And start with these whole names.
+    pub prefix: Vec<String>,
+}
+
+impl StackFilter {
+    pub fn is_empty(&self) -> bool {
+        self.focus.is_empty() && self.ignore.is_empty() && self.prefix.is_empty()
+    }
+
+    /// Per node, whether the stack that ends there is kept.
+    pub fn kept(
+        &self,
+        frames: &[Frame],
+        node_count: usize,
+        edges: impl Iterator<Item = Edge> + Clone,
+    ) -> Vec<bool> {
+        let mut kept = vec![true; node_count];
+        let focus = self.focus.iter().map(|pattern| (pattern, true));
+        for (pattern, wanted) in focus.chain(self.ignore.iter().map(|pattern| (pattern, false))) {
+            let marked: Vec<bool> =
+                frames.iter().map(|frame| pattern.matches(frame.name())).collect();
+            let mut passes = vec![false; node_count];
+            edges.clone().for_each(|Edge { node, parent, frame }| {
+                passes[node as usize] = passes[parent as usize] || marked[frame as usize];
+            });
+            kept.iter_mut().zip(passes).for_each(|(kept, passes)| *kept &= passes == wanted);
+        }
+        if !self.prefix.is_empty() {
+            // How much of the prefix a stack has, unless it has left it.
+            let mut agreed = vec![Some(0); node_count];
+            edges.for_each(|Edge { node, parent, frame }| {
+                agreed[node as usize] =
+                    agreed[parent as usize].and_then(|length| match self.prefix.get(length) {
+                        None => Some(length),
+                        Some(name) => (name == frames[frame as usize].name()).then_some(length + 1),
+                    });
+            });
+            kept.iter_mut()
+                .zip(agreed)
+                .for_each(|(kept, agreed)| *kept &= agreed == Some(self.prefix.len()));
+        }
+        kept
+    }
+}
+
+/// What tells one frame from another.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Granularity {
+    #[default]
+    Function,
+    Line,
+    /// All that is stored, for an export.
+    Frame,
+    /// The same, but code without a name is a function like any other.
+    NamedFrame,
+}
+
+/// How the kept stacks are drawn.
+#[derive(Debug, Clone, Default)]
+pub struct Shape {
+    /// These frames are left out, and their own values go to their callers.
+    pub hide: Vec<Pattern>,
+    pub granularity: Granularity,
+    pub invert: bool,
+    /// The one function that all stacks start from, once they are inverted or not.
+    pub root: Option<String>,
+    /// The answer will only be drawn as this flame graph, and need have no more in it.
+    pub outline: Option<Outline>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Outline {
+    pub max_nodes: usize,
+    /// A node's id, or empty.
+    pub zoom: String,
+}
+
+impl Shape {
+    /// Whether the tree is merged just as rollups have it.
+    pub fn is_by_function(&self) -> bool {
+        self.granularity == Granularity::Function && self.hide.is_empty()
+    }
+
+    /// Whether the tree is drawn as it is merged.
+    pub fn is_upright(&self) -> bool {
+        !self.invert && self.root.is_none()
+    }
+
+    pub fn usable_outline(&self) -> Option<&Outline> {
+        self.outline.as_ref().filter(|_| self.is_upright())
+    }
+
+    pub fn rewrite(&self, frame: &Frame) -> Option<Frame> {
+        let Function { name, file, .. } = &*frame.function;
+        if self.hide.iter().any(|pattern| pattern.matches(name)) {
+            return None;
+        }
+        Some(match self.granularity {
+            Granularity::Function => Frame::named(name),
+            Granularity::Line => {
+                let function =
+                    Function { name: name.clone(), file: file.clone(), ..Function::default() };
+                Frame { line: frame.line, ..Frame::new(function) }
+            }
+            Granularity::NamedFrame if frame.function.address.is_some() => Frame::named(name),
+            Granularity::Frame | Granularity::NamedFrame => frame.clone(),
+        })
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct TreeQuery {
+    pub selection: Selection,
+    pub filter: StackFilter,
+    pub shape: Shape,
+}
+
+impl TreeQuery {
+    /// See [`Shape::outline`].
+    pub fn outline(&mut self, max_nodes: usize, zoom: &str) {
+        self.shape.outline = Some(Outline { max_nodes, zoom: zoom.to_owned() });
+    }
+
+    /// Keeps only the stacks through this function, and starts them there.
+    pub fn root_at(&mut self, function: &str) {
+        // The focus only spares the merge the other stacks.
+        self.filter
+            .focus
+            .extend(Some(Pattern::exactly(function)).filter(|focus| focus.matches(function)));
+        self.shape.root = Some(function.to_owned());
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct DiffQuery {
+    pub current: TreeQuery,
+    pub base: Selection,
+    /// Compare totals, not rates.
+    pub absolute: bool,
+}
+
+#[derive(Debug, Clone)]
+pub struct SeriesQuery {
+    pub selection: Selection,
+    pub filter: StackFilter,
+    /// Without one, a round step that gives a few hundred points.
+    pub step: Option<Duration>,
+    /// Steps start a whole number of steps from here.
+    pub origin: UnixNanos,
+    /// Instance labels or sample labels.
+    pub group_by: Vec<String>,
+}

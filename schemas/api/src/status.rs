@@ -1,0 +1,57 @@
+//! What a store holds.
+
+use flamelake_model::UnixNanos;
+use flamelake_model::checkpoint::Gap;
+use serde::{Deserialize, Serialize};
+use std::collections::{BTreeMap, BTreeSet};
+use utoipa::ToSchema;
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct Status {
+    /// The version of the stored format.
+    pub format: u32,
+    pub commits: u64,
+    /// All live files.
+    pub stored_bytes: u64,
+    /// Files that a merge has replaced, which are deleted after a few minutes.
+    pub replaced_bytes: u64,
+    pub fresh_blocks: u64,
+    pub sealed_blocks: u64,
+    pub profiles: u64,
+    pub failures: u64,
+    pub samples: u64,
+    pub oldest: Option<UnixNanos>,
+    pub newest: Option<UnixNanos>,
+    /// Records from the bus that could not be decoded.
+    pub set_aside_records: u64,
+    /// Offsets that the bus dropped before they were stored: `bus`, `partition`, `from`, `to`.
+    #[schema(value_type = Vec<Object>)]
+    pub gaps: Vec<Gap>,
+    pub services: Vec<ServiceStatus>,
+    /// Set while the budget keeps history shorter than the retention: the newest profile that it took.
+    pub history_cut_at: Option<UnixNanos>,
+    /// For a person: where the budget does not hold what was asked for.
+    #[serde(default)]
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct ServiceStatus {
+    pub service: String,
+    pub profiles: u64,
+    pub failures: u64,
+    pub stored_bytes: u64,
+    pub oldest: UnixNanos,
+    pub newest: UnixNanos,
+    /// Those with at least one successful profile.
+    pub types: BTreeSet<String>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
+pub struct LabelList {
+    pub types: BTreeSet<String>,
+    /// Each instance label with its values, `service` and `instance` too. At most 10,000 each.
+    pub labels: BTreeMap<String, BTreeSet<String>>,
+    /// Names only. A series grouped by one lists its values.
+    pub sample_labels: BTreeSet<String>,
+}

@@ -1,0 +1,37 @@
+//! The settings, and what they cost in storage.
+
+use flamelake_model::UnixNanos;
+use flamelake_model::settings::Settings;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct SettingsStatus {
+    #[serde(flatten)]
+    pub settings: Settings,
+    pub usage: Usage,
+    /// For a person.
+    pub notes: Vec<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct Usage {
+    /// All live files.
+    pub stored_bytes: u64,
+    /// Scheduled and pushed profiles.
+    pub continuous_bytes: u64,
+    pub capture_bytes: u64,
+    pub import_bytes: u64,
+    /// What the budget never deletes: captures, imports and pinned windows.
+    #[serde(default)]
+    #[schema(required = true)]
+    pub kept_bytes: u64,
+    /// Files that a merge has replaced, which are deleted after a few spans.
+    pub replaced_bytes: u64,
+    /// The oldest scheduled or pushed profile.
+    pub oldest: Option<UnixNanos>,
+    /// At the present interval, from the last three sealed hours. Null until there is enough data.
+    pub bytes_per_day: Option<u64>,
+    /// No hour is sealed yet, so the forecast comes from fresh blocks, and is several times too high.
+    pub provisional: bool,
+}

@@ -1,0 +1,142 @@
+//! One step of a stack.
+
+use std::sync::Arc;
+
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+/// A position in the frame table of a profile or a tree.
+pub type FrameId = u32;
+
+/// Frames sort by content, name first, so that any two trees order their siblings alike.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Frame {
+    pub function: Arc<Function>,
+    /// Zero when unknown.
+    pub line: i64,
+    /// Whether the compiler inlined this frame into its caller.
+    pub inlined: bool,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Function {
+    /// For code without a name, its binary and offset.
+    pub name: String,
+    pub system_name: String,
+    pub file: String,
+    pub start_line: i64,
+    /// Set only for code without a name, so that it can be symbolized elsewhere.
+    pub address: Option<Address>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Address {
+    pub binary: String,
+    pub build_id: String,
+    /// Within the binary's file; the bare address when the binary is unknown.
+    pub offset: u64,
+}
+
+impl Frame {
+    pub fn new(function: Function) -> Self {
+        Self { function: Arc::new(function), line: 0, inlined: false }
+    }
+
+    pub fn named(name: impl Into<String>) -> Self {
+        Self::new(Function { name: name.into(), ..Function::default() })
+    }
+
+    /// Demangled if it is a linker symbol. `place` is `file:line`, or empty.
+    pub fn of_symbol(symbol: &str, place: &str, inlined: bool) -> Self {
+        let (file, line) = place.rsplit_once(':').unwrap_or((place, ""));
+        let name = demangle(symbol).unwrap_or_else(|| symbol.to_owned());
+        let (system_name, file) = (symbol.to_owned(), file.to_owned());
+        let function = Function { name, system_name, file, ..Function::default() };
+        Self { line: line.parse().unwrap_or(0), inlined, ..Self::new(function) }
+    }
+
+    pub fn unnamed(address: Address) -> Self {
+        let name = match base_name(&address.binary) {
+            "" => format!("{:#x}", address.offset),
+            binary => format!("{binary}+{:#x}", address.offset),
+        };
+        Self::new(Function { name, address: Some(address), ..Function::default() })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.function.name
+    }
+
+    /// A hash of the content. Profile ids are built on it, so it must never change.
+    pub fn fingerprint(&self) -> u64 {
+        let Function { name, system_name, file, start_line, address } = &*self.function;
+        let numbers = [*start_line, self.line, i64::from(self.inlined)].map(i64::to_le_bytes);
+        let texts = [name, system_name, file].into_iter();
+        let texts = texts.chain(address.iter().flat_map(|at| [&at.binary, &at.build_id]));
+        texts.fold(xxh3_64(numbers.as_flattened()), |hash, text| {
+            xxh3_64_with_seed(text.as_bytes(), hash)
+        })
+    }
+
+    /// A hash that stays the same while a process lives. Its file does not: Go gives a function the
+    /// file of whichever of its lines it meets first, and that can be a line of inlined code.
+    pub fn counter_key(&self) -> u64 {
+        xxh3_64_with_seed(self.name().as_bytes(), self.line as u64)
+    }
+}
+
+impl Function {
+    pub fn text_bytes(&self) -> usize {
+        let address = self.address.as_ref().map_or(0, |at| at.binary.len() + at.build_id.len());
+        self.name.len() + self.system_name.len() + self.file.len() + address
+    }
+}
+
+/// The last part of a Unix or Windows path.
+pub fn base_name(path: &str) -> &str {
+    path.rsplit(['/', '\\']).next().unwrap_or(path)
+}
+
+/// The name of a mapped file that could be the program itself.
+pub fn program_name(path: &str) -> Option<String> {
+    let name = base_name(path).trim_end_matches(" (deleted)");
+    let library = name.starts_with('[') || name.ends_with(".so") || name.contains(".so.");
+    let printable = !name.is_empty() && name.len() <= 255 && !name.contains(char::is_control);
+    (printable && !library).then(|| name.to_owned())
+}
+
+/// The readable form of a Rust or C++ linker symbol, if it is one.
+pub fn demangle(symbol: &str) -> Option<String> {
+    if !symbol.starts_with('_') {
+        return None;
+    }
+    if let Ok(rust) = rustc_demangle::try_demangle(symbol) {
+        // Plain C++ variables parse as Rust too, and read the same.
+        return Some(format!("{rust:#}"));
+    }
+    if !symbol.trim_start_matches('_').starts_with('Z') {
+        return None;
+    }
+    cpp_demangle::Symbol::new(symbol).ok()?.demangle(&Default::default()).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn linker_symbols_become_readable() {
+        let rust = "_ZN4core3fmt5write17h0123456789abcdefE";
+        assert_eq!(demangle(rust).unwrap(), "core::fmt::write");
+        assert_eq!(demangle("_ZN7rocksdb6DBImpl3GetEi").unwrap(), "rocksdb::DBImpl::Get(int)");
+        assert_eq!(demangle("_start"), None);
+        assert_eq!(demangle("main.(*T).run"), None);
+    }
+
+    #[test]
+    fn a_frame_without_a_name_shows_its_binary_and_offset() {
+        let at =
+            |binary: &str| Address { binary: binary.into(), offset: 0x2a, ..Address::default() };
+        assert_eq!(Frame::unnamed(at("/usr/lib/libc.so.6")).name(), "libc.so.6+0x2a");
+        assert_eq!(Frame::unnamed(at("")).name(), "0x2a");
+    }
+}
