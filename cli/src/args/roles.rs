@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Args, Parser};
+use clap::Args;
 use flamelake_agent::{SpoolSize, TargetArgs, parse_url};
 use flamelake_bus::KafkaArgs;
 use flamelake_model::Secret;

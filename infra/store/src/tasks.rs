@@ -8,7 +8,6 @@ use flamelake_model::labels::CLUSTER;
 use flamelake_model::measure::COUNT;
 use flamelake_model::{Endpoint, Kind, Labels, ProfileId, Status};
 use foldhash::HashSet;
-use utoipa::ToSchema;
 
 use crate::block::ProfileRow;
 

@@ -8,7 +8,6 @@ use flamelake_model::record::Original;
 use flamelake_model::{ProfileId, UnixNanos};
 use flamelake_store::block::{BlockMeta, Table};
 use flamelake_store::catalog::State;
-use utoipa::ToSchema;
 
 use crate::Snapshot;
 use crate::budget_notes::budget_warnings;

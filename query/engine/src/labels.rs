@@ -14,7 +14,6 @@ use flamelake_core::select::matching::{self, RowMatcher};
 use flamelake_core::select::{LoadedBlocks, RowAddress};
 use foldhash::HashSet;
 use futures::TryStreamExt;
-use utoipa::ToSchema;
 
 use crate::Scope;
 use crate::error::query_error;
