@@ -13,9 +13,14 @@
 //! flamelake_sdk::Push::new("http://127.0.0.1:4040", "checkout").start()?;
 //! # Ok::<(), flamelake_sdk::Error>(())
 //! ```
+//!
+//! Invariant: it adds at most 60 crates to a program, and the pprof crate takes 58 of them. So it
+//! uses no other crate of Flamelake's, no protobuf library and no HTTP client.
 
+mod pprof_file;
 mod profiler;
 mod push;
+mod receiver;
 mod serve;
 mod symbols;
 

@@ -3,18 +3,16 @@
 use std::sync::{Mutex, TryLockError};
 use std::time::Duration;
 
-use flamelake_model::measure::CPU;
-use flamelake_model::profile::ProfileError;
-use flamelake_model::{Kind, Measure, Profile, ProfileBuilder, SampleLabels};
 use nix::sys::signal::{Signal, raise};
 use pprof::{ProfilerGuard, ProfilerGuardBuilder, UnresolvedReport};
 
 use crate::Error;
+use crate::pprof_file::PprofFile;
 use crate::symbols::Symbolizer;
 
 /// The timer counts whole microseconds, so this period is exact.
 const FREQUENCY_HZ: i32 = 100;
-const PERIOD_NANOS: i64 = 1_000_000_000 / FREQUENCY_HZ as i64;
+const PERIOD_NANOS: u64 = 1_000_000_000 / FREQUENCY_HZ as u64;
 
 /// A signal inside one of these could deadlock the unwinder, so that sample is dropped.
 #[cfg(all(target_arch = "x86_64", target_os = "linux"))]
@@ -44,8 +42,7 @@ pub(crate) fn profile_while(wait: impl FnOnce()) -> Result<Vec<u8>, Error> {
     wait();
     let report = guard.report().build_unresolved().map_err(failure)?;
     drop(guard);
-    let profile = to_profile(&report).map_err(|error| Error::Profiler(error.to_string()))?;
-    Ok(flamelake_formats::pprof::encode(&profile, Some(report.timing.start_time.into()), &[]))
+    Ok(to_file(&report).gzipped()?)
 }
 
 fn start(frequency_hz: i32) -> Result<ProfilerGuard<'static>, Error> {
@@ -67,9 +64,8 @@ fn load_unwinder() -> Result<(), Error> {
     raise(Signal::SIGPROF).map_err(|error| Error::Profiler(error.to_string()))
 }
 
-fn to_profile(report: &UnresolvedReport) -> Result<Profile, ProfileError> {
-    let measure = Measure { period: PERIOD_NANOS, ..Measure::standard(CPU, Kind::Delta) };
-    let mut builder = ProfileBuilder::new(vec![measure], report.timing.duration)?;
+fn to_file(report: &UnresolvedReport) -> PprofFile {
+    let mut file = PprofFile::new(report.timing.start_time, report.timing.duration, PERIOD_NANOS);
     let mut symbolizer = Symbolizer::new();
     for (sample, ticks) in &report.data {
         #[cfg(all(target_arch = "x86_64", target_os = "linux"))]
@@ -77,10 +73,9 @@ fn to_profile(report: &UnresolvedReport) -> Result<Profile, ProfileError> {
         #[cfg(not(all(target_arch = "x86_64", target_os = "linux")))]
         let addresses = sample.frames.iter().map(|frame| frame.ip() as usize);
 
-        let stack = symbolizer.stack(addresses, &mut builder)?;
+        let stack = symbolizer.stack(addresses, &mut file);
         let thread = String::from_utf8_lossy(&sample.thread_name[..sample.thread_name_length]);
-        let labels = builder.add_labels(SampleLabels::one("thread", &thread))?;
-        builder.add_sample(&stack, labels, &[*ticks as i64 * PERIOD_NANOS])?;
+        file.add_sample(&stack, &thread, ticks.unsigned_abs() as u64);
     }
-    builder.finish()
+    file
 }

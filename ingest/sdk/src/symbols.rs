@@ -7,14 +7,19 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use findshlibs::{SharedLibrary, TargetSharedLibrary};
-use flamelake_model::frame::demangle;
-use flamelake_model::profile::ProfileError;
-use flamelake_model::{Address, Frame, FrameId, Function, ProfileBuilder};
+
+use crate::pprof_file::{Frame, LocationId, PprofFile};
+
+struct Library {
+    addresses: Range<usize>,
+    path: String,
+    build_id: String,
+}
 
 pub(crate) struct Symbolizer {
-    libraries: Vec<(Range<usize>, Address)>,
+    libraries: Vec<Library>,
     /// With whether the frame is the profiler's signal handler.
-    known: HashMap<usize, (FrameId, bool)>,
+    known: HashMap<usize, (LocationId, bool)>,
 }
 
 impl Symbolizer {
@@ -22,19 +27,19 @@ impl Symbolizer {
         let mut libraries = Vec::new();
         TargetSharedLibrary::each(|library| {
             let start = library.actual_load_addr().0;
-            let binary = library.name().to_string_lossy().into_owned();
+            let path = library.name().to_string_lossy().into_owned();
             let build_id = library.id().map(|id| id.to_string()).unwrap_or_default();
-            libraries.push((start..start + library.len(), Address { binary, build_id, offset: 0 }));
+            libraries.push(Library { addresses: start..start + library.len(), path, build_id });
         });
         Self { libraries, known: HashMap::new() }
     }
 
-    /// From addresses, leaf first, to frames, root first.
+    /// Both the addresses and the result start with the leaf.
     pub fn stack(
         &mut self,
         addresses: impl Iterator<Item = usize>,
-        builder: &mut ProfileBuilder,
-    ) -> Result<Vec<FrameId>, ProfileError> {
+        file: &mut PprofFile,
+    ) -> Vec<LocationId> {
         let mut stack = Vec::new();
         let mut addresses = addresses.filter(|address| *address != 0);
         while let Some(address) = addresses.next() {
@@ -44,8 +49,8 @@ impl Symbolizer {
                 Some(known) => *known,
                 None => {
                     let frame = self.frame(address);
-                    let is_handler = frame.name().ends_with("perf_signal_handler");
-                    let known = (builder.add_frame(frame)?, is_handler);
+                    let is_handler = matches!(&frame, Frame::Named { name, .. } if name.ends_with("perf_signal_handler"));
+                    let known = (file.location(frame), is_handler);
                     *self.known.entry(address).or_insert(known)
                 }
             };
@@ -56,26 +61,26 @@ impl Symbolizer {
                 addresses.next();
             }
         }
-        stack.reverse();
-        Ok(stack)
+        stack
     }
 
     fn frame(&self, address: usize) -> Frame {
         let mut outermost = None;
         backtrace::resolve(address as *mut _, |symbol| {
-            outermost = symbol.name().map(|name| {
-                let system_name = String::from_utf8_lossy(name.as_bytes()).into_owned();
-                let name = demangle(&system_name).unwrap_or_else(|| system_name.clone());
-                let file =
-                    symbol.filename().map(|path| path.display().to_string()).unwrap_or_default();
-                Frame::new(Function { name, system_name, file, ..Function::default() })
+            // Only Rust's names are demangled here. Whoever reads the file demangles C++'s.
+            outermost = symbol.name().map(|name| Frame::Named {
+                name: format!("{name:#}"),
+                symbol: String::from_utf8_lossy(name.as_bytes()).into_owned(),
+                file: symbol.filename().map(|path| path.display().to_string()).unwrap_or_default(),
             });
         });
         outermost.unwrap_or_else(|| {
-            let library = self.libraries.iter().find(|(range, _)| range.contains(&address));
-            let (start, binary) =
-                library.map(|(range, at)| (range.start, at.clone())).unwrap_or_default();
-            Frame::unnamed(Address { offset: (address - start) as u64, ..binary })
+            let library = self.libraries.iter().find(|one| one.addresses.contains(&address));
+            Frame::Unnamed {
+                binary: library.map(|one| one.path.clone()).unwrap_or_default(),
+                build_id: library.map(|one| one.build_id.clone()).unwrap_or_default(),
+                offset: (address - library.map_or(0, |one| one.addresses.start)) as u64,
+            }
         })
     }
 }
