@@ -44,6 +44,9 @@ pub struct KafkaArgs {
     /// How to log in [default: SCRAM-SHA-512]
     #[arg(long, value_name = "NAME", value_parser = ["SCRAM-SHA-512", "SCRAM-SHA-256", "PLAIN"], ignore_case = true)]
     pub kafka_mechanism: Option<String>,
+    /// Any setting of librdkafka's, such as group.id=profiles (repeatable)
+    #[arg(long, value_name = "NAME=VALUE")]
+    pub kafka_option: Vec<Secret>,
 }
 
 fn brokers(text: &str) -> Result<String, String> {

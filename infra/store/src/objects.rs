@@ -250,11 +250,15 @@ fn cloud_options() -> Vec<(String, String)> {
     let variables = std::env::vars_os().filter_map(|(name, value)| {
         Some((name.into_string().ok()?.to_lowercase(), value.into_string().ok()?))
     });
-    let ours =
-        |name: &str| ["aws_", "azure_", "google_"].iter().any(|cloud| name.starts_with(cloud));
+    let ours = |name: &str| {
+        ["aws_", "azure_", "google_", "identity_endpoint"]
+            .iter()
+            .any(|start| name.starts_with(start))
+    };
     let mut options: Vec<_> = variables.filter(|(name, _)| ours(name)).collect();
-    if options.iter().any(|(name, value)| name.contains("endpoint") && value.starts_with("http://"))
-    {
+    // Azure's identity service is plain HTTP too, but says nothing of the store.
+    let is_store = |name: &str| name.contains("endpoint") && !name.contains("identity");
+    if options.iter().any(|(name, value)| is_store(name) && value.starts_with("http://")) {
         options.insert(0, ("allow_http".to_owned(), "true".to_owned()));
     }
     options

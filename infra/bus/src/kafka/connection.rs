@@ -3,6 +3,44 @@
 use crate::KafkaArgs;
 use flamelake_model::feature;
 use rdkafka::ClientConfig;
+use rdkafka::error::KafkaError;
+
+/// With other values of these, profiles would be lost or counted twice.
+const FIXED: [&str; 8] = [
+    "acks",
+    "request.required.acks",
+    "enable.idempotence",
+    "auto.offset.reset",
+    "enable.auto.commit",
+    "enable.auto.offset.store",
+    "enable.partition.eof",
+    "allow.auto.create.topics",
+];
+
+/// Sets those that `--kafka-option` has not.
+pub fn set_defaults(config: &mut ClientConfig, defaults: &[(&str, &str)]) {
+    for (name, value) in defaults {
+        if config.get(name).is_none() {
+            config.set(*name, *value);
+        }
+    }
+}
+
+/// A value may be a password, so no error repeats it.
+fn set_option(config: &mut ClientConfig, option: &str) -> Result<(), String> {
+    let (name, value) = option.split_once('=').ok_or("write --kafka-option as NAME=VALUE")?;
+    let name = name.trim();
+    if FIXED.contains(&name.trim_start_matches("topic.")) {
+        return Err(format!(
+            "--kafka-option cannot change {name}, which keeps profiles from being lost"
+        ));
+    }
+    match config.set(name, value).create_native_config() {
+        Ok(_) => Ok(()),
+        Err(KafkaError::ClientConfig(_, why, ..)) => Err(format!("--kafka-option {name}: {why}")),
+        Err(_) => Err(format!("--kafka-option {name} cannot be used")),
+    }
+}
 
 /// How to reach the brokers. The error is for a person.
 pub fn settings(args: &KafkaArgs, brokers: &str) -> Result<ClientConfig, String> {
@@ -39,5 +77,39 @@ pub fn settings(args: &KafkaArgs, brokers: &str) -> Result<ClientConfig, String>
         return Err(feature::absent("TLS or a login for Kafka", "kafka-tls"));
     }
     config.set("bootstrap.servers", brokers).set("security.protocol", protocol);
+    for option in &args.kafka_option {
+        set_option(&mut config, option.reveal())?;
+    }
+    // The OpenSSL that is built in looks for CAs only where it would have been installed.
+    let has_own_cas =
+        ["SSL_CERT_FILE", "SSL_CERT_DIR"].iter().any(|name| std::env::var_os(name).is_some());
+    if cfg!(feature = "kafka-tls") && !has_own_cas && config.get("ssl.ca.pem").is_none() {
+        set_defaults(&mut config, &[("ssl.ca.location", "probe")]);
+    }
     Ok(config)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with(option: &str) -> Result<ClientConfig, String> {
+        settings(
+            &KafkaArgs { kafka_option: vec![option.parse().unwrap()], ..KafkaArgs::default() },
+            "h:1",
+        )
+    }
+
+    #[test]
+    fn an_option_reaches_the_client_unless_it_is_wrong_or_unsafe() {
+        let mut config = with("group.id=a=b").unwrap();
+        set_defaults(&mut config, &[("group.id", "ours")]);
+        assert_eq!(config.get("group.id"), Some("a=b"));
+        for (option, cause) in
+            [("acks=1", "lost"), ("no.such=secret", "No such"), ("secret", "NAME=VALUE")]
+        {
+            let refusal = with(option).unwrap_err();
+            assert!(refusal.contains(cause) && !refusal.contains("secret"), "{refusal}");
+        }
+    }
 }

@@ -12,6 +12,7 @@ use rdkafka::{ClientConfig, ClientContext};
 use tokio::sync::{oneshot, watch};
 
 use super::POLL;
+use super::connection::set_defaults;
 use crate::{Membership, Partitions};
 
 /// Until the partitions of an ingester that was killed go to the others.
@@ -47,7 +48,7 @@ fn refusal(error: &KafkaError) -> Option<String> {
     use RDKafkaErrorCode as Code;
     let remedy = match error.rdkafka_error_code()? {
         Code::InvalidSessionTimeout => format!(
-            "; the brokers' group.min.session.timeout.ms must allow {} ms",
+            "; the brokers' group.min.session.timeout.ms must allow {} ms, or give --kafka-option session.timeout.ms=MORE",
             SESSION.as_millis()
         ),
         Code::GroupAuthorizationFailed => "; the user needs to Read that group".to_owned(),
@@ -67,12 +68,14 @@ pub fn join(
     topic: &str,
 ) -> Result<(Membership, Weak<Member>), KafkaError> {
     let session = SESSION.as_millis().to_string();
-    config
-        .set("partition.assignment.strategy", "cooperative-sticky")
-        .set("session.timeout.ms", &session)
-        .set("heartbeat.interval.ms", "1000")
+    let defaults = [
+        ("partition.assignment.strategy", "cooperative-sticky"),
+        ("session.timeout.ms", &session),
+        ("heartbeat.interval.ms", "1000"),
         // New partitions are noticed no sooner.
-        .set("topic.metadata.refresh.interval.ms", &session);
+        ("topic.metadata.refresh.interval.ms", &session),
+    ];
+    set_defaults(&mut config, &defaults);
     let member: Arc<Member> = Arc::new(config.create_with_context(Pausing::default())?);
     member.subscribe(&[topic])?;
     let (weak, (assigned, assignment), (has_left, left)) =

@@ -11,6 +11,7 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
+use connection::set_defaults;
 use flamelake_model::checkpoint::{Offset, Partition};
 use flamelake_model::limits::MAX_RECORD_BYTES;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
@@ -29,6 +30,9 @@ const POLL: Duration = Duration::from_millis(100);
 const NEW_TOPIC_PARTITIONS: u16 = 8;
 /// A record, its key and Kafka's framing.
 const MAX_MESSAGE_BYTES: usize = MAX_RECORD_BYTES + (1 << 20);
+
+/// The least that the managed services allow.
+const MANAGED_MESSAGE_BYTES: &str = "8388608";
 
 pub struct Kafka {
     brokers: String,
@@ -63,21 +67,22 @@ impl Kafka {
 
     fn config(&self) -> ClientConfig {
         let mut config = self.connection.clone();
-        config
-            .set("client.id", "flamelake")
-            .set("enable.metrics.push", "false")
-            // A broker would make the topic with one partition and a 1 MB limit.
-            .set("allow.auto.create.topics", "false")
-            .set("message.max.bytes", MAX_MESSAGE_BYTES.to_string());
+        let limit = MAX_MESSAGE_BYTES.to_string();
+        let defaults = [
+            ("client.id", "flamelake"),
+            ("enable.metrics.push", "false"),
+            ("message.max.bytes", &limit),
+        ];
+        set_defaults(&mut config, &defaults);
+        // A broker would make the topic with one partition and a 1 MB limit.
+        config.set("allow.auto.create.topics", "false");
         config
     }
 
     fn group_config(&self) -> ClientConfig {
         let mut config = self.config();
-        config
-            .set("group.id", format!("{}-ingesters", self.topic))
-            .set("enable.auto.commit", "false")
-            .set("enable.auto.offset.store", "false");
+        set_defaults(&mut config, &[("group.id", &format!("{}-ingesters", self.topic))]);
+        config.set("enable.auto.commit", "false").set("enable.auto.offset.store", "false");
         config
     }
 
@@ -93,13 +98,13 @@ impl Kafka {
     }
 
     fn consumer(&self) -> Result<BaseConsumer, KafkaError> {
-        self.group_config()
-            // The default would skip the whole backlog without a word.
-            .set("auto.offset.reset", "error")
-            .set("enable.partition.eof", "true")
-            .set("fetch.queue.backoff.ms", "20")
-            .set("receive.message.max.bytes", (2 * MAX_MESSAGE_BYTES).to_string())
-            .create()
+        let (mut config, limit) = (self.group_config(), (2 * MAX_MESSAGE_BYTES).to_string());
+        set_defaults(
+            &mut config,
+            &[("fetch.queue.backoff.ms", "20"), ("receive.message.max.bytes", &limit)],
+        );
+        // The default would skip the whole backlog without a word.
+        config.set("auto.offset.reset", "error").set("enable.partition.eof", "true").create()
     }
 
     fn failure(&self) -> impl Fn(KafkaError) -> BusError + Send + use<> {
@@ -114,6 +119,11 @@ impl Kafka {
             )),
             Some(RDKafkaErrorCode::OperationTimedOut | RDKafkaErrorCode::MessageTimedOut) => {
                 BusError::Unavailable(format!("{place}, did not answer within {TIMEOUT:?}"))
+            }
+            Some(code) if matches!(error, KafkaError::AdminOp(_)) => {
+                BusError::Unavailable(format!(
+                    "{place}, is unavailable, since it cannot be created: {code}; create it by hand"
+                ))
             }
             Some(code) => BusError::Unavailable(format!("{place}, is unavailable: {code}")),
             None => BusError::Unavailable(format!("{place}, is unavailable: {error}")),
@@ -131,21 +141,40 @@ impl Kafka {
     }
 
     async fn try_create_topic(&self) -> Result<(), KafkaError> {
-        let admin: AdminClient<DefaultClientContext> = self.config().create()?;
-        let limit = MAX_MESSAGE_BYTES.to_string();
-        let topic =
-            NewTopic::new(&self.topic, self.new_partitions.into(), TopicReplication::Fixed(-1))
-                .set("max.message.bytes", &limit);
+        let config = self.config();
+        let admin: AdminClient<DefaultClientContext> = config.create()?;
         let options =
             AdminOptions::new().request_timeout(Some(TIMEOUT)).operation_timeout(Some(TIMEOUT));
-        match admin.create_topics([&topic], &options).await?.pop() {
-            // Without the right to create it, it may well exist.
-            Some(Err((
-                _,
-                RDKafkaErrorCode::TopicAlreadyExists | RDKafkaErrorCode::TopicAuthorizationFailed,
-            ))) => Ok(()),
-            Some(Err((_, code))) => Err(KafkaError::AdminOp(code)),
-            _ => Ok(()),
+        let mut refusal = RDKafkaErrorCode::Unknown;
+        // Managed Kafka refuses a large limit, and even its own may be set for it.
+        for limit in [config.get("message.max.bytes"), Some(MANAGED_MESSAGE_BYTES), None] {
+            let mut topic =
+                NewTopic::new(&self.topic, self.new_partitions.into(), TopicReplication::Fixed(-1));
+            topic.config.extend(limit.map(|limit| ("max.message.bytes", limit)));
+            refusal = match admin.create_topics([&topic], &options).await?.pop() {
+                // Without the right to create it, it may well exist.
+                Some(Err((
+                    _,
+                    RDKafkaErrorCode::TopicAlreadyExists
+                    | RDKafkaErrorCode::TopicAuthorizationFailed,
+                ))) => return Ok(()),
+                Some(Err((_, code))) => code,
+                _ => return Ok(()),
+            };
+            if ![RDKafkaErrorCode::PolicyViolation, RDKafkaErrorCode::InvalidConfig]
+                .contains(&refusal)
+            {
+                break;
+            }
+        }
+        // Someone may have created it by hand.
+        let topic = self.topic.clone();
+        let exists =
+            move || Ok(config.create().is_ok_and(|consumer| partitions(&consumer, &topic).is_ok()));
+        if blocking(exists).await.unwrap_or(false) {
+            Ok(())
+        } else {
+            Err(KafkaError::AdminOp(refusal))
         }
     }
 
@@ -162,11 +191,13 @@ impl Kafka {
         }
         self.create_topic().await?;
         let mut config = self.config();
-        config
-            .set("acks", "all")
-            .set("enable.idempotence", "true")
-            .set("message.timeout.ms", TIMEOUT.as_millis().to_string())
-            .set("queue.buffering.max.kbytes", (2 * MAX_MESSAGE_BYTES / 1024).to_string());
+        let (timeout, queue) =
+            (TIMEOUT.as_millis().to_string(), (2 * MAX_MESSAGE_BYTES / 1024).to_string());
+        set_defaults(
+            &mut config,
+            &[("message.timeout.ms", &timeout), ("queue.buffering.max.kbytes", &queue)],
+        );
+        config.set("acks", "all").set("enable.idempotence", "true");
         Ok(producer.insert(config.create().map_err(self.failure())?).clone())
     }
 
