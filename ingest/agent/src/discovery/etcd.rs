@@ -42,12 +42,15 @@ impl Member {
         self.read(span(prefix)).await
     }
 
-    /// The first `limit` keys, with empty values.
-    pub async fn keys(&self, prefix: &str, limit: usize) -> Result<Pairs, CallError> {
+    /// The first key under `prefix` that is not before `from`.
+    pub async fn first_key(&self, prefix: &str, from: &str) -> Result<Option<String>, CallError> {
         let mut request = span(prefix);
+        request["key"] = BASE64.encode(from).into();
         request["keys_only"] = true.into();
-        request["limit"] = limit.into();
-        self.read(request).await
+        request["limit"] = 1.into();
+        let Range { kvs } = self.call("/v3/kv/range", Some(request)).await?;
+        let key = kvs.first().and_then(|pair| BASE64.decode(&pair.key).ok());
+        Ok(key.map(|key| String::from_utf8_lossy(&key).into_owned()))
     }
 
     async fn read(&self, request: Value) -> Result<Pairs, CallError> {

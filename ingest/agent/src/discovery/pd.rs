@@ -24,7 +24,7 @@ const TLS_HINT: &str =
 /// The health route takes 3 s for each member that is silent.
 const TIMEOUT: Duration = Duration::from_secs(12);
 const MAX_REPLY_BYTES: usize = 64 << 20;
-const MAX_KEYSPACE_KEYS: usize = 100_000;
+const KEYSPACES: &str = "/keyspaces/tidb/";
 const MAX_KEYSPACES: usize = 256;
 /// Where TiCDC's captures are: since 6.2, and before. Newer ones are under `/topology/` too.
 const TICDC_PREFIXES: [&str; 2] = ["/tidb/cdc/default/__cdc_meta__/capture/", "/tidb/cdc/capture/"];
@@ -84,19 +84,25 @@ impl Member {
         for prefix in TICDC_PREFIXES {
             nodes.extend(self.range(prefix).await?.iter().filter_map(|(_, v)| topology::ticdc(v)));
         }
-        // Keyspaces hold many other keys, so they are searched only where they are in use.
-        if !nodes.iter().any(Node::is_live_tidb) {
-            let keys = self.keys("/keyspaces/tidb/", MAX_KEYSPACE_KEYS).await?;
-            let spaces = keys.iter().filter_map(|(key, _)| key.split_once("/topology/tidb/"));
-            let spaces: BTreeSet<&str> = spaces.map(|(space, _)| space).collect();
-            for space in spaces.into_iter().take(MAX_KEYSPACES) {
-                let prefix = format!("{space}/topology/");
-                let id = space.rsplit('/').next().unwrap_or_default();
-                let found = topology::registered(&self.range(&prefix).await?, &prefix);
-                nodes.extend(found.into_iter().map(|node| node.labelled("keyspace", id)));
-            }
-        }
         Ok(nodes)
+    }
+
+    /// With whether those are all. A keyspace holds many other keys, which are jumped over.
+    async fn in_keyspaces(&self) -> Result<(Vec<Node>, bool), CallError> {
+        let (mut nodes, mut from) = (Vec::new(), KEYSPACES.to_owned());
+        for seen in 0..=MAX_KEYSPACES {
+            let Some(key) = self.first_key(KEYSPACES, &from).await? else { break };
+            if seen == MAX_KEYSPACES {
+                return Ok((nodes, false));
+            }
+            let id = key.trim_start_matches(KEYSPACES).split('/').next().unwrap_or_default();
+            let prefix = format!("{KEYSPACES}{id}/topology/");
+            let found = topology::registered(&self.range(&prefix).await?, &prefix);
+            nodes.extend(found.into_iter().map(|node| node.labelled("keyspace", id)));
+            // `0` is the byte after the slash.
+            from = format!("{KEYSPACES}{id}0");
+        }
+        Ok((nodes, true))
     }
 
     /// `None` when it cannot say. Most clusters have no microservices, and no such route.
@@ -191,23 +197,34 @@ impl Pd {
     async fn look_up(&mut self, member: Member, members: Members) -> Vec<String> {
         let id = members.cluster_id().unwrap_or_else(|| host_and_port(&self.seeds[0]));
         self.labels.entry(CLUSTER.to_owned()).or_insert(id);
-        let (health, stores, registered, tso, scheduling) = tokio::join!(
+        let (health, stores, registered, keyspaces, microservices) = tokio::join!(
             member.call::<Vec<Health>>("/pd/api/v1/health", None),
             member.call("/pd/api/v1/stores", None),
             member.registered(),
-            member.microservice(topology::TSO),
-            member.microservice(topology::SCHEDULING),
+            member.in_keyspaces(),
+            futures::future::join_all(
+                topology::MICROSERVICES.map(|service| member.microservice(service))
+            ),
         );
         self.member = Some(member);
-        let messages = [health.as_ref().err(), stores.as_ref().err(), registered.as_ref().err()];
-        let messages = messages.into_iter().flatten().map(ToString::to_string).collect();
-        for (lookup, nodes) in [
+        let etcd_error = registered.as_ref().err().or(keyspaces.as_ref().err());
+        let errors = [health.as_ref().err(), stores.as_ref().err(), etcd_error];
+        let mut messages: Vec<String> =
+            errors.into_iter().flatten().map(ToString::to_string).collect();
+        if matches!(keyspaces, Ok((_, false))) {
+            messages.push(format!(
+                "only the first {MAX_KEYSPACES} keyspaces are searched for instances"
+            ));
+        }
+        let lookups = [
             (topology::PD, Some(topology::pd(members, &health.unwrap_or_default()))),
             ("stores", stores.ok().map(topology::stores)),
             ("etcd", registered.ok()),
-            (topology::TSO, tso),
-            (topology::SCHEDULING, scheduling),
-        ] {
+            ("keyspaces", keyspaces.ok().map(|(nodes, _)| nodes)),
+        ];
+        for (lookup, nodes) in
+            lookups.into_iter().chain(topology::MICROSERVICES.into_iter().zip(microservices))
+        {
             self.nodes.extend(nodes.map(|nodes| (lookup, nodes)));
         }
         messages

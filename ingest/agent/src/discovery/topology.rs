@@ -14,8 +14,7 @@ use crate::address::base_url;
 use crate::target::{Runtime, Target};
 
 pub(super) const PD: &str = "pd";
-pub(super) const TSO: &str = "tso";
-pub(super) const SCHEDULING: &str = "scheduling";
+pub(super) const MICROSERVICES: [&str; 4] = ["tso", "scheduling", "resource_manager", "router"];
 const TIDB: &str = "tidb";
 const TIPROXY: &str = "tiproxy";
 const TICDC: &str = "ticdc";
@@ -64,10 +63,6 @@ impl Node {
     pub fn labelled(mut self, name: &str, value: &str) -> Self {
         self.labels.insert(name.to_owned(), value.to_owned());
         self
-    }
-
-    pub fn is_live_tidb(&self) -> bool {
-        self.service == TIDB && self.presence == Presence::Up
     }
 
     pub fn target(&self, scheme: &str, shared: &Labels) -> Result<Target, String> {
