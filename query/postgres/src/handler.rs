@@ -25,9 +25,9 @@ use flamelake_runners::columns::{conformed, retyped};
 use flamelake_runners::{Action, Dialect, Sent, Sql, SqlRunners};
 use futures::{Sink, StreamExt, TryStreamExt, stream};
 
-use crate::failure;
 use crate::login::check_admitted;
 use crate::session::answer;
+use crate::{failure, zone};
 
 /// Each result keeps its turn until it is sent, so one message must not take them all.
 const MAX_QUERIES_IN_A_MESSAGE: usize = 8;
@@ -96,6 +96,7 @@ impl SimpleQueryHandler for Handler {
     {
         check_admitted(client)?;
         let requests = self.0.requests(text).await.map_err(failure)?;
+        zone::check(client, text).map_err(failure)?;
         if requests.iter().filter(|(action, _)| matches!(action, Action::Query)).count()
             > MAX_QUERIES_IN_A_MESSAGE
         {
@@ -130,6 +131,7 @@ impl QueryParser for Parser {
     {
         check_admitted(client)?;
         let mut requests = self.requests(text).await.map_err(failure)?;
+        zone::check(client, text).map_err(failure)?;
         let Some((action, sql)) = requests.pop() else { return Ok(None) };
         if !requests.is_empty() {
             return Err(failure(QueryError::Invalid("prepare one statement at a time".to_owned())));

@@ -9,6 +9,7 @@ mod handler;
 mod login;
 mod session;
 mod wire;
+mod zone;
 
 use std::io;
 use std::sync::Arc;

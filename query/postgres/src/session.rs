@@ -7,6 +7,8 @@ use flamelake_api::QueryError;
 use flamelake_engine::sql::Statement;
 use flamelake_runners::Action;
 
+use crate::zone::is_utc;
+
 pub const VERSION: &str = "16.6";
 const SETTINGS: [(&str, &str); 17] = [
     ("bytea_output", "hex"),
@@ -76,12 +78,9 @@ fn check_zone(set: &Set) -> Result<(), QueryError> {
         }
         _ => None,
     };
-    let zone = zone.map(|zone| zone.to_string().trim_matches(['\'', '"']).to_uppercase());
-    match zone.as_deref() {
-        None | Some("UTC" | "ETC/UTC" | "GMT" | "Z" | "0" | "+00:00" | "DEFAULT" | "LOCAL") => {
-            Ok(())
-        }
-        Some(_) => {
+    match zone.is_none_or(|zone| is_utc(&zone.to_string())) {
+        true => Ok(()),
+        false => {
             Err(QueryError::Invalid("the time zone is always UTC; use AT TIME ZONE".to_owned()))
         }
     }
