@@ -11,6 +11,7 @@ mod demo;
 mod findings;
 mod forward;
 mod import;
+mod labels;
 mod listener;
 mod ngm;
 mod open;
@@ -85,6 +86,7 @@ async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Leaks(args) => findings::ask(Question::Leaks, args, &()).await?,
         Command::Outliers(args) => findings::ask(Question::Outliers, args, &()).await?,
         Command::Pin(args) => findings::pin(args).await?,
+        Command::Labels(args) => labels::run(args).await?,
         Command::Sql(args) => read::sql(args).await?,
         Command::Views(args) => read::views(args)?,
         Command::Rounds(args) => collection::rounds(args).await?,

@@ -7,6 +7,7 @@ use anyhow::ensure;
 use axum::Extension;
 use axum::extract::{ConnectInfo, Request};
 use axum::http::StatusCode;
+use axum::http::header::ORIGIN;
 use axum::middleware::{Next, from_fn};
 use axum::response::IntoResponse;
 use axum::routing::{MethodFilter, get};
@@ -16,6 +17,7 @@ use flamelake_http::{ApiError, Caller, Need, Routes};
 use ipnet::IpNet;
 use tokio_util::sync::CancellationToken;
 
+use crate::access::Policy;
 use crate::args::NgmArgs;
 use crate::forward::{Credential, Forwarder};
 use crate::listener::{Listener, health};
@@ -25,11 +27,14 @@ pub struct Ngm {
     allowed: Arc<[IpNet]>,
     topsql: Forwarder,
     cluster: Option<String>,
+    /// From `--allow-host`.
+    names: Vec<String>,
 }
 
 impl Ngm {
     pub async fn bind(
         NgmArgs { ngm_listen, ngm_allow, ngm_topsql, ngm_cluster }: NgmArgs,
+        policy: &Policy,
     ) -> anyhow::Result<Self> {
         let mut listener = None;
         if let Some(address) = ngm_listen {
@@ -40,7 +45,13 @@ impl Ngm {
             listener = Some(Listener::bind_unguarded(address, "--ngm-listen").await?);
         }
         let topsql = Forwarder::new(ngm_topsql, "--ngm-topsql", Credential::None)?;
-        Ok(Self { listener, allowed: ngm_allow.into(), topsql, cluster: ngm_cluster })
+        Ok(Self {
+            listener,
+            allowed: ngm_allow.into(),
+            topsql,
+            cluster: ngm_cluster,
+            names: policy.sites.names.clone(),
+        })
     }
 
     /// `writes` has `POST /config`.
@@ -55,24 +66,28 @@ impl Ngm {
     /// At once, if there is no `--ngm-listen`.
     pub async fn serve(self, routes: Routes, stop: CancellationToken) -> anyhow::Result<()> {
         let (Some(listener), allowed) = (self.listener, self.allowed) else { return Ok(()) };
-        let guard = move |ConnectInfo(peer): ConnectInfo<SocketAddr>,
-                          request: Request,
-                          next: Next| {
-            let peer = peer.ip().to_canonical();
-            let (head, body) = request.into_parts();
-            let verdict = match is_allowed(peer, &allowed) {
-                true => Sites { names: Vec::new(), is_guarded: !allowed.is_empty() }.check(&head),
-                false => Err(ApiError::invalid(format!("{peer} is not in --ngm-allow"))),
-            };
-            async move {
-                match verdict {
-                    Ok(()) => next.run(Request::from_parts(head, body)).await,
-                    Err(refusal) => {
-                        (StatusCode::FORBIDDEN, refusal.into_ngm_response()).into_response()
+        let sites = Sites { names: self.names, is_guarded: !allowed.is_empty() };
+        let guard =
+            move |ConnectInfo(peer): ConnectInfo<SocketAddr>, request: Request, next: Next| {
+                let peer = peer.ip().to_canonical();
+                let (mut head, body) = request.into_parts();
+                // Dashboard adds this header, and has checked its own user. Another site's page cannot.
+                if head.headers.contains_key("x-forwarded-for") {
+                    head.headers.remove(ORIGIN);
+                }
+                let verdict = match is_allowed(peer, &allowed) {
+                    true => sites.check(&head),
+                    false => Err(ApiError::invalid(format!("{peer} is not in --ngm-allow"))),
+                };
+                async move {
+                    match verdict {
+                        Ok(()) => next.run(Request::from_parts(head, body)).await,
+                        Err(refusal) => {
+                            (StatusCode::FORBIDDEN, refusal.into_ngm_response()).into_response()
+                        }
                     }
                 }
-            }
-        };
+            };
         tracing::info!("ng-monitoring's routes are at {}", listener.address);
         let routes = routes.route(Need::Nothing, "/health", get(health)).into_router();
         // Whoever the list lets in may do all that these routes offer.

@@ -41,8 +41,8 @@ pub async fn run(OpenArgs { files, listen, no_browser, access }: OpenArgs) -> an
         let _ = Command::new(opener).arg(&page).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
     }
     let everything = AllInOne {
+        ngm: Ngm::bind(NgmArgs::default(), &listener.policy).await?,
         listener,
-        ngm: Ngm::bind(NgmArgs::default()).await?,
         outlets: Default::default(),
         location,
         store,

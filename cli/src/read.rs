@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::{bail, ensure};
 use flamelake_api::params::{TableParams, TreeParams};
+use flamelake_model::selector::quote;
 use flamelake_render::text::{diff_table, top_table};
 use flamelake_render::{Diff, FlameGraph, Top};
 use flamelake_server::{
@@ -92,17 +93,14 @@ pub async fn top(TopArgs { tree, table: params, format, source }: TopArgs) -> an
 }
 
 pub async fn diff(mut args: DiffArgs) -> anyhow::Result<ExitCode> {
-    let _store = std::mem::take(&mut args.files)
+    let files = std::mem::take(&mut args.files)
         .take_over(&mut args.tree.selection, &mut args.base, &mut args.source)
         .await?;
     if args.gate.fail_over.is_none() {
         return plain_diff(args).await.map(|()| ExitCode::SUCCESS);
     }
     let DiffArgs { tree, base, gate, format, output, source, .. } = args;
-    ensure!(
-        tree.frames.hide.is_empty() && tree.frames.by.is_none(),
-        "--fail-over takes neither --hide nor --by"
-    );
+    ensure!(tree.frames.by.is_none(), "--fail-over compares functions, and does not take --by");
     let format = match format {
         None | Some(DiffOutput::Markdown) => FindingsFormat::Markdown,
         Some(DiffOutput::Table) => FindingsFormat::Table,
@@ -110,9 +108,18 @@ pub async fn diff(mut args: DiffArgs) -> anyhow::Result<ExitCode> {
         Some(DiffOutput::Json) => FindingsFormat::Json,
         Some(DiffOutput::Svg) => bail!("--fail-over gives markdown, table, csv or json"),
     };
-    let route =
-        Route::new("gate").with(&tree.selection)?.with(&tree.filter)?.with(&base)?.with(&gate)?;
-    findings::gate(source, route, format, output.as_deref()).await
+    let benchmarks = files.as_ref().map_or(&[][..], |files| &files.benchmarks);
+    let each = benchmarks.iter().map(Some).chain(benchmarks.is_empty().then_some(None));
+    let mut routes = Vec::new();
+    for benchmark in each {
+        let (mut selection, mut base) = (tree.selection.clone(), base.clone());
+        for select in [&mut selection.select, &mut base.base_select].into_iter().flatten() {
+            select.extend(benchmark.map(|name| format!(",benchmark={}", quote(name))));
+        }
+        let route = Route::new("gate").with(&selection)?.with(&tree.filter)?.with(&tree.frames)?;
+        routes.push((benchmark.cloned(), route.with(&base)?.with(&gate)?));
+    }
+    findings::gate(source, routes, format, output.as_deref()).await
 }
 
 async fn plain_diff(

@@ -102,8 +102,8 @@ pub async fn serve(
     }
     let ngm_cluster =
         ngm.ngm_cluster.clone().or_else(|| targets.ngm_register.as_ref()?.cluster.clone());
-    let (listener, ngm) =
-        (Listener::open(listen).await?, Ngm::bind(NgmArgs { ngm_cluster, ..ngm }).await?);
+    let listener = Listener::open(listen).await?;
+    let ngm = Ngm::bind(NgmArgs { ngm_cluster, ..ngm }, &listener.policy).await?;
     let outlets = Outlets::bind(outlets, &listener.policy).await?;
     let bus = open_bus(&pipeline)?;
     let store = Arc::new(Store::open_to_write(&pipeline.store.location()).await?);
@@ -240,7 +240,8 @@ pub async fn receiver(ReceiverArgs { listen, pipeline }: ReceiverArgs) -> anyhow
 pub async fn query(
     QueryArgs { listen, store, receiver, ngm, outlets, workers }: QueryArgs,
 ) -> anyhow::Result<()> {
-    let (listener, ngm) = (Listener::open(listen).await?, Ngm::bind(ngm).await?);
+    let listener = Listener::open(listen).await?;
+    let ngm = Ngm::bind(ngm, &listener.policy).await?;
     let mut outlets = Outlets::bind(outlets, &listener.policy).await?;
     // It may start before the first ingester has made the folder.
     store.location().create()?;

@@ -61,10 +61,82 @@ SET VARIABLE flamelake_files = (
 CREATE OR REPLACE TEMP MACRO flamelake_table(name) AS TABLE
 FROM read_parquet(getvariable('flamelake_files')[name], hive_partitioning = false, union_by_name = true);
 
+-- A scheduled CPU profile stands for its round, and shares the time with a capture beside it.
+CREATE OR REPLACE TEMP VIEW flamelake_sampled AS
+WITH nominal AS (
+    SELECT block, profile, duration, round_interval, epoch_ns(time) AS taken,
+        [labels['tenant'], labels['cluster'], service, instance, type] AS process,
+        coalesce(round * 1000000000, taken) AS first,
+        first + coalesce(round_interval, duration) AS last
+    FROM flamelake_table('profiles')
+    WHERE endpoint = 'cpu' AND status = 'ok' AND kind = 'delta' AND duration > 0
+), bounded AS (
+    SELECT *, CASE
+        WHEN last > lead(first) OVER own THEN least(last, lead(taken) OVER own)
+        WHEN lead(round_interval) OVER own IS NULL AND lead(first) OVER own - last < round_interval THEN last
+        WHEN round_interval IS NULL AND lead(first) OVER own - last < lead(round_interval) OVER own
+            THEN lead(first) OVER own
+    END AS boundary
+    FROM nominal WINDOW own AS (PARTITION BY process ORDER BY taken)
+)
+SELECT block, profile,
+    greatest(coalesce(boundary, last) - coalesce(lag(boundary) OVER own, first), 0) AS stands_for,
+    round(duration / 1e9) * 1e9 AS asked,
+    CASE
+        WHEN round_interval IS NULL AND stands_for = duration THEN 1
+        WHEN abs(duration - asked) <= asked / 40 THEN stands_for / asked
+        ELSE stands_for / duration
+    END AS ratio
+FROM bounded WINDOW own AS (PARTITION BY process ORDER BY taken);
+
+-- A push without a duration stands for the time since the last. The silence after an eBPF
+-- profiler's is idle time. The Go SDK's first upload holds its process's whole past.
+CREATE OR REPLACE TEMP VIEW flamelake_pushed AS
+WITH spaced AS (
+    SELECT *, epoch_ns(time) AS taken,
+        taken - max(taken) OVER (own RANGE BETWEEN 300000000000 PRECEDING AND 1 PRECEDING) AS since_last,
+        min(taken) OVER (own RANGE BETWEEN 1 FOLLOWING AND 300000000000 FOLLOWING) - taken AS until_next,
+        lag(total) OVER own AS last_total
+    FROM flamelake_table('profiles')
+    WHERE source = 'push' AND instance <> '' AND kind = 'delta'
+    WINDOW own AS (PARTITION BY labels['tenant'], labels['cluster'], service, instance, labels['process.pid'], type
+        ORDER BY epoch_ns(time))
+), judged AS (
+    SELECT *, coalesce(labels['pyroscope_spy'] = 'gospy' AND regexp_matches(type, '^(alloc|mutex|block)_') AND (
+        since_last IS NULL
+        OR (taken % 1000000000 <> 0 AND (taken - duration // 1000 * 1000) % 1000000000 IN (0, 1000) AND total // 2 > last_total)
+    ), false) AS is_first
+    FROM spaced
+)
+SELECT block, profile, CASE WHEN is_first THEN 0 ELSE 1 END AS ratio, CASE
+    WHEN is_first THEN 0
+    WHEN duration = 0 THEN coalesce(since_last, until_next, 0)
+    WHEN labels['silent_when_idle'] IS NOT NULL OR (labels['process.pid'] IS NOT NULL AND labels['telemetry.sdk.name'] IS NULL
+        AND coalesce(labels['process.executable.path'], labels['process.executable.name']) IS NOT NULL)
+        THEN greatest(duration, until_next)
+    ELSE duration
+END AS stands_for
+FROM judged;
+
+CREATE OR REPLACE TEMP VIEW flamelake_weighed AS
+SELECT stored.*, round(coalesce(sampled.ratio, pushed.ratio, 1) * 720720) / 720720 AS weight,
+    coalesce(sampled.stands_for, pushed.stands_for, duration) AS stands_for
+FROM flamelake_table('profiles') stored
+LEFT JOIN flamelake_sampled sampled USING (block, profile)
+LEFT JOIN flamelake_pushed pushed USING (block, profile);
+
+CREATE OR REPLACE TEMP MACRO flamelake_weighted(observed, weight) AS
+CASE WHEN weight = 1 THEN observed ELSE round(observed * weight)::BIGINT END;
+
 -- A failed attempt does not count once a success with its id is stored.
 CREATE OR REPLACE TEMP VIEW profiles AS
-SELECT * EXCLUDE (block, profile, scale)
-FROM flamelake_table('profiles')
+SELECT * EXCLUDE (block, profile, scale, stands_for) REPLACE (
+        stands_for AS duration,
+        flamelake_weighted(total, weight) AS total,
+        flamelake_weighted(truncated_total, weight) AS truncated_total
+    ),
+    total AS observed_total, duration AS observed_duration
+FROM flamelake_weighed
 WHERE status = 'ok' OR profile_id NOT IN (SELECT profile_id FROM flamelake_table('profiles') WHERE status = 'ok');
 
 CREATE OR REPLACE TEMP VIEW nodes AS
@@ -102,10 +174,11 @@ SELECT time, service, instance, labels,
          map_entries(coalesce(sample_labels, '{}')::JSON::MAP(VARCHAR, JSON)),
          lambda label: (label.key, flamelake_label(label.value))
        )) AS sample_labels,
-       type, kind, unit, value * scale AS value, name AS function, profile_id,
-       nullif(file, '') AS file, nullif(line, 0) AS line, span_id, trace_id, round, capture_id, block, node
-FROM flamelake_table('samples')
-JOIN flamelake_table('profiles') USING (block, profile)
+       type, kind, unit, flamelake_weighted(value * scale, weight) AS value, name AS function, profile_id,
+       nullif(file, '') AS file, nullif(line, 0) AS line, span_id, trace_id, round, capture_id,
+    weight, stored.value * scale AS observed_value, block, node
+FROM flamelake_table('samples') stored
+JOIN flamelake_weighed USING (block, profile)
 LEFT JOIN nodes USING (block, node);
 
 CREATE OR REPLACE TEMP VIEW samples AS

@@ -103,7 +103,7 @@ fn answers_are_aligned_in_human_units_and_in_every_format() {
         write(folder.path(), "b", cpu("", 60, "main;=<b> 4000000000, main 20000000").file());
     cli.ok(&["import", "--service", "api", &before, &after]);
 
-    let top = "cpu: 5.54 s in 20.00 s profiled (0.277 cores); 2 profiles from 2026-01-01T00:00:00Z to 2026-01-01T00:01:00Z
+    let top = "cpu: 5.54 s in 20.00 s (0.277 cores); 2 profiles from 2026-01-01T00:00:00Z to 2026-01-01T00:01:00Z
 
     SELF   SELF%   TOTAL   TOTAL%   TOTAL RATE  FUNCTION
   5.50 s  99.28%  5.50 s   99.28%  0.275 cores  =<b>

@@ -61,12 +61,7 @@ fn settings_take_effect_at_run_time_and_last_and_rounds_can_be_opened() {
         };
         (rounds.iter().filter(is_new).count() >= 3).then_some(())
     });
-    let usage = &cli.json(&["settings"])["usage"];
-    assert!(
-        usage["bytes_per_day"].as_i64() > usage["stored_bytes"].as_i64()
-            && usage["provisional"] == true,
-        "{usage}"
-    );
+    assert_has(cli.ok(&["settings"]).stdout, "Its growth is not known yet.");
 
     let round = cli.json(&["rounds", "show"]);
     assert_eq!(

@@ -1,7 +1,9 @@
 //! DuckDB reads the store through `views.sql`, with no server.
 
 use flamelake_ingester::Sealing;
-use flamelake_model::{Frame, LabelValue, Measure, ProfileBuilder, SampleLabels, Status};
+use flamelake_model::{
+    Endpoint, Frame, Kind, LabelValue, Measure, ProfileBuilder, SampleLabels, Source, Status,
+};
 use serde_json::Value;
 
 use crate::support::clients::python;
@@ -12,9 +14,9 @@ use crate::support::{assert_has, files_under};
 
 /// Each means the same in both dialects.
 const STATEMENTS: [&str; 3] = [
-    "SELECT service, instance, type, count(*) AS n, sum(value) AS total FROM samples GROUP BY 1, 2, 3 ORDER BY 1, 2, 3",
-    "SELECT profile_id, stack, function, file, line, value, labels, sample_labels, span_id, trace_id FROM samples ORDER BY profile_id, value",
-    "SELECT profile_id, type, status, total, duration FROM profiles ORDER BY 1, 2",
+    "SELECT service, instance, count(*) AS n, sum(value) AS total FROM samples WHERE type = 'cpu' GROUP BY 1, 2 ORDER BY 1, 2",
+    "SELECT profile_id, stack, function, file, line, value, observed_value, labels, sample_labels, span_id, trace_id FROM samples ORDER BY profile_id, value",
+    "SELECT profile_id, type, status, total, duration, weight, observed_total FROM profiles ORDER BY 1, 2",
 ];
 
 fn check(store: &tempfile::TempDir) {
@@ -49,6 +51,33 @@ fn awkward() -> flamelake_model::Record {
     record
 }
 
+/// A capture among rounds, and each kind of push whose time or weight comes from its neighbours.
+fn weighted() -> Vec<flamelake_model::Record> {
+    let round =
+        |second: i64| cpu("instance=s", second, "f 1000").scraped(second / 60 * 60, 60, Status::Ok);
+    let mut capture = Sketch { seconds_long: 30, ..cpu("instance=s", 105, "f 3000") }.record();
+    (capture.header.source, capture.header.endpoint) = (Source::Capture, Some(Endpoint::Cpu));
+    let pushes = [0, 15, 75].into_iter().flat_map(|second| {
+        [
+            Sketch { seconds_long: 0, ..cpu("instance=untimed", second, "f 1") },
+            cpu("instance=ebpf silent_when_idle=true", second, "f 1"),
+            Sketch::new(
+                "alloc_space",
+                Kind::Delta,
+                "instance=go pyroscope_spy=gospy",
+                second,
+                "f 9",
+            ),
+        ]
+    });
+    [20, 70, 200]
+        .map(round)
+        .into_iter()
+        .chain([capture])
+        .chain(pushes.map(|push| push.record()))
+        .collect()
+}
+
 #[tokio::test]
 async fn duckdb_gives_our_rows_whatever_files_lie_about() {
     let store = tempfile::Builder::new().prefix("it's a store ").tempdir().unwrap();
@@ -57,6 +86,7 @@ async fn duckdb_gives_our_rows_whatever_files_lie_about() {
     let retried = cpu("instance=r", 0, "main 3");
     lake.add([cpu("instance=r", 0, "").scraped(0, 60, Status::Failed("late".into()))]).await;
     lake.add([retried.scraped(0, 60, Status::Ok)]).await;
+    lake.add(weighted()).await;
     check(&store);
 
     // Past a snapshot, with the blocks that sealing replaced still on disk.

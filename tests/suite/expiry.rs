@@ -185,20 +185,21 @@ async fn the_forecast_is_measured_and_follows_the_interval() {
     let (_folder, lake) = lake();
     let usage = async || lake.engine.settings_and_usage().await.unwrap().usage;
     assert_eq!(usage().await.bytes_per_day, None);
-    // Half an hour of rounds, and then nothing.
-    lake.add((0..30).map(|n| cpu("", n * 60, &format!("f{n} 1")).scraped(n * 60, 60, Status::Ok)))
-        .await;
-    assert!(usage().await.provisional);
+    let round = |n: i64| cpu("", n * 60, &format!("f{n} 1")).scraped(n * 60, 60, Status::Ok);
+    // Neither a part of an hour nor a fresh one tells what an hour takes.
+    lake.add((0..20).map(round)).await;
+    lake.ingester.maintain(Sealing::Everything).await.unwrap();
+    let first = usage().await;
+    lake.add((60..120).map(round)).await;
+    assert_eq!([first.bytes_per_day, usage().await.bytes_per_day], [None; 2]);
     lake.ingester.maintain(Sealing::Everything).await.unwrap();
     let sealed = usage().await;
-    assert_eq!(
-        (sealed.bytes_per_day, sealed.provisional),
-        (Some(sealed.continuous_bytes * 48), false)
-    );
+    let hour = sealed.continuous_bytes - first.continuous_bytes;
+    assert_eq!(sealed.bytes_per_day, Some(hour * 24));
     set(&lake, r#"{"interval_seconds": 15, "budget_bytes": 1048576}"#).await;
     let status = lake.engine.settings_and_usage().await.unwrap();
-    assert_eq!(status.usage.bytes_per_day, Some(sealed.continuous_bytes * 48 * 4));
-    assert!(status.notes[0].starts_with("At this rate the budget holds 0."), "{:?}", status.notes);
+    assert_eq!(status.usage.bytes_per_day, Some(hour * 24 * 4));
+    assert!(status.notes[0].starts_with("At this rate the budget holds 1."), "{:?}", status.notes);
 }
 
 #[tokio::test]

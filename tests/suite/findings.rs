@@ -4,7 +4,7 @@ use flamelake_ingester::Sealing;
 use flamelake_model::Kind;
 use serde_json::Value;
 
-use crate::support::lake::{EPOCH, Sketch, cpu};
+use crate::support::lake::{EPOCH, Lake, Sketch, at, cpu};
 use crate::support::process::{Cli, binary, http, run};
 use crate::support::served::{Served, lake_in};
 use crate::support::{Dice, assert_has};
@@ -134,7 +134,7 @@ fn each_question_blames_one_function_and_links_to_its_proof() {
             .json()
             .unwrap();
         assert_eq!(diff["base"]["total"], 0);
-        assert_near(&diff["summary"]["rate"], more);
+        assert_near(&diff["summary"]["rate_per_instance"], more);
     }
 
     assert_eq!(cli.rows("SELECT function, stack[1], change_unit FROM changes('cpu', 'version=2', NULL, NULL, 'version=1')"), ["audit,main,cores"]);
@@ -151,7 +151,7 @@ fn each_question_blames_one_function_and_links_to_its_proof() {
 
 #[tokio::test]
 async fn what_grew_before_a_restart_is_named_and_no_leak_spans_two_lives() {
-    let lake = crate::support::lake::Lake::new();
+    let lake = Lake::new();
     let snapshot = |minute: i64| {
         let surge = if (38..40).contains(&minute) { 40_000 * (minute - 37) } else { 0 };
         // Each life holds more than the last, and is level.
@@ -281,4 +281,125 @@ fn a_pinned_window_outlives_the_retention_until_its_pin_is_deleted() {
     assert_eq!(left_after(5000), "kept");
     cli.ok(&["pin", "delete", pin["id"].as_str().unwrap()]);
     assert_eq!(left_after(5010), "");
+}
+
+fn snapshots(
+    type_name: &str,
+    labels: &str,
+    minutes: std::ops::Range<i64>,
+    stacks: impl Fn(i64) -> String,
+) -> Vec<Sketch> {
+    minutes
+        .map(|minute| Sketch::new(type_name, Kind::Gauge, labels, minute * 60, &stacks(minute)))
+        .collect()
+}
+
+#[tokio::test]
+async fn a_fast_leak_is_named_by_its_fifth_snapshot_and_until_then_nothing_is_vouched_for() {
+    let level =
+        snapshots("inuse_space", "instance=a version=1", 0..30, |_| "main;index 5000".into());
+    let leaking = |minutes| {
+        // As Go's heap does, it shows only after each collection.
+        snapshots("inuse_space", "instance=a version=2", minutes, |minute| {
+            format!("main;index 5000, main;hold {}", 1 + (minute - 30) / 2 * 2000)
+        })
+    };
+    let lake = Lake::with([level, leaking(30..34)].concat()).await;
+    let refusal = lake.sql("SELECT * FROM leaks()").await;
+    assert_has(&refusal, "Not enough evidence: most of the running processes");
+    assert_has(&refusal, "Not judged: 1 process with fewer than 5 snapshots (api a)");
+    lake.add(leaking(34..35).iter().map(Sketch::record)).await;
+    assert_eq!(lake.sql("SELECT function, round(share, 2) FROM leaks()").await, "hold|0.44");
+}
+
+#[tokio::test]
+async fn a_leak_began_when_it_did_whatever_the_window_and_is_the_users() {
+    let stacks = |minute: i64| {
+        format!(
+            "main;serve;runtime.gopark 40, main;watch;runtime.chanrecv;runtime.gopark {}",
+            1 + (minute - 37).max(0) * 60
+        )
+    };
+    let lake = Lake::with(
+        ["a", "b", "c"]
+            .into_iter()
+            .flat_map(|name| snapshots("goroutines", &format!("instance={name}"), 0..90, stacks)),
+    )
+    .await;
+    for from in [0, 20, 36, 60] {
+        let since = lake
+            .sql(&format!(
+                "SELECT DISTINCT function, time FROM leaks(NULL, NULL, '{}')",
+                at(from * 60)
+            ))
+            .await;
+        let (function, time) = since.split_once('|').unwrap();
+        assert!(
+            function == "watch" && ("2026-01-01T00:35".."2026-01-01T00:39").contains(&time),
+            "{from}: {since}"
+        );
+    }
+    assert_eq!(lake.sql("SELECT function FROM onsets('goroutines')").await, "watch");
+
+    // The header has the whole service, and so has the row.
+    let sides = format!(
+        "'goroutines', NULL, '{}', '{}', NULL, '{}', '{}'",
+        at(80 * 60),
+        at(90 * 60),
+        at(0),
+        at(1800)
+    );
+    assert_eq!(
+        lake.sql(&format!("SELECT function, round(now) FROM changes({sides})")).await,
+        "watch|8553.0"
+    );
+}
+
+#[test]
+fn the_gate_needs_no_flag_for_fixed_work_and_reads_gos_output_for_fixed_time() {
+    let (folder, mut dice) = (tempfile::tempdir().unwrap(), Dice(7));
+    for (side, percent) in [("base", 100), ("same", 100), ("slow", 120)] {
+        for way in ["work", "time"] {
+            std::fs::create_dir(folder.path().join(format!("{way}-{side}"))).unwrap();
+        }
+        for run in 0..5 {
+            let cost = percent * (980 + dice.below(40));
+            let write = |way: &str, extension: &str, bytes: &[u8]| {
+                std::fs::write(
+                    folder.path().join(format!("{way}-{side}/{run}.{extension}")),
+                    bytes,
+                )
+                .unwrap();
+            };
+            let profile = |nanos: u64| {
+                let mut record = cpu("", run * 10, &format!("p.BenchmarkA;parse {nanos}")).record();
+                record.profile.duration = std::time::Duration::from_nanos(nanos);
+                flamelake_formats::pprof::encode(&record.profile, Some(record.header.time), &[])
+            };
+            write("work", "pb.gz", &profile(cost * 20_000));
+            write("time", "pb.gz", &profile(1_200_000_000));
+            write(
+                "time",
+                "txt",
+                format!("goos: linux\nBenchmarkA-2 \t6000\t{cost} ns/op\nPASS\n").as_bytes(),
+            );
+        }
+    }
+    for way in ["work", "time"] {
+        for (side, code) in [("same", 0), ("slow", 3)] {
+            let flags = [
+                "diff",
+                "--fail-over",
+                "10%",
+                "--hide",
+                "gc",
+                "--base-files",
+                &format!("{way}-base"),
+                "--files",
+                &format!("{way}-{side}"),
+            ];
+            let output = run(binary("flamelake", &flags).current_dir(&folder));
+            assert_eq!(output.code, Some(code), "{way} {side}: {}{}", output.stdout, output.stderr);
+        }
+    }
 }

@@ -99,7 +99,7 @@ fn a_store_of_format_1_opens_whole_and_can_be_written_to() {
     let folder = copy_of("format-1");
     let cli = Cli::store(folder.path());
     assert_has(cli.ok(&["check"]).stdout, "Read 5 blocks");
-    let totals = "SELECT service, type, kind, source, status, sum(total) FROM profiles GROUP BY ALL ORDER BY 1, 2, 3, 4";
+    let totals = "SELECT service, type, kind, source, status, sum(total) FROM (SELECT DISTINCT * EXCEPT (labels, sample_label_names) FROM profiles) GROUP BY ALL ORDER BY 1, 2, 3, 4";
     let expected = |pushed: i64| {
         [
             "api,alloc_space,cumulative,push,ok,64".to_owned(),

@@ -263,7 +263,7 @@ fn flame_graphs_count_both_ends_and_average_gauges() {
 
 #[test]
 fn a_point_sums_the_step_that_ends_at_it() {
-    let served = Served::start(usual_profiles(0), &[]);
+    let served = Served::start(usual_profiles(-10), &[]);
     let second = |time: &Value| (text(time).parse::<i64>().unwrap() - millis(0)) as f64 / 1e3;
     for (more, expected) in [
         (json!({"step": 60}), ": 0=40 60=7 120=80"),
@@ -276,6 +276,7 @@ fn a_point_sums_the_step_that_ends_at_it() {
             json!({"step": 15.5, "end": millis(124), "group_by": ["service_name", "zone"]}),
             "service_name=api,zone=eu: 0=40 124=80; service_name=api,zone=us: 62=7",
         ),
+        (json!({"step": 5, "start": millis(115) - 1}), ": 114.999=40 119.999=40"),
         (json!({"step": 60, "groupBy": ["instance"], "limit": 1}), "instance=a: 0=40 120=80"),
         (
             json!({"step": 120, "groupBy": ["thread"], "labelSelector": "{thread!=\"\"}"}),
@@ -296,6 +297,17 @@ fn a_point_sums_the_step_that_ends_at_it() {
             "{more}"
         );
     }
+
+    // In JSON alone: the client's messages are older than this filter.
+    let frames = json!({"includeFunctionNameRegexes": ["^ma"], "excludeFunctionNames": ["gc"]});
+    let request =
+        asking(json!({"start": millis(-10), "stackTraceSelector": {"frameFilter": frames}}));
+    let graph =
+        http().post(format!("{}/querier.v1.QuerierService/SelectMergeStacktraces", served.url));
+    assert_eq!(
+        graph.json(&request).send().unwrap().json::<Value>().unwrap()["flamegraph"]["total"],
+        "77"
+    );
 
     // An exemplar leads to its own flame graph.
     let series = call(&served, "SelectSeries", asking(json!({"step": 120, "exemplarType": 2})));

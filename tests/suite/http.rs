@@ -69,7 +69,7 @@ fn the_api_takes_profiles_answers_and_describes_itself() {
         (
             get("/api/v1/top?selector=x"),
             400,
-            "there is no parameter \"selector\" here; the parameters are type, select",
+            "there is no parameter \"selector\" here; the parameters are type, service, select",
         ),
         (get("/api/v1/top?limit=many"), 400, "cannot read the parameter limit"),
         (get("/api/v1/flamegraph?format=png"), 400, "expected one of `svg`"),

@@ -44,4 +44,5 @@ mod simulation;
 mod sql;
 mod support;
 mod tenants;
+mod truth;
 mod workers;

@@ -1,6 +1,7 @@
 //! What a number means: `docs/numbers.md`, and the mistakes that other profilers have shipped.
 
-use flamelake_model::{Kind, Measure, Status};
+use flamelake_ingester::Sealing;
+use flamelake_model::{Kind, Measure, Record, Status};
 
 use crate::support::assert_has;
 use crate::support::lake::{EPOCH, Lake, Sketch, cpu};
@@ -46,7 +47,8 @@ async fn a_delta_belongs_to_a_window_by_its_start() {
     ])
     .await;
     assert_eq!(lake.folded("from=60&to=120").await, "a 110");
-    assert_eq!(points(&lake, "step=1m").await, [": 0=1 60=110 120=1000"]);
+    // A series spreads each profile over its ten seconds.
+    assert_eq!(points(&lake, "step=1m").await, [": 0=0 60=21 120=1090"]);
 }
 
 #[tokio::test]
@@ -126,27 +128,29 @@ async fn a_snapshot_weighs_as_long_as_it_holds() {
         "f 100",
         "held from the hour before"
     );
-    assert_eq!(lake.folded("type=inuse_space&from=3919").await, "f 500");
-    assert_eq!(lake.folded("type=inuse_space&from=3920").await, "", "five minutes at most");
-    lake.set_clock(3650);
-    assert_eq!(lake.folded("type=inuse_space").await, "f 300", "not into the future");
+    assert_eq!(lake.folded("type=inuse_space&from=3649").await, "f 500");
+    assert_eq!(lake.folded("type=inuse_space&from=3650").await, "", "when the next was due");
+    lake.set_clock(3680);
+    assert_eq!(lake.folded("type=inuse_space&from=3670").await, "f 500", "the next may be late");
+    lake.set_clock(3630);
+    assert_eq!(lake.folded("type=inuse_space").await, "f 200", "not into the future");
 }
 
 #[tokio::test]
-async fn a_slow_schedule_holds_for_three_intervals() {
+async fn a_slow_schedule_holds_for_its_interval() {
     let lake = Lake::new();
     lake.add([heap("instance=a", 0, "f 7").scraped(0, 3600, Status::Ok)]).await;
-    assert_eq!(lake.folded("type=inuse_space&from=10799").await, "f 7");
-    assert_eq!(lake.folded("type=inuse_space&from=10800").await, "");
+    assert_eq!(lake.folded("type=inuse_space&from=3599").await, "f 7");
+    assert_eq!(lake.folded("type=inuse_space&from=3600").await, "");
 }
 
 #[tokio::test]
-async fn an_instance_replaced_half_way_is_about_one_instance() {
+async fn an_instance_replaced_half_way_is_one_instance() {
     let life = |name, from: i64| {
         (from..from + 36_000).step_by(240).map(move |second| heap(name, second, "f 1000"))
     };
     let lake = Lake::with(life("instance=old", 0).chain(life("instance=new", 36_000))).await;
-    assert_eq!(lake.folded("type=inuse_space").await, "f 1001");
+    assert_eq!(lake.folded("type=inuse_space").await, "f 1000");
 }
 
 #[tokio::test]
@@ -198,7 +202,7 @@ async fn readings_of_one_instance_give_their_increase() {
     let lake =
         Lake::with(readings.map(|(second, stacks)| counter("instance=a", second, stacks))).await;
     assert_eq!(lake.folded("type=alloc_space").await, "f 71, g 5000000");
-    assert_eq!(points(&lake, "type=alloc_space&step=1m&ignore=g").await, [": 0=50 60=20 120=1"]);
+    assert_eq!(points(&lake, "type=alloc_space&step=1m&ignore=g&to=121").await, [": 0=50 60=20"]);
     assert_has(notes(&lake, "type=alloc_space").await, "1 restart");
     assert_eq!(lake.folded("type=alloc_space&to=61").await, "f 50");
     assert_eq!(lake.folded("type=alloc_space&to=60").await, "f 1000100, old 7");
@@ -355,4 +359,149 @@ async fn a_miss_says_what_there_is() {
         assert_has(notes(&lake, query).await, expected);
     }
     assert_eq!(lake.merge("from=900").await.unwrap().summary.total, None);
+}
+
+/// `cores` from each of these instances, for ten minutes of rounds at moving turns.
+fn rounds(instances: &[&str], cores: f64) -> Vec<Record> {
+    let mut records = Vec::new();
+    for (turn, instance) in (0..).zip(instances) {
+        for minute in 0..10 {
+            let second = minute * 60 + (minute + turn) % 6 * 10;
+            let stacks = format!("main;work {}", cores * 1e10);
+            records.push(cpu(&format!("instance={instance}"), second, &stacks).scraped(
+                minute * 60,
+                60,
+                Status::Ok,
+            ));
+        }
+    }
+    records
+}
+
+#[tokio::test]
+async fn a_scraped_and_a_pushed_service_that_do_the_same_work_are_the_same_size() {
+    let lake =
+        Lake::with((0..60).map(|n| cpu("service=db instance=p", n * 10, "serve 10000000000")))
+            .await;
+    lake.add(rounds(&["a", "b"], 0.5)).await;
+    for _ in ["fresh", "sealed"] {
+        assert_eq!(lake.folded("").await, "main;work 600000000000, serve 600000000000");
+        assert_has(
+            notes(&lake, "service=api").await,
+            "cpu: 10.00 min in 10.00 min (1.000 cores, 0.500 cores per instance)",
+        );
+        let sql = "SELECT service, sum(total) / 1e9, sum(observed_total) / 1e9, max(weight), sum(total) * 1.0 / sum(duration) \
+                   FROM profiles GROUP BY 1 ORDER BY 1";
+        assert_eq!(lake.sql(sql).await, "api|600.0|100.0|6.0|0.5\ndb|600.0|600.0|1.0|1.0");
+        assert_eq!(
+            lake.sql("SELECT sum(value) / 1e9, sum(observed_value) / 1e9 FROM samples").await,
+            "1200.0|700.0"
+        );
+        lake.ingester.maintain(Sealing::Everything).await.unwrap();
+    }
+    assert_eq!(
+        lake.folded(&format!("select=__round__={EPOCH},instance=a")).await,
+        "main;work 5000000000",
+        "as in its file"
+    );
+    for step in ["7s", "15s", "1m", "1h"] {
+        let series = lake.series(&format!("service=api&step={step}")).await.unwrap().series;
+        assert!(
+            series[0].points.iter().all(|point| (point.rate.unwrap() - 1.0).abs() < 1e-9),
+            "{step}"
+        );
+        assert_eq!(series[0].points.iter().map(|point| point.value).sum::<i64>(), 600_000_000_000);
+    }
+}
+
+#[tokio::test]
+async fn an_instance_equals_its_identical_peers() {
+    let lake =
+        Lake::with(["a", "b", "c"].map(|name| heap(&format!("instance={name}"), 0, "f 100"))).await;
+    lake.add(rounds(&["a", "b", "c"], 0.5)).await;
+    for (type_name, in_total) in [("inuse_space", "-100.0"), ("cpu", "-0.5")] {
+        let change = async |more: &str| {
+            let call = format!(
+                "diff('{type_name}', 'instance=a', base_select => 'instance!=a', sort => 'self'{more})"
+            );
+            lake.sql(&format!("SELECT round(self_change, 6) FROM {call} LIMIT 1")).await
+        };
+        assert_eq!([change("").await, change(", per => 'total'").await], ["0.0", in_total]);
+    }
+}
+
+#[tokio::test]
+async fn a_sum_is_right_or_refused_with_the_query_to_use() {
+    let huge = |second, value: i64| cpu("service=huge", second, &format!("f {value}"));
+    let lake = Lake::with([
+        cpu("instance=a", 0, "main;f 7, main;g 1"),
+        heap("instance=a", 0, "main;f 100"),
+        heap("instance=a", 60, "main;f 300"),
+        heap("instance=b", 5, "main;f 50"),
+        huge(0, i64::MAX),
+        huge(10, i64::MAX),
+        huge(20, 5),
+    ])
+    .await;
+    let (mixed, stacked) = (
+        "adds cpu to inuse_space, which cannot be added. Choose one, as in WHERE type = 'cpu'",
+        "FROM top('inuse_space')",
+    );
+    for (sql, expected) in [
+        ("SELECT function, sum(value) FROM api GROUP BY 1", mixed),
+        ("SELECT sum(total / 1e9) FROM profiles p WHERE p.service = 'api'", mixed),
+        (
+            "SELECT f, sum(v) FROM (SELECT unnest(stack) AS f, value AS v FROM api) GROUP BY 1",
+            mixed,
+        ),
+        ("SELECT sum(value) OVER (PARTITION BY function) FROM api", mixed),
+        ("SELECT sum(s.value) FROM api s JOIN profiles p USING (profile_id)", mixed),
+        ("SELECT type, sum(value) FROM api GROUP BY type", stacked),
+        ("SELECT sum(value) FROM api WHERE type = 'inuse_space'", stacked),
+        ("SELECT sum(value) FROM samples WHERE service = 'huge'", "more than a 64-bit integer"),
+        (
+            "SELECT sum(value) OVER () FROM samples WHERE service = 'huge'",
+            "more than a 64-bit integer",
+        ),
+        (
+            "SELECT sum(n) FROM (VALUES (9223372036854775807), (1)) AS t (n)",
+            "more than a 64-bit integer",
+        ),
+        ("SELECT version FROM samples", "No field named version"),
+        ("SELECT labels->>'zone' FROM samples", "write labels['zone']"),
+    ] {
+        let sql = format!("WITH api AS (SELECT * FROM samples WHERE service = 'api') {sql}");
+        let answer = lake.sql(&sql).await;
+        assert!(answer.starts_with("error: ") && answer.contains(expected), "{sql}\n{answer}");
+    }
+    for (sql, expected) in [
+        ("SELECT sum(value) FROM api WHERE function = 'g'", "1"),
+        (
+            "SELECT sum(value) FILTER (WHERE type = 'cpu'), sum(CASE WHEN type = 'cpu' THEN value ELSE 0 END) FROM api",
+            "8|8",
+        ),
+        ("SELECT sum(CASE WHEN value > 5 THEN 1 ELSE 0 END) FROM api", "4"),
+        (
+            "SELECT sum(value) FROM api WHERE type = 'inuse_space' AND time < '2026-01-01T00:01:00Z'",
+            "150",
+        ),
+        (
+            "SELECT sum(value) / count(DISTINCT profile_id) FROM api WHERE type = 'inuse_space'",
+            "150",
+        ),
+        ("SELECT max(s) FROM (SELECT sum(value) AS s FROM api GROUP BY profile_id, type)", "300"),
+        (
+            "SELECT function, sum(value), grouping(function) FROM api WHERE type = 'cpu' GROUP BY ROLLUP (function) HAVING sum(value) > 1 ORDER BY 2",
+            "f|7|0\n|8|1",
+        ),
+        (
+            "SELECT (SELECT sum(value) FROM samples s WHERE s.profile_id = p.profile_id) FROM profiles p WHERE instance = 'b'",
+            "50",
+        ),
+    ] {
+        let sql = format!("WITH api AS (SELECT * FROM samples WHERE service = 'api') {sql}");
+        assert_eq!(lake.sql(&sql).await, expected, "{sql}");
+    }
+    lake.add([cpu("version=1", 0, "f 1").record()]).await;
+    assert_has(lake.sql("SELECT 1 FROM samples GROUP BY version").await, "write labels['version']");
 }

@@ -115,6 +115,7 @@ async fn check(lake: &Lake, plain: &Engine, question: &Question) {
         current: query.clone(),
         base: parse(&question.base).selection,
         absolute: budget.is_multiple_of(2),
+        per: flamelake_api::query::Per::Total,
     };
     if let Ok(whole) = plain.compare(&diff).await {
         for zoom in zooms(&whole.flame_graph(budget).unwrap().nodes) {

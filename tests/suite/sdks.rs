@@ -3,11 +3,12 @@
 use std::process::Command;
 
 use base64::prelude::*;
+use flamelake_model::{Kind, Measure};
 use serde_json::json;
 use tempfile::TempDir;
 
 use crate::support::clients::{go_client, jars, python};
-use crate::support::lake::cpu;
+use crate::support::lake::{Sketch, cpu};
 use crate::support::process::{Cli, Process, http, run, succeed};
 use crate::support::{assert_has, cpu_turn, eventually, source_path};
 
@@ -51,7 +52,7 @@ fn the_go_sdk_sends_every_type() {
             &(through("cpu", "main.plantedTagged") + " AND sample_labels['route'] = 'checkout'"),
             &(through("cpu", "main.plantedSpan")
                 + " AND span_id = '00f067aa0ba902b7' AND trace_id = '4bf92f3577b34da6a3ce929d0e0e4736'"),
-            &through("alloc_space", "main.plantedAllocation"),
+            &(through("alloc_space", "main.plantedAllocation") + " AND value > 0"),
             &(through("inuse_space", "main.plantedRetention") + " AND value >= 32 * 1024 * 1024"),
             "type = 'mutex_delay' AND array_to_string(stack, ' ') LIKE '%plantedContention%'",
             "type = 'block_delay' AND array_to_string(stack, ' ') LIKE '%plantedBlocking%'",
@@ -67,7 +68,16 @@ fn the_go_sdk_sends_every_type() {
         cli.json(&["top", "--type", "goroutines", "--focus", "plantedWaiter"])["summary"]["total"],
         25
     );
-    assert!(cli.json(&["top", "--type", "alloc_space"])["summary"]["rate"].is_number());
+    // It allocated that before it started the SDK, and only its first upload has it.
+    let past =
+        "FROM samples WHERE type = 'alloc_space' AND array_has(stack, 'main.plantedRetention')";
+    assert_eq!(
+        cli.rows(&format!("SELECT sum(value), sum(observed_value) >= 33554432 {past}")),
+        ["0,true"]
+    );
+    eventually("a rate", || {
+        cli.json(&["top", "--type", "alloc_space"])["summary"]["rate"].as_f64()
+    });
 }
 
 #[test]
@@ -210,4 +220,57 @@ fn text_and_batches_are_read_as_pyroscope_reads_them() {
             "good,,2026-01-01T00:00:05Z,10,cpu,7,00000000000000a1",
         ]
     );
+}
+
+/// A Connect push of one pprof file, with its columns spelt as the sender spells them.
+fn push_as(url: &str, sender: &str, labels: &[(&str, &str)], sketch: Sketch) {
+    let labels =
+        Vec::from_iter(labels.iter().map(|(name, value)| json!({"name": name, "value": value})));
+    let series = json!({"labels": labels, "samples": [{"rawProfile": BASE64_STANDARD.encode(sketch.file())}]});
+    let request =
+        http().post(format!("{url}/push.v1.PusherService/Push")).header("user-agent", sender);
+    assert_eq!(request.json(&json!({"series": [series]})).send().unwrap().status(), 200);
+}
+
+/// Alloy cannot run here, so these are written as its source makes them.
+#[test]
+fn what_alloy_and_home_made_senders_push_lands_in_the_usual_types_and_times() {
+    let (cli, url, _server, _folder) = serve();
+    let column = |name: &str, unit: &str, second, stacks: &str| Sketch {
+        measure: Measure::new(name, unit, Kind::Delta),
+        ..cpu("", second, stacks)
+    };
+    let java = [
+        ("service_name", "java"),
+        ("__name__", "memory"),
+        ("__delta__", "false"),
+        ("jfr_event", "itimer"),
+    ];
+    push_as(&url, "Alloy/v1", &java, column("alloc_in_new_tlab_bytes", "bytes", 0, "f 100"));
+    push_as(&url, "Alloy/v1", &java, column("alloc_outside_tlab_bytes", "bytes", 0, "f 20"));
+    push_as(&url, "Alloy/v1", &java, column("live", "count", 0, "f 3"));
+    let scraped = [("service_name", "go"), ("__name__", "memory"), ("__delta__", "false")];
+    push_as(&url, "Alloy/v1", &scraped, column("alloc_space", "bytes", 30, "f 5"));
+    for (second, reading) in [(0, "f 1000"), (15, "f 1007")] {
+        let heap = Sketch { seconds_long: 0, ..column("alloc_space", "bytes", second, reading) };
+        push_as(&url, "curl", &[("service_name", "raw"), ("__name__", "memory")], heap);
+    }
+    // Its eBPF profiler gives no duration, and nothing while a target is idle.
+    for second in [15, 30, 90, 105] {
+        let ticks = Sketch { seconds_long: 0, ..cpu("", second, "f 10500000000") };
+        push_as(&url, "Alloy/v1", &[("service_name", "ebpf"), ("__name__", "process_cpu")], ticks);
+    }
+    eventually("them all", || (cli.number("SELECT count(*) FROM profiles") == 10).then_some(()));
+    let summary =
+        |service, name| cli.json(&["top", "--service", service, "--type", name])["summary"].take();
+    assert_eq!(
+        [&summary("java", "alloc_space")["total"], &summary("java", "alloc_space")["rate"]],
+        [120.0, 12.0]
+    );
+    assert_eq!(summary("java", "inuse_objects")["kind"], "gauge");
+    assert_eq!(summary("go", "alloc_space")["oldest"], "2026-01-01T00:00:20Z");
+    assert_eq!(summary("raw", "alloc_space")["total"], 7);
+    assert!((summary("ebpf", "cpu")["rate"].as_f64().unwrap() - 0.4).abs() < 1e-9);
+    assert_eq!(cli.ok(&["labels", "service"]).stdout, "ebpf\ngo\njava\nraw\n");
+    assert_has(cli.ok(&["labels", "--service", "java"]).stdout, "jfr_event      1  itimer");
 }

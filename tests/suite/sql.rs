@@ -132,7 +132,7 @@ async fn time_type_and_labels_prune_before_samples_are_read() {
         ("time > now() + interval '1 hour'", "blocks=0, files=0, profiles=0"),
     ] {
         let plan =
-            lake.sql(&format!("EXPLAIN SELECT sum(value) FROM samples WHERE {filter}")).await;
+            lake.sql(&format!("EXPLAIN SELECT max(value) FROM samples WHERE {filter}")).await;
         assert_has(plan, &format!("{expected}, columns=[value]"));
     }
 }
@@ -144,14 +144,16 @@ async fn conditions_on_stacks_and_sample_labels_are_tested_in_the_scan() {
         ("array_has(stack, 'parse')", "65"),
         ("'parse' = ANY(stack) AND instance = 'a'", "60"),
         ("array_has(stack, 'pars')", ""),
-        ("array_has(stack, 'main') AND NOT array_has(stack, 'gc')", "175"),
+        ("array_has(stack, 'main') AND NOT array_has(stack, 'gc')", "75"),
         ("NOT array_has(stack, 'main')", "8"),
         ("sample_labels['thread'] = 'x'", "30"),
         ("sample_labels['thread'] <> 'x'", ""),
         ("sample_labels['thread'] IS NULL AND array_has(stack, 'parse')", "35"),
         ("span_id LIKE 's%' OR trace_id = 't'", "30"),
     ] {
-        let sql = |filter| format!("SELECT sum(value) FROM samples WHERE {filter}");
+        let sql = |filter: &str| {
+            format!("SELECT sum(value) FROM samples WHERE type = 'cpu' AND ({filter})")
+        };
         assert_has(lake.sql(&format!("EXPLAIN {}", sql(filter))).await, "columns=[value]");
         // The second form can only be tested on every sample.
         let late = format!("({filter}) OR value < 0");
@@ -261,7 +263,7 @@ async fn every_recipe_of_the_cookbook_finds_its_answer() {
         [
             "runtime.mallocgc|3.0|0.5",
             "api|a|0.4",
-            "2026-01-01T23:50:00Z|0.15",
+            "2026-01-01T23:50:00Z|0.3",
             "parse|3.0",
             "io|3.0",
             "runtime|3.0",

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Subcommand, ValueEnum};
 use flamelake_api::params::{
-    BaseParams, FilterParams, FindingParams, OnsetParams, SelectionParams,
+    BaseParams, FilterParams, FindingParams, HideParams, OnsetParams, SelectionParams,
 };
 use flamelake_receiver::PinRequest;
 
@@ -24,6 +24,8 @@ pub struct FindingsArgs {
     pub selection: SelectionParams,
     #[command(flatten)]
     pub filter: FilterParams,
+    #[command(flatten)]
+    pub hidden: HideParams,
     #[command(flatten)]
     pub finding: FindingParams,
     #[arg(long, default_value = "table")]
@@ -53,7 +55,8 @@ pub struct OnsetsArgs {
 /// Two sets of files, in place of a store.
 #[derive(Default, Args)]
 pub struct FileSides {
-    /// Compare these profiles, zips or folders, and use no store; each profile is one run
+    /// Compare these profiles, zips or folders, and use no store; each profile is one run.
+    /// With the output of go test -bench among them, compare the cost of an operation
     #[arg(long, value_name = "FILE", num_args = 1.., requires = "base_files", conflicts_with_all = ["select", "base_select"])]
     pub files: Vec<PathBuf>,
     /// With these as the baseline

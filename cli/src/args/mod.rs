@@ -53,6 +53,8 @@ pub enum Command {
     Outliers(FindingsArgs),
     /// Keep a window past the retention, with a note; or list and delete such pins
     Pin(PinArgs),
+    /// List the labels that a selector can name, and their values
+    Labels(LabelsArgs),
     /// Run read-only SQL over `samples` and `profiles`
     Sql(SqlArgs),
     /// Print the SQL with which DuckDB reads a store, with no server running
@@ -117,6 +119,7 @@ impl Command {
         | Self::Outliers(FindingsArgs { source, .. })
         | Self::Pin(PinArgs { source, .. })
         | Self::Delete(DeleteArgs { source, .. })
+        | Self::Labels(LabelsArgs { source, .. })
         | Self::Sql(SqlArgs { source, .. })
         | Self::Capture(CaptureArgs { source, .. })
         | Self::Rounds(RoundsArgs { source, .. })

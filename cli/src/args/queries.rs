@@ -3,7 +3,9 @@
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
-use flamelake_api::params::{BaseParams, FlameParams, GateParams, TableParams, TreeParams};
+use flamelake_api::params::{
+    BaseParams, FlameParams, GateParams, SelectionParams, TableParams, TreeParams,
+};
 use flamelake_server::FlameFormat;
 
 use super::common::{ReportFormat, ServerOrStore};
@@ -93,6 +95,19 @@ pub struct SqlArgs {
 
 #[derive(Args)]
 pub struct StatusArgs {
+    #[arg(long, default_value = "table")]
+    pub format: ReportFormat,
+    #[command(flatten)]
+    pub source: ServerOrStore,
+}
+
+#[derive(Args)]
+pub struct LabelsArgs {
+    /// List every value of this label, one to a line
+    #[arg(value_name = "LABEL")]
+    pub label: Option<String>,
+    #[command(flatten)]
+    pub selection: SelectionParams,
     #[arg(long, default_value = "table")]
     pub format: ReportFormat,
     #[command(flatten)]

@@ -24,7 +24,7 @@ pub async fn view(client: &Client, collection: &str, args: ViewArgs) -> anyhow::
     });
     let route = one.route(collection, "/file")?.with(&FileParams { format, type_name })?;
     let output = match format {
-        FileFormat::Original | FileFormat::Pprof => {
+        FileFormat::Auto | FileFormat::Original | FileFormat::Pprof => {
             return client.save(route, output.as_deref()).await;
         }
         FileFormat::Flamegraph => file_if_terminal(output, "flamegraph", "svg"),

@@ -156,7 +156,11 @@ pub fn targets(TargetList { targets, agents, .. }: &TargetList, now: UnixNanos) 
         let reason =
             one.reason.clone().filter(|_| one.health != Health::Failing || error.is_none());
         vec![
-            words(one.health),
+            if one.pushes && one.health == Health::Up {
+                "pushing".to_owned()
+            } else {
+                words(one.health)
+            },
             labels.map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(" "),
             one.last_success.map_or("-".to_owned(), |time| ago(time, now)),
             match one.health {
@@ -173,7 +177,7 @@ pub fn targets(TargetList { targets, agents, .. }: &TargetList, now: UnixNanos) 
     ];
     let mut text = match (targets.is_empty(), agents.is_empty()) {
         (true, true) => {
-            "No agent has reported. Start one with --pd, --target or --target-file.\n".to_owned()
+            "No agent has reported, and nothing has pushed in the last hour. Start an agent with --pd, --target or --target-file.\n".to_owned()
         }
         (true, false) => "There are no such targets.\n".to_owned(),
         (false, _) => {
@@ -204,13 +208,9 @@ pub fn settings(SettingsStatus { settings, usage, notes }: &SettingsStatus) -> S
         ("--exclude", none_or(settings.exclude.is_empty(), settings.exclude.join("\n"))),
     ];
     let rows = rows.map(|(name, value)| vec![name.to_owned(), value]);
-    let forecast = match (usage.bytes_per_day, usage.provisional) {
-        (None, _) => "There is too little data for a forecast.".to_owned(),
-        (Some(count), false) => format!("It grows by {} a day.", bytes(count)),
-        (Some(count), true) => format!(
-            "It grows by less than {} a day; the first sealed hour will give a closer figure.",
-            bytes(count)
-        ),
+    let forecast = match usage.bytes_per_day {
+        None => "Its growth is not known yet. That takes one whole hour of profiles.".to_owned(),
+        Some(count) => format!("It grows by {} a day.", bytes(count)),
     };
     format!(
         "Continuous profiling is {}.\n\n{}\nThe store holds {}: {} continuous, {} of captures and {} of imports.\n{forecast}\n{}",

@@ -53,8 +53,10 @@ pub async fn run(DemoArgs { listen, store, outlets }: DemoArgs) -> anyhow::Resul
         duration_seconds: Some(DURATION_SECONDS),
         ..SettingsChange::default()
     };
-    let (ngm, outlets) =
-        (Ngm::bind(NgmArgs::default()).await?, Outlets::bind(outlets, &listener.policy).await?);
+    let (ngm, outlets) = (
+        Ngm::bind(NgmArgs::default(), &listener.policy).await?,
+        Outlets::bind(outlets, &listener.policy).await?,
+    );
     let everything = AllInOne {
         listener,
         ngm,

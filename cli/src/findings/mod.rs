@@ -1,10 +1,12 @@
 //! The commands that say what is wrong, the gate of `diff`, and `pin`.
 
+mod benchmarks;
 mod files;
 
 use std::path::Path;
 use std::process::ExitCode;
 
+use anyhow::Context;
 use flamelake_analysis::{Findings, Outcome};
 use flamelake_api::Question;
 use flamelake_model::pin::{Pin, PinList};
@@ -41,40 +43,66 @@ pub async fn ask(
     args: FindingsArgs,
     more: &(impl Serialize + Sync),
 ) -> anyhow::Result<()> {
-    let FindingsArgs { selection, filter, finding, format, source } = args;
-    let route =
-        Route::new(question.name()).with(&selection)?.with(&filter)?.with(&finding)?.with(more)?;
-    report(source, route, format, None).await.map(drop)
+    let FindingsArgs { selection, filter, hidden, finding, format, source } = args;
+    let route = Route::new(question.name())
+        .with(&selection)?
+        .with(&filter)?
+        .with(&hidden)?
+        .with(&finding)?
+        .with(more)?;
+    report(source, vec![(None, route)], format, None).await.map(drop)
 }
 
+/// With a route for each benchmark, or one without a name.
 pub async fn gate(
     source: ServerOrStore,
-    route: Route,
+    routes: Vec<(Option<String>, Route)>,
     format: FindingsFormat,
     output: Option<&Path>,
 ) -> anyhow::Result<ExitCode> {
-    Ok(match report(source, route, format, output).await? {
+    Ok(match report(source, routes, format, output).await? {
         Outcome::Nothing => ExitCode::SUCCESS,
         Outcome::Found => GATE_FAILS.into(),
         Outcome::NotEnoughEvidence => NOT_ENOUGH_EVIDENCE.into(),
     })
 }
 
+/// The worst outcome stands for all, with the summaries that belong to it.
+fn together(mut each: Vec<Findings>) -> Option<Findings> {
+    let order = [Outcome::Found, Outcome::NotEnoughEvidence, Outcome::Nothing];
+    each.sort_by_key(|one| order.iter().position(|outcome| *outcome == one.answer.outcome));
+    each.into_iter().reduce(|mut all, Findings { answer, .. }| {
+        all.answer.verdict += &format!(" {}", answer.verdict);
+        all.answer.tested += answer.tested;
+        all.answer.not_judged.extend(answer.not_judged);
+        all.answer.findings.extend(answer.findings);
+        all
+    })
+}
+
 async fn report(
     source: ServerOrStore,
-    route: Route,
+    routes: Vec<(Option<String>, Route)>,
     format: FindingsFormat,
     output: Option<&Path>,
 ) -> anyhow::Result<Outcome> {
     let client = Client::open(source).await?;
-    let progress = spinner("Looking");
-    let answer = client.get(route).await?;
+    let (progress, mut each) = (spinner("Looking"), Vec::new());
+    for (benchmark, route) in routes {
+        let mut findings: Findings = client.get(route).await?.json()?;
+        if let Some(name) = benchmark {
+            findings.answer.verdict += &format!(" That is for a million operations of {name}.");
+            findings.answer.findings.iter_mut().for_each(|one| one.note.clone_from(&name));
+        }
+        each.push(findings);
+    }
     drop(progress);
-    let (findings, server): (Findings, _) = (answer.json()?, client.shown_url());
+    let (findings, server) =
+        (together(each).context("there is nothing to compare")?, client.shown_url());
     let text = match format {
         FindingsFormat::Table => findings.text(server.as_deref()).into(),
         FindingsFormat::Markdown => findings.markdown(server.as_deref()).into(),
-        FindingsFormat::Json => json_line(&answer.body),
+        FindingsFormat::Json => json_line(&serde_json::to_vec(&findings)?),
         FindingsFormat::Csv => {
             remark(std::slice::from_ref(&findings.answer.verdict));
             csv_of(&Vec::from_iter(CSV_COLUMNS.split(' ')), &findings.answer.findings)?

@@ -152,7 +152,13 @@ impl Agent {
             let (capturing, mut captures) = watch::channel(Default::default());
             let orders_confirmed = (takes_orders && shard.is_some()).then_some(orders_confirmed);
             let mut roster = Roster::new(
-                ScraperContext { outbox, clock, capturing, orders_confirmed },
+                ScraperContext {
+                    outbox,
+                    clock,
+                    started: Instant::now(),
+                    capturing,
+                    orders_confirmed,
+                },
                 http,
                 workers,
             );

@@ -6,7 +6,7 @@ use std::time::Duration;
 use flamelake_formats::jemalloc::{self, Dump};
 use flamelake_formats::{Counters, Hints, file, goroutines};
 use flamelake_model::endpoint::Part;
-use flamelake_model::{Endpoint, Profile};
+use flamelake_model::{Endpoint, Measure, Profile};
 use reqwest::RequestBuilder;
 use reqwest::header::CONTENT_TYPE;
 use tokio::sync::Mutex;
@@ -154,9 +154,54 @@ fn decode(bytes: &[u8], request: Request, is_dump: bool) -> Result<Reply, Failur
         let hints = Hints { type_name, counters: Some(Counters::Cumulative), ..Hints::default() };
         file::decode_pprof(bytes, &hints).map_err(Failure::unusable)?.profile
     };
+    check_types(endpoint, &profile)?;
     if endpoint == Endpoint::Cpu && profile.duration.is_zero() {
         profile.duration = duration;
     }
     let extension = if is_dump { "txt" } else { file::pprof_extension(bytes) };
     Ok(Reply { profile, file: keep_reply.then(|| (bytes.to_vec(), extension)), restarted: false })
+}
+
+/// A target that answers every route alike must not pass for healthy, nor be counted twice.
+fn check_types(endpoint: Endpoint, profile: &Profile) -> Result<(), Failure> {
+    let source_of = |measure: &Measure| {
+        let gives = |one: &Endpoint| {
+            one.parts()
+                .iter()
+                .flat_map(|part| one.measures(*part))
+                .any(|own| own.name == measure.name)
+        };
+        Endpoint::ALL.into_iter().find(gives)
+    };
+    let sources: Vec<Endpoint> = profile.measures().iter().filter_map(source_of).collect();
+    match sources.first().filter(|_| !sources.contains(&endpoint)) {
+        Some(other) => {
+            Err(Failure::unusable(format!("it is a {other} profile, not a {endpoint} profile")))
+        }
+        None => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use flamelake_model::Kind;
+
+    use super::*;
+
+    #[test]
+    fn another_endpoints_profile_is_a_failure() {
+        let passes = |endpoint, name| {
+            let profile = Profile::from_stacks(
+                Measure::standard(name, Kind::Delta),
+                Duration::ZERO,
+                [(["f"], 1)],
+            );
+            check_types(endpoint, &profile.unwrap()).is_ok()
+        };
+        assert_eq!(
+            ["cpu", "wall", "goroutines"].map(|name| passes(Endpoint::Cpu, name)),
+            [true, true, false]
+        );
+        assert_eq!(["inuse_space", "cpu"].map(|name| passes(Endpoint::Heap, name)), [true, false]);
+    }
 }

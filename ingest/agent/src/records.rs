@@ -13,8 +13,7 @@ use flamelake_model::measure::longest_hold;
 use flamelake_model::profile::ProfileError;
 use flamelake_model::record::{Header, Original, Round};
 use flamelake_model::{
-    Endpoint, Kind, Measure, Origin, Profile, ProfileBuilder, ProfileId, Record, Source, Status,
-    UnixNanos,
+    Endpoint, Kind, Origin, Profile, ProfileBuilder, ProfileId, Record, Source, Status, UnixNanos,
 };
 
 use crate::fetch::{Cause, Failure};
@@ -123,6 +122,13 @@ impl Recorder {
         records
     }
 
+    /// For a request that was never sent.
+    pub fn not_taken(&self, attempt: Attempt<'_>, status: &Status) -> Vec<Record> {
+        let parts =
+            attempt.parts().iter().filter(|_| !self.known_missing.contains(&attempt.endpoint));
+        parts.filter_map(|part| attempt.without_profile(*part, status.clone())).collect()
+    }
+
     fn successes(
         &mut self,
         attempt: Attempt<'_>,
@@ -134,7 +140,7 @@ impl Recorder {
         let is_end = matches!(attempt.occasion, Occasion::CaptureEnd(_));
         let has_counters = profile.measures().iter().any(|one| one.kind == Kind::Cumulative);
         let (direct, counters) = if has_counters {
-            (direct_part(&profile)?, Some(profile))
+            (profile.only(|measure| measure.kind != Kind::Cumulative)?, Some(profile))
         } else {
             (Some(profile), None)
         };
@@ -182,7 +188,11 @@ impl Recorder {
             Some(mut before) => {
                 let mut increase = before.reading.advance(profile)?;
                 increase.profile.duration = attempt.time.since(before.header.time);
-                let header = Header { restarted: increase.restarted, ..before.header };
+                let mut header = Header { restarted: increase.restarted, ..before.header };
+                if increase.restarted {
+                    // All of it is the new process's, which may have another version.
+                    header.origin = attempt.target.origin.clone();
+                }
                 let originals = original.into_iter().chain(before.original).collect();
                 (before.reading, Some(Record { header, profile: increase.profile, originals }))
             }
@@ -215,23 +225,9 @@ impl Recorder {
     }
 }
 
-/// All but the counters. `None` if there is nothing else.
-fn direct_part(profile: &Profile) -> Result<Option<Profile>, ProfileError> {
-    let measures = profile.measures().iter().cloned().enumerate();
-    let (columns, direct): (Vec<usize>, Vec<Measure>) =
-        measures.filter(|(_, measure)| measure.kind != Kind::Cumulative).unzip();
-    if direct.is_empty() {
-        return Ok(None);
-    }
-    let projected = profile.project(direct, |_, sample, values| {
-        values.iter_mut().zip(&columns).for_each(|(value, at)| *value = sample.values[*at]);
-    });
-    projected.map(Some)
-}
-
 #[cfg(test)]
 mod tests {
-    use flamelake_model::{Frame, Labels};
+    use flamelake_model::{Frame, Labels, Measure};
 
     use super::*;
     use crate::address::parse_url;
@@ -377,5 +373,28 @@ mod tests {
         let ids = |steps| records(steps).iter().map(|r| r.header.id).collect::<Vec<_>>();
         let lucky = ids(vec![(round(0), heap(1, 1)), (round(1), heap(2, 1))]);
         assert_eq!(ids(vec![(round(0), refused())]), [lucky[0], lucky[2]]);
+    }
+
+    #[test]
+    fn what_a_new_process_did_carries_its_own_labels() {
+        let mut recorder = Recorder::default();
+        let mut versions = Vec::new();
+        for (minute, version, allocated) in [(0, "1", 100), (1, "1", 150), (2, "2", 20)] {
+            let labels = [("version".to_owned(), version.to_owned())].into();
+            let target = Target::new("a", parse_url("h:1").unwrap(), labels).unwrap();
+            let (occasion, second) = round(minute);
+            let attempt = Attempt {
+                target: &target,
+                endpoint: Endpoint::Heap,
+                occasion,
+                time: UnixNanos::from_seconds(second),
+            };
+            let increase = recorder.record(attempt, heap(allocated, 1)).into_iter().nth(1);
+            versions
+                .extend(increase.map(|one| {
+                    (one.profile.total(0), one.header.origin.labels["version"].clone())
+                }));
+        }
+        assert_eq!(versions, [(50, "1".to_owned()), (20, "2".to_owned())]);
     }
 }

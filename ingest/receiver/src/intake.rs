@@ -83,8 +83,14 @@ impl Upload {
             decoded.profile.rename_sample_label(TENANT, SENDERS_TENANT);
         }
         let (labels, peer) = (self.with_tenant(labels), self.peer.clone());
-        let submission =
-            Submission { source: Source::Push, labels, peer, time: None, hints: Hints::default() };
+        let submission = Submission {
+            source: Source::Push,
+            labels,
+            peer,
+            time: None,
+            length: None,
+            hints: Hints::default(),
+        };
         self.add(submission.record(decoded, self.now).map_err(about_profile)?)
     }
 

@@ -6,6 +6,7 @@ use flamelake_formats::{Hints, Submission};
 use flamelake_http::{ApiError, Params};
 use flamelake_model::frame::base_name;
 use flamelake_model::labels::{INSTANCE, SERVICE, parse_pair};
+use flamelake_model::time::parse_duration;
 use flamelake_model::{Kind, Labels, Origin, Record, Source, UnixNanos};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
@@ -31,6 +32,9 @@ pub struct FileParams {
     /// When the profile started, in place of the time in the file
     #[arg(long, allow_hyphen_values = true)]
     pub time: Option<String>,
+    /// How long it was recorded for, such as 30s, in place of the duration in the file
+    #[arg(long, value_name = "TIME")]
+    pub length: Option<String>,
     /// Ticks a second, for a file without a period
     #[arg(long, value_name = "HZ")]
     pub rate: Option<u32>,
@@ -68,6 +72,12 @@ impl FileParams {
             labels,
             peer: String::new(),
             time: time.map_err(ApiError::invalid)?,
+            length: self
+                .length
+                .as_deref()
+                .map(parse_duration)
+                .transpose()
+                .map_err(ApiError::invalid)?,
             hints,
         })
     }

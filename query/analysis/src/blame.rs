@@ -10,6 +10,7 @@
 use std::ops::Range;
 
 use flamelake_api::Question;
+use flamelake_model::measure::CPU;
 use flamelake_model::tree::ROOT;
 use flamelake_model::{FrameId, NodeId, Tree};
 use foldhash::HashMap;
@@ -42,7 +43,7 @@ pub(crate) struct Suspect {
     pub scope: Scope,
     /// In each cell.
     pub values: Vec<f64>,
-    /// It holds most of the total, in its callees. Its growth is then the load's.
+    /// It holds most of the total, in its callees or on its callers' behalf. Its growth is then the load's.
     pub is_broad: bool,
 }
 
@@ -111,16 +112,28 @@ impl<'a> Table<'a> {
 
         // Per frame and scope.
         let (mut sums, mut walker) = (vec![[0.0; 2]; tree.frames().len()], Walker::new(tree));
+        // Per frame: its own value, with that of the plumbing that it calls.
+        let mut direct = vec![0.0; tree.frames().len()];
+        let is_passed_over = Vec::from_iter(
+            (0..direct.len()).map(|frame| evidence.is_passed_over(frame as FrameId)),
+        );
         for Entry { node, value, .. } in &entries {
             walker.walk(*node, |frame, scope| sums[frame][scope] += value.abs());
+            let mut frames = tree.ancestry(*node).map(|node| tree.frame_id(node) as usize);
+            if let Some(frame) = frames.find(|frame| !is_passed_over[*frame]) {
+                direct[frame] += value.abs();
+            }
         }
         let whole: f64 = entries.iter().map(|entry| entry.value.abs()).sum();
         let mut found = Vec::new();
         for (frame, [own, total]) in (0..).zip(sums) {
-            let is_broad = total > whole / 2.0 && own < total / 2.0;
+            let is_plumbing = is_passed_over[frame as usize];
+            let is_broad = total > whole / 2.0 && direct[frame as usize] < total / 2.0;
             let suspect = |scope, is_broad| Suspect { frame, scope, values: Vec::new(), is_broad };
             // A leaf is tested once.
-            found.extend((own < total).then(|| (own, suspect(Scope::Own, false))));
+            found.extend(
+                (own < total).then(|| (own, suspect(Scope::Own, is_plumbing && own > whole / 2.0))),
+            );
             found.push((total, suspect(Scope::Total, is_broad)));
         }
         found.retain(|(sum, one)| {
@@ -167,6 +180,26 @@ impl<'a> Table<'a> {
         ratio(values[cells.clone()].iter().sum(), self.exposure(cells))
     }
 
+    /// Blames a change of the total on the function that nearly all of it is in, if there is one.
+    pub fn blame_for_total(&mut self, total: &Effect) -> Option<Finding> {
+        let Effect { size, base, now } = total;
+        let test = |table: &Self, own: &[f64]| {
+            let (before, after) = (table.rate(own, base), table.rate(own, now));
+            let share = ratio(after - before, size.change);
+            let [low, high] = [size.low, size.high].map(|end| end * share);
+            let size = Estimate { base: before, now: after, change: after - before, low, high };
+            Vec::from_iter((share >= NEARLY).then(|| Effect { size, ..total.clone() }))
+        };
+        // Any change is all in `main`. It must be in one stack's end, or in a function that was small.
+        let is_one_function = self.suspects.iter().any(|one| {
+            let was_small =
+                self.rate(&one.values, base) < size.base / 2.0 && self.rate(&one.values, now) > 0.0;
+            (!one.is_broad || was_small) && !test(self, &one.values).is_empty()
+        });
+        let blamed = is_one_function.then(|| self.blame(true, test))?;
+        blamed.into_iter().next().map(|(_, finding)| finding)
+    }
+
     /// `test` gives the real effects in a suspect's values. Broad suspects are tested only on request.
     pub fn blame(
         &mut self,
@@ -177,8 +210,11 @@ impl<'a> Table<'a> {
         for _ in 0..MAX_ROUNDS {
             let suspects = self.suspects.iter().filter(|suspect| blames_broad || !suspect.is_broad);
             let tested = suspects.map(|suspect| (suspect, test(self, &suspect.values)));
+            let (plumbing, own): (Vec<_>, Vec<_>) = tested
+                .filter(|(_, effects)| !effects.is_empty())
+                .partition(|(suspect, _)| self.evidence.is_passed_over(suspect.frame));
             let Some((frame, scope, effects)) =
-                self.culprit(tested.filter(|(_, effects)| !effects.is_empty()).collect())
+                self.culprit(if own.is_empty() { plumbing } else { own })
             else {
                 break;
             };
@@ -223,10 +259,7 @@ impl<'a> Table<'a> {
                 && ratio(effect.size.change, largest.size.change) >= nearly
         };
         let rank = |suspect: &Suspect| {
-            // Every leaked goroutine ends in the runtime.
-            let is_passed_over =
-                is_leak && names::is_plumbing(tree.frames()[suspect.frame as usize].name());
-            depth(stack, suspect).map(|depth| (!is_passed_over, depth, suspect.scope == Scope::Own))
+            depth(stack, suspect).map(|depth| (depth, suspect.scope == Scope::Own))
         };
         let near = all().filter(|(_, effect)| is_near(effect));
         let ((suspect, effects), _) = near.max_by_key(|((suspect, _), _)| rank(suspect))?;
@@ -274,6 +307,14 @@ impl<'a> Table<'a> {
                 instances: [None; 2],
             }),
         }
+    }
+}
+
+impl Evidence {
+    /// Every goroutine waits in the runtime, and memory comes from a few allocators. Such a function
+    /// is blamed only when no other can be. CPU that the runtime uses may well be its own doing.
+    fn is_passed_over(&self, frame: FrameId) -> bool {
+        self.study.type_name != CPU && names::is_plumbing(self.tree.frames()[frame as usize].name())
     }
 }
 

@@ -1,5 +1,6 @@
 //! What changed between two sides.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use flamelake_api::Options;
@@ -71,7 +72,7 @@ pub(crate) fn answer(evidence: &Evidence, options: &Options) -> Answer {
         let size = shift.and_then(|shift| shift.real(options.threshold * whole.abs(), tests));
         Vec::from_iter(size.map(|size| Effect { size, base: base.clone(), now: now.clone() }))
     });
-    let findings: Vec<Finding> = blamed
+    let mut findings: Vec<Finding> = blamed
         .into_iter()
         .map(|(_, one)| Finding {
             share: ratio(one.size.change, whole),
@@ -81,7 +82,15 @@ pub(crate) fn answer(evidence: &Evidence, options: &Options) -> Answer {
         .collect();
 
     let rest = Shift::new(table.cells, [base, now], &table.totals, None, study.quantum);
-    let load = rest.and_then(|rest| rest.real(options.threshold * whole.abs(), 1)).map(|rest| {
+    let mut rest = rest.and_then(|rest| rest.real(options.threshold * whole.abs(), 1));
+    let of_total = rest.and_then(|size| {
+        table.blame_for_total(&Effect { size, base: base.clone(), now: now.clone() })
+    });
+    if let Some(finding) = of_total {
+        findings.push(Finding { share: ratio(finding.size.change, whole), ..finding });
+        rest = None;
+    }
+    let load = rest.map(|rest| {
         let verb = if rest.change > 0.0 { "grew" } else { "shrank" };
         let mut by = units::rate(rest.change.abs(), &study.unit);
         if rest.base > 0.0 {
@@ -103,7 +112,38 @@ pub(crate) fn answer(evidence: &Evidence, options: &Options) -> Answer {
         0 => "No function changed beyond its noise and the load.".to_owned(),
         count => format!("{} changed beyond noise and load.", counted(count as u64, "function")),
     };
-    Answer::new(findings, tests, verdict + &load.unwrap_or_default())
+    let answer = Answer::new(findings, tests, verdict + &load.unwrap_or_default());
+    let moved = |own: &[f64]| {
+        let shift = Shift::new(table.cells, [base, now], own, Some(&table.totals), study.quantum);
+        shift.map_or(0.0, |shift| shift.beyond_share.abs())
+    };
+    leave_out_noisy(answer, evidence, &table, options.threshold * whole.abs(), moved)
+}
+
+/// Names the functions that `moved` by more than `least`, and were not blamed since it may be noise.
+pub(crate) fn leave_out_noisy(
+    answer: Answer,
+    evidence: &Evidence,
+    table: &Table<'_>,
+    least: f64,
+    moved: impl Fn(&[f64]) -> f64,
+) -> Answer {
+    let suspects = table.suspects.iter().filter(|one| !one.is_broad);
+    let mut noisy: Vec<_> = suspects
+        .map(|one| (moved(&one.values), one.frame))
+        .filter(|(size, _)| *size > least)
+        .collect();
+    noisy.sort_by(|a, b| b.0.total_cmp(&a.0));
+    let Some((largest, _)) = noisy.first().copied() else { return answer };
+    let mut seen = BTreeSet::new();
+    noisy.retain(|(_, frame)| seen.insert(*frame));
+    let names: Vec<String> = noisy.iter().map(|(_, frame)| evidence.name(*frame)).collect();
+    let what = format!(
+        "{} whose change, of up to {}, may be noise",
+        counted(names.len() as u64, "function"),
+        units::rate(largest, &evidence.study.unit),
+    );
+    answer.leaving_out(&what, &names)
 }
 
 /// Says why the change is not the plain difference.

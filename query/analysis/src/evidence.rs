@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use flamelake_api::Question;
+use flamelake_api::query::Pattern;
 use flamelake_model::{Frame, FrameId, NodeId, TimeRange, Tree, TreeBuilder, UnixNanos};
 use foldhash::HashMap;
 
@@ -53,7 +54,9 @@ pub struct Gathering {
     cell_of: Vec<u32>,
     builder: TreeBuilder,
     entries: Vec<Entry>,
-    lasting: HashMap<String, Frame>,
+    /// `None` for a frame that is left out.
+    lasting: HashMap<String, Option<Frame>>,
+    hidden: Vec<Pattern>,
 }
 
 pub struct Evidence {
@@ -101,7 +104,13 @@ impl Gathering {
             builder: TreeBuilder::default(),
             entries: Vec::new(),
             lasting: HashMap::default(),
+            hidden: Vec::new(),
         }
+    }
+
+    /// The own values of frames that match go to their callers.
+    pub fn hiding(self, hidden: &[Pattern]) -> Self {
+        Self { hidden: hidden.to_vec(), ..self }
     }
 
     /// Each sample is an observation's position, a node of `tree`, and a value.
@@ -114,12 +123,12 @@ impl Gathering {
         samples.iter().for_each(|(_, node, _)| wanted[*node as usize] = true);
         let places = self.builder.graft(tree, wanted, |frame| {
             let name = frame.name();
-            Some(
-                self.lasting
-                    .entry(name.to_owned())
-                    .or_insert_with(|| Frame::named(names::lasting(name)))
-                    .clone(),
-            )
+            let lasting = || {
+                let is_hidden =
+                    names::is_interruption(name) || self.hidden.iter().any(|one| one.matches(name));
+                (!is_hidden).then(|| Frame::named(names::lasting(name)))
+            };
+            self.lasting.entry(name.to_owned()).or_insert_with(lasting).clone()
         });
         let entry = |(observation, node, value): &(u32, NodeId, i64)| Entry {
             cell: self.cell_of[*observation as usize],
@@ -142,7 +151,7 @@ impl Gathering {
         entries.iter_mut().for_each(|entry| entry.node = places[entry.node as usize]);
         combine(&mut entries);
         let mut real: HashMap<String, BTreeSet<String>> = HashMap::default();
-        for (name, frame) in lasting {
+        for (name, frame) in lasting.into_iter().filter_map(|(name, frame)| Some((name, frame?))) {
             real.entry(frame.name().to_owned()).or_default().insert(name);
         }
         Evidence { question, study, cells, tree, entries, real }

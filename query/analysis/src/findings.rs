@@ -1,6 +1,7 @@
 //! What a question gives.
 
 use flamelake_api::Question;
+use flamelake_api::query::Per;
 use flamelake_model::{TimeRange, UnixNanos};
 use flamelake_render::Summary;
 use serde::{Deserialize, Serialize};
@@ -12,6 +13,8 @@ pub struct Findings {
     pub summary: Summary,
     /// For `changes` and `gate`.
     pub base: Option<Summary>,
+    /// What the findings' figures are of.
+    pub per: Per,
     #[serde(flatten)]
     pub answer: Answer,
 }
@@ -21,6 +24,8 @@ pub struct Answer {
     pub outcome: Outcome,
     /// In a sentence or two.
     pub verdict: String,
+    /// What the verdict says nothing of, and why. It ends with these sentences too.
+    pub not_judged: Vec<String>,
     /// How many comparisons the intervals are corrected for.
     pub tested: usize,
     /// Largest first.
@@ -52,9 +57,26 @@ impl Answer {
         Self {
             outcome: if findings.is_empty() { Outcome::Nothing } else { Outcome::Found },
             verdict,
+            not_judged: Vec::new(),
             tested,
             findings,
         }
+    }
+
+    /// `what` is like `2 processes with too few snapshots`, and `names` are some of them.
+    pub fn leaving_out(mut self, what: &str, names: &[String]) -> Self {
+        const SHOWN: usize = 3;
+        let more = if names.len() > SHOWN { ", …" } else { "" };
+        let sentence = match names {
+            [] => format!("Not judged: {what}."),
+            _ => format!(
+                "Not judged: {what} ({}{more}).",
+                names[..names.len().min(SHOWN)].join(", ")
+            ),
+        };
+        self.verdict += &format!(" {sentence}");
+        self.not_judged.push(sentence);
+        self
     }
 
     pub(crate) fn undecided(need: &str) -> Self {
@@ -65,7 +87,7 @@ impl Answer {
     }
 }
 
-/// Per instance.
+/// Per instance or in total, as the reply's `per` says.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Estimate {
     /// In the baseline, before the onset, at the leak's start, or the peers' median.
@@ -103,9 +125,9 @@ pub struct Finding {
     /// Of `base` and `now`.
     pub unit: String,
     pub change_unit: String,
-    /// The change, or a leak's growth so far, as a share of the baseline's total.
+    /// The change as a share of the baseline's total, or a leak's growth as one of its process's total now.
     pub share: f64,
-    /// The onset, or since when it has grown.
+    /// The onset, or since when it has grown. Null for a leak that is older than the profiles.
     pub time: Option<UnixNanos>,
     pub note: String,
     /// Of the stacks through the function, the one that changed most. Root first.

@@ -13,6 +13,9 @@ use crate::{Answer, Evidence, Finding, Outcome, changes};
 /// Of a wrong pass, and of a wrong failure.
 const RISK: f64 = 0.05;
 const LEAST_PROFILES: usize = 2;
+/// A pass needs growth under the limit, and rules out this many times the limit. To rule out the limit
+/// itself, equal builds on a shared machine would need dozens of runs.
+const RULED_OUT: f64 = 2.0;
 
 pub(crate) fn answer(evidence: &Evidence, options: &Options) -> Answer {
     let sides = match changes::sides(evidence, LEAST_PROFILES) {
@@ -37,37 +40,41 @@ pub(crate) fn answer(evidence: &Evidence, options: &Options) -> Answer {
         let is_over = table.rate(own, now) - table.rate(own, base) > limit;
         is_over.then(|| measure(table, own, risk)).flatten().filter(|effect| effect.size.low > 0.0)
     };
-    let series = || {
-        table
-            .suspects
-            .iter()
-            .map(|one| (Some((one.frame, one.scope)), &one.values))
-            .chain([(None, &totals)])
-    };
-    let is_same = series()
-        .all(|(_, own)| (table.rate(own, now) - table.rate(own, base)).abs() <= 1e-9 * whole.abs());
-    let measured =
-        series().filter_map(|(suspect, own)| Some((suspect, measure(&table, own, RISK)?)));
-    let widest = measured.max_by(|a, b| a.1.size.high.total_cmp(&b.1.size.high));
-    let doubtful = widest
-        .filter(|(_, effect)| !is_same && effect.size.high > limit)
-        .map(|(suspect, effect)| table.finding(suspect, &effect));
-
+    let growth = |table: &Table<'_>, own: &[f64]| table.rate(own, now) - table.rate(own, base);
+    let is_same = table
+        .suspects
+        .iter()
+        .map(|one| &one.values)
+        .chain([&totals])
+        .all(|own| growth(&table, own).abs() <= 1e-9 * whole.abs());
+    let of_total = measure(&table, &totals, RISK).map(|effect| table.finding(None, &effect));
+    let most = of_total.as_ref().filter(|_| !is_same).map_or(0.0, |one| one.size.high);
+    let doubtful =
+        of_total.clone().filter(|one| one.size.change > limit || most > RULED_OUT * limit);
     let total = fails(&table, &totals, RISK / 2.0).map(|effect| table.finding(None, &effect));
     let blamed = table
         .blame(true, |table, own| Vec::from_iter(fails(table, own, RISK / 2.0 / tests as f64)));
     let failures: Vec<Finding> =
         total.into_iter().chain(blamed.into_iter().map(|(_, finding)| finding)).collect();
 
-    let limit = format!(
-        "{} of the baseline's total ({})",
-        units::percent(options.threshold),
-        units::rate(limit, &study.unit)
+    let (least, limit) = (
+        limit,
+        format!(
+            "{} of the baseline's total ({})",
+            units::percent(options.threshold),
+            units::rate(limit, &study.unit)
+        ),
     );
     let (outcome, verdict, findings) = match (failures.is_empty(), doubtful) {
         (false, _) => (Outcome::Found, format!("Fail: growth of more than {limit}."), failures),
         (true, None) => {
-            (Outcome::Nothing, format!("Pass: nothing grew by more than {limit}."), failures)
+            let percent = |change: f64| format!("{:+.2}%", 100.0 * ratio(change, whole));
+            let change = percent(of_total.map_or(0.0, |one| one.size.change));
+            let verdict = format!(
+                "Pass: nothing is shown to have grown by more than {limit}. The total changed by {change}, and at most by {}.",
+                percent(most),
+            );
+            (Outcome::Nothing, verdict, failures)
         }
         (true, Some(doubtful)) => {
             let verdict = format!(
@@ -80,5 +87,6 @@ pub(crate) fn answer(evidence: &Evidence, options: &Options) -> Answer {
         .into_iter()
         .map(|one| Finding { share: ratio(one.size.change, whole), ..one })
         .collect();
-    Answer { outcome, verdict, tested: tests, findings }
+    let answer = Answer { outcome, ..Answer::new(findings, tests, verdict) };
+    changes::leave_out_noisy(answer, evidence, &table, least, |own| growth(&table, own))
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::time::Duration;
 
 use flamelake_api::Options;
 use flamelake_model::{TimeRange, UnixNanos};
@@ -13,7 +14,12 @@ use crate::stats::{critical, line, median, ratio};
 use crate::{Answer, Estimate, Evidence, Finding, MarkKind, Study};
 
 const BINS: usize = 48;
+/// For a slow leak, for a fast one, and for a surge before a restart.
 const LEAST_SNAPSHOTS: usize = 10;
+const LEAST_FOR_FAST: usize = 5;
+const LEAST_FOR_SURGE: usize = 3;
+/// A process whose last snapshot is this much older than the newest has ended.
+const ENDED_AFTER: Duration = Duration::from_secs(180);
 /// A leak may hold this little of a life's memory, in parts of the threshold.
 const DILUTION: f64 = 8.0;
 /// Growth is this many times the scatter about its line,
@@ -24,7 +30,7 @@ const LEAST_SAMPLES: f64 = 10.0;
 const LEAST_GROWTH: f64 = 0.1;
 /// Of the growth, each quarter of the time has this much. An even rise gives each 0.25, and a warm-up its last none.
 const QUARTERS: [f64; 4] = [0.08, 0.08, 0.08, 0.15];
-/// Before a restart, any rise of this share of the total is worth naming.
+/// A rise of this share of the total is fast. Before a restart, any such rise is worth naming.
 const LEAST_SURGE: f64 = 0.1;
 
 /// When each instance's processes ended, in order.
@@ -60,7 +66,9 @@ struct Life {
     hours: Vec<f64>,
     /// The least growth that counts.
     least: f64,
-    surge: Option<f64>,
+    /// The least growth that counts in a few snapshots.
+    fast: f64,
+    is_over: bool,
 }
 
 impl Life {
@@ -73,7 +81,38 @@ impl Life {
         starts
             .filter_map(|left| self.rise(levels, count - left))
             .next()
+            .or_else(|| {
+                (LEAST_FOR_FAST..LEAST_SNAPSHOTS)
+                    .rev()
+                    .find_map(|left| self.fast_rise(levels, count.checked_sub(left)?))
+            })
             .or_else(|| self.surge(levels))
+    }
+
+    /// Go's heap profile moves only at a collection, so a few snapshots may rise in steps.
+    fn fast_rise(&self, levels: &[f64], start: usize) -> Option<Effect> {
+        let (own, hours) = (&levels[start..], &self.hours[start..]);
+        let (first, middle, last) = (own[0], own[own.len() / 2], own[own.len() - 1]);
+        let growth = last - first;
+        let earlier = levels[..=start].iter().copied();
+        let swing = earlier.clone().fold(f64::MIN, f64::max) - earlier.fold(f64::MAX, f64::min);
+        let is_steady = own.windows(2).all(|pair| pair[1] >= pair[0] - growth / 50.0)
+            && (middle - first).min(last - middle) >= growth / 4.0
+            && last - own[own.len() - 3] >= growth / 8.0;
+        let is_large =
+            growth >= self.fast.max(self.least).max(LEAST_GROWTH * first).max(4.0 * swing);
+        (is_steady && is_large && growth >= 4.0 * line(hours, own).scatter)
+            .then(|| self.effect(levels, self.onset(levels)))
+    }
+
+    /// The cell after which a line that is level, and then rises, fits best.
+    fn onset(&self, levels: &[f64]) -> usize {
+        let misfit = |knee: &usize| {
+            let since: Vec<f64> =
+                self.hours.iter().map(|hours| (hours - self.hours[*knee]).max(0.0)).collect();
+            line(&since, levels).scatter
+        };
+        (0..levels.len() - 2).min_by(|a, b| misfit(a).total_cmp(&misfit(b))).unwrap_or(0)
     }
 
     fn rise(&self, levels: &[f64], start: usize) -> Option<Effect> {
@@ -95,14 +134,15 @@ impl Life {
             return None;
         }
         let fit = line(&self.hours[start..], &levels[start..]);
-        (growth >= CLEAR_OF_NOISE * fit.scatter).then(|| self.effect(levels, start))
+        (growth >= CLEAR_OF_NOISE * fit.scatter).then(|| self.effect(levels, self.onset(levels)))
     }
 
     fn surge(&self, levels: &[f64]) -> Option<Effect> {
         let (earlier, last) = (&levels[..levels.len() / 2], *levels.last()?);
         let (usual, peak) =
             (median(earlier.iter().copied()), earlier.iter().copied().reduce(f64::max)?);
-        let is_surge = last - peak >= self.surge?.max(self.least).max(2.0 * (peak - usual));
+        let is_surge =
+            self.is_over && last - peak >= self.fast.max(self.least).max(2.0 * (peak - usual));
         let start = levels.iter().rposition(|level| *level <= peak + (last - peak) / 10.0)?;
         is_surge.then(|| self.effect(levels, start))
     }
@@ -130,6 +170,7 @@ fn of_life(
     evidence: &Evidence,
     cells: Range<usize>,
     ending: Option<UnixNanos>,
+    began_before: bool,
     options: &Options,
 ) -> (Vec<Finding>, usize) {
     let mut table = Table::new(evidence, cells, options.threshold / DILUTION, |_, _| true);
@@ -146,7 +187,8 @@ fn of_life(
     let life = Life {
         hours: (0..cells.len()).map(middle).collect(),
         least: (options.threshold * usual).max(LEAST_SAMPLES * study.quantum),
-        surge: ending.map(|_| LEAST_SURGE * usual),
+        fast: LEAST_SURGE * usual,
+        is_over: ending.is_some(),
     };
     let blamed = table.blame(true, |_, own| {
         Vec::from_iter(
@@ -170,11 +212,15 @@ fn of_life(
             proof.windows[1] =
                 TimeRange::new(proof.windows[1].start(), ending).unwrap_or(proof.windows[1]);
         }
+        let is_older = began_before && base.start == 0;
+        let note = note
+            .or(is_older
+                .then(|| format!("It was already rising at {}.", units::time(cells[0].first))));
         Finding {
             size: Estimate { change, low, high, ..size },
             change_unit: format!("{}/h", study.unit),
-            share: ratio(size.now - size.base, totals[base.start]),
-            time: Some(cells[base.start].first),
+            share: ratio(size.now - size.base, totals[cells.len() - 1]),
+            time: (!is_older).then_some(cells[base.start].first),
             note: note.unwrap_or_default(),
             ..finding.of_instance(evidence, cells[0].key.group, cells[0].key.group)
         }
@@ -182,32 +228,76 @@ fn of_life(
     (blamed.into_iter().map(describe).collect(), table.suspects.len())
 }
 
+fn processes(count: usize) -> String {
+    format!("{count} process{}", if count == 1 { "" } else { "es" })
+}
+
 pub(crate) fn answer(evidence: &Evidence, options: &Options) -> Answer {
-    let endings = endings(&evidence.study);
-    let (mut findings, mut tests, mut lives) = (Vec::new(), 0, 0);
+    let (study, endings) = (&evidence.study, endings(&evidence.study));
+    let newest = evidence.cells.iter().map(|cell| cell.last).max().unwrap_or_default();
+    let (mut findings, mut tests, mut judged) = (Vec::new(), 0, 0);
+    let (mut too_brief, mut brief) = (Vec::new(), Vec::new());
+    // Of the processes that are still running: how many are judged, less how many are not.
+    let mut majority = 0;
     for cells in runs(&evidence.cells, |key| key.part) {
-        let last = evidence.cells[cells.end - 1];
-        let ending = endings
-            .get(&last.key.group)
-            .and_then(|times| times.iter().copied().find(|time| *time > last.last));
-        if cells.len() >= if ending.is_some() { 3 } else { LEAST_SNAPSHOTS } {
-            let (more, tested) = of_life(evidence, cells, ending, options);
+        let (first, last, count) =
+            (evidence.cells[cells.start], evidence.cells[cells.end - 1], cells.len());
+        let (instance, own) =
+            (last.key.group, endings.get(&last.key.group).map_or(&[][..], Vec::as_slice));
+        let ending = own.iter().copied().find(|time| *time > last.last);
+        let began_before =
+            study.running_before.contains(&instance) && own.iter().all(|time| *time > first.first);
+        let earlier = findings.len();
+        if count >= if ending.is_some() { LEAST_FOR_SURGE } else { LEAST_FOR_FAST } {
+            let (more, tested) = of_life(evidence, cells, ending, began_before, options);
             findings.extend(more);
-            (tests, lives) = (tests + tested, lives + 1);
+            tests += tested;
+        }
+        let is_judged = count >= LEAST_FOR_FAST || findings.len() > earlier;
+        judged += usize::from(is_judged);
+        if ending.is_none() && newest.since(last.last) < ENDED_AFTER {
+            majority += if is_judged { 1 } else { -1 };
+        }
+        let title = study.instances[instance as usize].title();
+        if !is_judged {
+            too_brief.push(title);
+        } else if count < LEAST_SNAPSHOTS {
+            brief.push(title);
         }
     }
-    let (type_name, processes) = (
-        &evidence.study.type_name,
-        format!("{lives} process{}", if lives == 1 { "" } else { "es" }),
-    );
-    let verdict = match findings.len() {
-        _ if lives == 0 => {
-            return Answer::undecided(&format!(
-                "no process has {LEAST_SNAPSHOTS} snapshots of {type_name} in this window"
-            ));
+    let type_name = &study.type_name;
+    let mut answer = match findings.len() {
+        _ if judged == 0 => Answer::undecided(&format!(
+            "no process has {LEAST_FOR_FAST} snapshots of {type_name} in this window"
+        )),
+        0 if majority < 0 => Answer::undecided(&format!(
+            "most of the running processes have fewer than {LEAST_FOR_FAST} snapshots of {type_name}"
+        )),
+        0 => Answer::new(
+            findings,
+            tests,
+            format!("In {type_name}, nothing keeps rising in {}.", processes(judged)),
+        ),
+        count => {
+            let verdict = format!(
+                "In {type_name}, {} in {}.",
+                counted(count as u64, "leak"),
+                processes(judged)
+            );
+            Answer::new(findings, tests, verdict)
         }
-        0 => format!("In {type_name}, nothing keeps rising in {processes}."),
-        count => format!("In {type_name}, {} in {processes}.", counted(count as u64, "leak")),
     };
-    Answer::new(findings, tests, verdict)
+    if !too_brief.is_empty() {
+        let what =
+            format!("{} with fewer than {LEAST_FOR_FAST} snapshots", processes(too_brief.len()));
+        answer = answer.leaving_out(&what, &too_brief);
+    }
+    if !brief.is_empty() {
+        let what = format!(
+            "slow leaks in {} with fewer than {LEAST_SNAPSHOTS} snapshots",
+            processes(brief.len())
+        );
+        answer = answer.leaving_out(&what, &brief);
+    }
+    answer
 }

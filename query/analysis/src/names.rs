@@ -55,6 +55,11 @@ pub fn pattern(names: &[&str]) -> String {
     }
 }
 
+/// Go's scheduler lands here at any point of any function, and takes samples from it by chance.
+pub(crate) fn is_interruption(name: &str) -> bool {
+    name.starts_with("runtime.asyncPreempt")
+}
+
 /// Code that allocates or waits on behalf of its caller.
 pub(crate) fn is_plumbing(name: &str) -> bool {
     const STARTS: &str = "runtime. runtime/ internal/ sync. time. bytes. strings. slices. maps. bufio. io. \

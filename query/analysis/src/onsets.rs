@@ -155,7 +155,9 @@ pub(crate) fn answer(evidence: &Evidence, options: &Options) -> Answer {
     });
     blamed.extend(of_load.map(|effect| {
         let note = "No one function is behind it, as with a change in traffic.".to_owned();
-        (effect.clone(), Finding { note, ..table.finding(None, &effect) })
+        let of_all = Finding { note, ..table.finding(None, &effect) };
+        let finding = table.blame_for_total(&effect).unwrap_or(of_all);
+        (Effect { size: finding.size, ..effect }, finding)
     }));
 
     let dated = |(Effect { base, now, size }, finding): (Effect, Finding)| Finding {
@@ -173,5 +175,11 @@ pub(crate) fn answer(evidence: &Evidence, options: &Options) -> Answer {
         0 => "Nothing took a step beyond its noise in this window.".to_owned(),
         count => format!("{} began in this window.", counted(count as u64, "change")),
     };
-    Answer::new(findings, tests, verdict)
+    let edges = [table.cells[LEAST_PROFILES].first, table.cells[all.end - LEAST_PROFILES].first]
+        .map(units::time);
+    let what = format!(
+        "steps before {} or after {}, which have too few profiles on one side",
+        edges[0], edges[1]
+    );
+    Answer::new(findings, tests, verdict).leaving_out(&what, &[])
 }

@@ -199,9 +199,19 @@ fn of_peers(
 
 pub(crate) fn answer(evidence: &Evidence, options: &Options) -> Answer {
     let (mut findings, mut tests, mut compared) = (Vec::new(), 0, 0);
+    let (mut peerless, mut brief) = (Vec::new(), Vec::new());
     for cells in runs(&evidence.cells, |key| key.part) {
         let members = runs(&evidence.cells[cells.clone()], |key| key.group);
         let able = members.iter().filter(|own| own.len() >= LEAST_CELLS).count();
+        for own in &members {
+            let instance = evidence.cells[cells.start + own.start].key.group;
+            let title = evidence.study.instances[instance as usize].title();
+            if members.len() < LEAST_INSTANCES {
+                peerless.push(title);
+            } else if own.len() < LEAST_CELLS {
+                brief.push(title);
+            }
+        }
         if members.len() >= LEAST_INSTANCES && able > 0 {
             let (more, tested) = of_peers(evidence, cells, members, options);
             findings.extend(more);
@@ -220,5 +230,17 @@ pub(crate) fn answer(evidence: &Evidence, options: &Options) -> Answer {
         1 => format!("1 of {instances} is unlike its peers."),
         count => format!("{count} of {instances} are unlike their peers."),
     };
-    Answer::new(findings, tests, verdict)
+    let mut answer = Answer::new(findings, tests, verdict);
+    let reasons = [
+        (
+            peerless,
+            format!("with fewer than {} peers of the same service and role", LEAST_INSTANCES - 1),
+        ),
+        (brief, format!("with fewer than {LEAST_CELLS} profiles")),
+    ];
+    for (names, reason) in reasons.into_iter().filter(|(names, _)| !names.is_empty()) {
+        answer = answer
+            .leaving_out(&format!("{} {reason}", counted(names.len() as u64, "instance")), &names);
+    }
+    answer
 }

@@ -193,7 +193,9 @@ impl Shift {
         let (elasticity, range) = if has_load { elasticity(&sides) } else { (0.0, [0.0; 2]) };
         let growth =
             |elasticity: f64| (1.0 + elasticity * (ratio(now.rest, base.rest) - 1.0)).max(0.0);
-        let change = |elasticity: f64| now.rate - base.rate * growth(elasticity);
+        // When all else grows, that may be another's regression. Only what did shrink has shrunk.
+        let least = (now.rate - base.rate).min(0.0);
+        let change = |elasticity: f64| (now.rate - base.rate * growth(elasticity)).max(least);
 
         let (variance, degrees_of_freedom) =
             variance(&sides, [-growth(elasticity), 1.0], elasticity, quantum)?;

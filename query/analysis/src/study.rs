@@ -14,6 +14,8 @@ pub struct Study {
     pub observations: Vec<Observation>,
     pub instances: Vec<Instance>,
     pub marks: Vec<Mark>,
+    /// The instances that were running before the window.
+    pub running_before: Vec<u32>,
 }
 
 /// One profile, or the increase between two readings.
@@ -21,7 +23,8 @@ pub struct Study {
 pub struct Observation {
     pub time: UnixNanos,
     pub duration: Duration,
-    /// What its values are divided by: its profiled time, or one.
+    /// What its values are divided by: its profiled time, or one. For figures of a whole selection,
+    /// that over the mean number of instances.
     pub exposure: f64,
     /// A position in the study's instances.
     pub instance: u32,
@@ -35,6 +38,14 @@ pub struct Instance {
     /// A leader is no peer of its followers.
     pub role: String,
     pub name: String,
+    /// Tells apart the processes that had this name at one time.
+    pub ordinal: u32,
+}
+
+impl Instance {
+    pub(crate) fn title(&self) -> String {
+        format!("{} {}", self.service, self.name).trim_end().to_owned()
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]

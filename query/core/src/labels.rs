@@ -31,10 +31,12 @@ impl LabelSet {
 
 pub fn list(sets: BTreeSet<LabelSet>) -> LabelList {
     let mut list = LabelList::default();
-    for LabelSet { origin, measure, sample_label_names, .. } in sets {
+    for LabelSet { origin, measure, sample_label_names, sample_labels } in sets {
         list.types.insert(measure.name.clone());
         list.sample_labels.extend(sample_label_names.iter().cloned());
-        for (name, value) in origin.pairs().filter(|(_, value)| !value.is_empty()) {
+        let of_samples = sample_labels.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        for (name, value) in origin.pairs().chain(of_samples).filter(|(_, value)| !value.is_empty())
+        {
             let values = list.labels.entry(name.to_owned()).or_default();
             if values.len() < MAX_LABEL_VALUES {
                 values.insert(value.to_owned());

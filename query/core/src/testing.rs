@@ -4,16 +4,20 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use flamelake_model::record::Header;
+use flamelake_model::record::{Header, Round};
 use flamelake_model::tree::TreeSum;
 use flamelake_model::{
-    CallTree, Frame, Kind, Measure, Origin, ProfileId, Source, TimeRange, UnixNanos,
+    CallTree, Endpoint, Frame, Kind, Measure, Origin, ProfileId, Source, Status, TimeRange,
+    UnixNanos,
 };
 use flamelake_store::block::{ProfileRow, SampleRow, Samples};
 use flamelake_store::rollup::Rollup;
 use flamelake_store::rollup::piece::Piece;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
+
+use crate::select::RowAddress;
+use crate::select::processes::Candidate;
 
 pub fn seeded() -> ProptestConfig {
     ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() }
@@ -36,6 +40,40 @@ pub fn row(kind: Kind, instance: &str, second: i64, total: i64) -> ProfileRow {
         scale: 1,
         sample_label_names: [].into(),
     }
+}
+
+pub fn lasting(row: ProfileRow, seconds: u64) -> ProfileRow {
+    ProfileRow { duration: Duration::from_secs(seconds), ..row }
+}
+
+pub fn labelled(mut row: ProfileRow, name: &str, value: &str) -> ProfileRow {
+    Arc::make_mut(&mut row.header.origin).labels.insert(name.to_owned(), value.to_owned());
+    row
+}
+
+pub fn failed(mut row: ProfileRow, reason: &str) -> ProfileRow {
+    row.header.status = Status::Failed(reason.to_owned());
+    ProfileRow { total: 0, ..lasting(row, 0) }
+}
+
+/// Ten seconds of CPU, in a round of a minute.
+pub fn scraped(instance: &str, second: i64, total: i64) -> ProfileRow {
+    let (mut row, interval) = (row(Kind::Delta, instance, second, total), Duration::from_secs(60));
+    row.header.round = Some(Round { start: row.header.time.floor(interval), interval });
+    (row.header.source, row.header.endpoint) = (Source::Scrape, Some(Endpoint::Cpu));
+    row
+}
+
+pub fn captured(instance: &str, second: i64, seconds: u64) -> ProfileRow {
+    let mut row = lasting(scraped(instance, second, 1), seconds);
+    (row.header.source, row.header.round) = (Source::Capture, None);
+    row
+}
+
+pub fn candidates(rows: &[ProfileRow]) -> Vec<Candidate<'_>> {
+    let candidate =
+        |(at, row)| Candidate { address: RowAddress { block: 0, row: at }, row, selected: true };
+    (0..).zip(rows).map(candidate).collect()
 }
 
 /// Each letter of a stack is a function, root first.

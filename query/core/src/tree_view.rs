@@ -5,7 +5,7 @@ use flamelake_api::query::{DiffQuery, Shape, StackFilter, TreeQuery};
 use flamelake_model::CallTree;
 use flamelake_model::measure::{BLOCK_COUNT, BLOCK_DELAY, MUTEX_COUNT, MUTEX_DELAY};
 use flamelake_model::selector::Matcher;
-use flamelake_render::{Comparison, Merged, Summary, rounded, units};
+use flamelake_render::{Comparison, Merged, Summary, units};
 
 use crate::limits::{MAX_TREE_NODES, too_many_nodes};
 use crate::select::{RowAddress, SelectedProfiles};
@@ -54,9 +54,8 @@ impl TreeView {
 
     pub fn summary_with(&self, total: i128, is_empty: bool) -> Result<Summary, QueryError> {
         let mut summary = self.summary.clone();
+        summary.set_total(total, self.divisor)?;
         if summary.profiles > 0 {
-            summary.total = Some(rounded(total, self.divisor)?);
-            summary.rate = summary.rate_factor().map(|factor| total as f64 * factor);
             summary.notes.extend(self.note(total, is_empty));
         }
         Ok(summary)

@@ -1,17 +1,19 @@
 //! Puts the questions of `flamelake-analysis` to a selection.
 
+use std::time::Duration;
+
 use arrow::array::AsArray;
 use arrow::datatypes::{Int64Type, UInt32Type};
 use datafusion::physical_plan::ExecutionPlan;
-use flamelake_analysis::{Answer, Findings, Gathering, Outcome};
-use flamelake_api::query::{Selection, StackFilter};
+use flamelake_analysis::{Answer, Finding, Findings, Gathering, Outcome};
+use flamelake_api::query::{Per, Selection, StackFilter};
 use flamelake_api::{Inquiry, QueryError, Question};
 use flamelake_core::findings::link;
 use flamelake_core::findings::study::{self, Uses};
 use flamelake_core::select::{RowAddress, SelectedProfiles};
-use flamelake_model::Kind;
 use flamelake_model::measure::{GOROUTINES, INUSE_SPACE};
-use flamelake_render::Comparison;
+use flamelake_model::{Kind, TimeRange};
+use flamelake_render::{Basis, Comparison};
 use flamelake_store::blocking;
 use futures::TryStreamExt;
 
@@ -19,6 +21,9 @@ use crate::Scope;
 use crate::error::query_error;
 use crate::plan::columns::integer_schema;
 use crate::plan::scan::{SampleFilter, SampleScanExec};
+
+/// How far before its window the start of a leak is looked for.
+const LEAK_LOOKBACK: Duration = Duration::from_secs(6 * 3600);
 
 pub(crate) async fn answer(scope: &Scope, inquiry: &Inquiry) -> Result<Findings, QueryError> {
     let mut findings = match (inquiry.question, &inquiry.selection.type_name) {
@@ -42,7 +47,14 @@ async fn of_both_kinds_of_leak(scope: &Scope, inquiry: &Inquiry) -> Result<Findi
     };
     let (memory, goroutines) = (of_type(INUSE_SPACE).await?, of_type(GOROUTINES).await?);
     if goroutines.summary.profiles == 0 || memory.summary.profiles == 0 {
-        return Ok(if goroutines.summary.profiles == 0 { memory } else { goroutines });
+        let (only, absent) = if goroutines.summary.profiles == 0 {
+            (memory, GOROUTINES)
+        } else {
+            (goroutines, INUSE_SPACE)
+        };
+        let answer =
+            only.answer.leaving_out(&format!("{absent}, of which there are no snapshots"), &[]);
+        return Ok(Findings { answer, ..only });
     }
     let (ours, theirs) = (memory.answer, goroutines.answer);
     let answer = Answer {
@@ -52,6 +64,7 @@ async fn of_both_kinds_of_leak(scope: &Scope, inquiry: &Inquiry) -> Result<Findi
             theirs.outcome
         },
         verdict: format!("{} {}", ours.verdict, theirs.verdict),
+        not_judged: [ours.not_judged, theirs.not_judged].concat(),
         tested: ours.tested + theirs.tested,
         findings: [ours.findings, theirs.findings].concat(),
     };
@@ -59,6 +72,28 @@ async fn of_both_kinds_of_leak(scope: &Scope, inquiry: &Inquiry) -> Result<Findi
 }
 
 async fn of_one_type(scope: &Scope, inquiry: &Inquiry) -> Result<Findings, QueryError> {
+    let mut findings = within_window(scope, inquiry).await?;
+    let own = &mut findings.answer.findings;
+    // A leak that is older than the window began at the same time, whatever the window is.
+    if inquiry.question == Question::Leaks && own.iter().any(|leak| leak.time.is_none()) {
+        let range = inquiry.selection.range;
+        let range = TimeRange::new(range.start() - LEAK_LOOKBACK, range.end()).unwrap_or(range);
+        let selection = Selection { range, ..inquiry.selection.clone() };
+        let longer = within_window(scope, &Inquiry { selection, ..inquiry.clone() }).await;
+        let longer = longer.map(|longer| longer.answer.findings).unwrap_or_default();
+        for leak in own.iter_mut().filter(|leak| leak.time.is_none()) {
+            let is_same = |other: &&Finding| {
+                (&other.service, &other.instance, &other.function)
+                    == (&leak.service, &leak.instance, &leak.function)
+            };
+            let began = longer.iter().filter(is_same).filter_map(|other| other.time);
+            leak.time = began.filter(|time| *time <= inquiry.selection.range.start()).max();
+        }
+    }
+    Ok(findings)
+}
+
+async fn within_window(scope: &Scope, inquiry: &Inquiry) -> Result<Findings, QueryError> {
     let current = SelectedProfiles::new(scope, &inquiry.selection).await?;
     if inquiry.question == Question::Leaks
         && current.summary.kind.is_some_and(|kind| kind != Kind::Gauge)
@@ -73,11 +108,19 @@ async fn of_one_type(scope: &Scope, inquiry: &Inquiry) -> Result<Findings, Query
         sides.push((SelectedProfiles::new(scope, base).await?, base));
         Comparison::check(&sides[1].0.summary, &sides[0].0.summary).map_err(QueryError::Invalid)?;
     }
-    let (study, uses) = study::of(scope, &sides, inquiry.absolute);
-    let (mut gathering, mut summaries) = (Gathering::new(inquiry.question, study), Vec::new());
+    let are_runs = inquiry.question == Question::Gate
+        && !inquiry.absolute
+        && study::are_runs_of_fixed_work(&sides);
+    // Totals are compared profile by profile, and a profile is of one instance.
+    let absolute = inquiry.absolute || are_runs;
+    let is_by_profile = absolute && sides[0].0.summary.kind != Some(Kind::Gauge);
+    let per = if is_by_profile { Per::Instance } else { inquiry.per };
+    let (study, uses) = study::of(scope, &sides, absolute, per);
+    let (mut gathering, mut summaries) =
+        (Gathering::new(inquiry.question, study).hiding(&inquiry.hide), Vec::new());
     for ((selected, _), uses) in sides.into_iter().zip(uses) {
         gathering = gather(scope, &selected, &uses, &inquiry.filter, gathering).await?;
-        summaries.push(study::summary(selected, &inquiry.filter)?);
+        summaries.push(study::summary(&selected, &inquiry.filter)?);
     }
     let options = inquiry.options.clone();
     let (mut answer, study) = blocking(move || {
@@ -88,8 +131,15 @@ async fn of_one_type(scope: &Scope, inquiry: &Inquiry) -> Result<Findings, Query
     for finding in &mut answer.findings {
         finding.link = link::to_proof(inquiry, &study, finding);
     }
-    let summary = summaries.remove(0);
-    Ok(Findings { question: inquiry.question, summary, base: summaries.pop(), answer })
+    let scale = Basis::note(per, &Vec::from_iter(&summaries));
+    let mut summary = summaries.remove(0);
+    summary.notes.extend(scale);
+    if are_runs {
+        let note = "Each file is taken for one run of the same work, so totals are compared. If the runs \
+                    were of a fixed time, as with go test -bench, give its output beside the profiles.";
+        summary.notes.push(note.to_owned());
+    }
+    Ok(Findings { question: inquiry.question, summary, base: summaries.pop(), per, answer })
 }
 
 async fn gather(

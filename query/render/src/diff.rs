@@ -1,5 +1,6 @@
 //! What changed between two selections.
 
+use flamelake_api::query::Per;
 use flamelake_model::Kind;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -18,8 +19,9 @@ pub struct Comparison {
 /// How the sides are made comparable: a change is `value × factor − base value × base_factor`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Basis {
-    /// Whether each side is divided by its profiled time.
+    /// Whether each side is divided by its time.
     pub rates: bool,
+    pub per: Per,
     /// The unit of a change.
     pub unit: String,
     pub base_factor: f64,
@@ -28,23 +30,32 @@ pub struct Basis {
 
 impl Basis {
     /// Rates where both sides have one, so that windows of any length compare fairly.
-    pub fn new(base: &Summary, current: &Summary, absolute: bool) -> Self {
-        match (base.rate_factor(), current.rate_factor()) {
-            (Some(base_factor), Some(factor)) if !absolute => {
-                Self { rates: true, unit: current.rate_unit.clone(), base_factor, factor }
-            }
-            _ => Self { rates: false, unit: current.unit.clone(), base_factor: 1.0, factor: 1.0 },
+    pub fn new(base: &Summary, current: &Summary, absolute: bool, per: Per) -> Self {
+        let rate_factors = base.rate_factor().zip(current.rate_factor()).filter(|_| !absolute);
+        let (base_factor, factor) = rate_factors.unwrap_or((1.0, 1.0));
+        Self {
+            rates: rate_factors.is_some(),
+            per,
+            unit: if rate_factors.is_some() { &current.rate_unit } else { &current.unit }.clone(),
+            base_factor: base_factor * base.share_factor(per),
+            factor: factor * current.share_factor(per),
         }
+    }
+
+    /// Says what a comparison's figures are of, unless each side is one instance.
+    pub fn note(per: Per, sides: &[&Summary]) -> Option<String> {
+        let note = match per {
+            Per::Instance => "The figures below are per instance.",
+            Per::Total => "The figures below are of all instances together.",
+        };
+        sides.iter().any(|side| side.instances > 1).then(|| note.to_owned())
     }
 
     /// Zero when the sides differ by no more than floating point does.
     pub fn change(&self, base: f64, current: f64) -> f64 {
         let (base, current) = (base * self.base_factor, current * self.factor);
-        if self.rates && (current - base).abs() <= base.abs() * 1e-14 {
-            0.0
-        } else {
-            current - base
-        }
+        let is_scaled = self.rates || self.base_factor != self.factor;
+        if is_scaled && (current - base).abs() <= base.abs() * 1e-12 { 0.0 } else { current - base }
     }
 }
 
@@ -94,8 +105,9 @@ impl Comparison {
         }
     }
 
-    pub fn new(base: Merged, mut current: Merged, absolute: bool) -> Self {
-        let basis = Basis::new(&base.summary, &current.summary, absolute);
+    pub fn new(base: Merged, mut current: Merged, absolute: bool, per: Per) -> Self {
+        let basis = Basis::new(&base.summary, &current.summary, absolute, per);
+        current.summary.notes.extend(Basis::note(per, &[&base.summary, &current.summary]));
         let are_sums = [&base, &current].iter().all(|side| side.summary.kind == Some(Kind::Delta));
         if are_sums && !absolute && !basis.rates {
             let note = "Totals are compared, not rates, because some profiles have no duration.";

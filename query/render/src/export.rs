@@ -60,13 +60,13 @@ impl Merged {
         Ok(pprof::encode(&self.profile()?, self.summary.oldest, &self.summary.lines()))
     }
 
-    /// A delta carries its profiled time as the duration, so that pprof shows true rates.
+    /// A delta carries the time that it was used in as the duration, so that pprof shows true rates.
     pub fn profile(&self) -> Result<Profile, ExportError> {
         let (tree, summary) = (&self.tree.tree, &self.summary);
         let measure =
             Measure::new(&summary.type_name, &summary.unit, summary.kind.unwrap_or(Kind::Delta));
         let duration =
-            summary.profiled_seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+            summary.rate_seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
         let mut builder = ProfileBuilder::new(vec![measure], duration.unwrap_or_default())?;
         for frame in tree.frames() {
             builder.add_frame(frame.clone())?;

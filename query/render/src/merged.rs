@@ -1,7 +1,8 @@
 //! The whole answer to a selection, before any view is made of it.
 
 use flamelake_api::QueryError;
-use flamelake_model::measure::is_level;
+use flamelake_api::query::Per;
+use flamelake_model::measure::{NANOSECONDS, is_level};
 use flamelake_model::{CallTree, Frame, Kind, UnixNanos};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -14,7 +15,8 @@ pub(crate) const NO_STACK: &str = "[no stack]";
 #[derive(Debug, Clone, PartialEq)]
 pub struct Merged {
     pub tree: CallTree,
-    /// Divides the tree's values: for a gauge the nanoseconds that it was live, otherwise one.
+    /// Divides the tree's values: for a gauge the nanoseconds that it was live, and for deltas
+    /// what makes their weights whole numbers.
     pub divisor: i128,
     pub summary: Summary,
 }
@@ -37,15 +39,21 @@ pub struct Summary {
     pub newest: Option<UnixNanos>,
     pub profiles: u64,
     pub instances: u64,
+    /// How many of them were live at a time, on average.
+    pub mean_instances: f64,
     /// Scrapes in the window that failed.
     pub failures: u64,
     pub restarts: u64,
     /// The durations of the profiles, added up. Null if any has none.
     pub profiled_seconds: Option<f64>,
-    /// After filters. Null when nothing matched: missing is not zero.
+    /// The time that the total was used in. Null for a gauge, or if it is unknown.
+    pub rate_seconds: Option<f64>,
+    /// What was really used, after filters. Null when nothing matched: missing is not zero.
     pub total: Option<i64>,
-    /// The total over the profiled time, in `rate_unit`: the average of one instance.
+    /// The total over `rate_seconds`, in `rate_unit`: that of all the instances together.
     pub rate: Option<f64>,
+    /// The rate over `mean_instances`.
+    pub rate_per_instance: Option<f64>,
     /// Such as `cores` or `bytes/s`.
     pub rate_unit: String,
     /// What a person should know before trusting the numbers.
@@ -58,7 +66,7 @@ pub struct Overflow;
 
 /// To the nearest, with halves going up.
 pub fn rounded(value: i128, divisor: i128) -> Result<i64, Overflow> {
-    // Dividing 128 bits is slow, and only gauges need it.
+    // Dividing 128 bits is slow, and seldom needed.
     let whole =
         if divisor == 1 { value } else { value.saturating_add(divisor / 2).div_euclid(divisor) };
     whole.try_into().map_err(|_| Overflow)
@@ -99,9 +107,24 @@ pub(crate) fn located(name: &str, file: &str, line: i64) -> String {
 }
 
 impl Summary {
-    /// Turns a value into a rate. `None` for a gauge, or without a profiled time.
+    /// Turns a value into a rate. `None` for a gauge, or without a known time.
     pub fn rate_factor(&self) -> Option<f64> {
-        self.profiled_seconds.map(|seconds| units::rate_factor(&self.unit, seconds))
+        self.rate_seconds.map(|seconds| units::rate_factor(&self.unit, seconds))
+    }
+
+    /// Turns a figure of the whole selection into one `per` this.
+    pub fn share_factor(&self, per: Per) -> f64 {
+        if per == Per::Instance { 1.0 / self.mean_instances.max(1.0) } else { 1.0 }
+    }
+
+    /// With its rates. A selection without profiles keeps having none.
+    pub fn set_total(&mut self, total: i128, divisor: i128) -> Result<(), Overflow> {
+        if self.profiles > 0 {
+            self.total = Some(rounded(total, divisor)?);
+            self.rate = self.rate_factor().map(|factor| total as f64 / divisor as f64 * factor);
+            self.rate_per_instance = self.rate.map(|rate| rate * self.share_factor(Per::Instance));
+        }
+        Ok(())
     }
 
     /// The headline, then the notes.
@@ -121,7 +144,7 @@ impl Summary {
         headlines.into_iter().chain(base_notes).chain(self.notes.iter().cloned()).collect()
     }
 
-    /// One line for a person, such as `cpu: 18.40 s in 10.11 s profiled (1.82 cores), 1 profile`.
+    /// One line for a person, such as `cpu: 18.40 s in 10.11 s (1.82 cores); 1 profile`.
     pub(crate) fn headline(&self) -> String {
         let Some(total) = self.total else { return format!("{}: no data", self.type_name) };
         let mut line = format!("{}: {}", self.type_name, units::amount(total as f64, &self.unit));
@@ -131,11 +154,17 @@ impl Summary {
             Some(Kind::Delta) if is_level(&self.type_name) => " of change",
             _ => "",
         };
-        if let Some((seconds, rate)) = self.profiled_seconds.zip(self.rate) {
-            let profiled = units::amount(seconds * 1e9, flamelake_model::measure::NANOSECONDS);
-            let each = if self.instances > 1 { " per instance" } else { "" };
-            line +=
-                &format!(" in {profiled} profiled ({}{each})", units::rate(rate, &self.rate_unit));
+        let each = |whole: f64, unit: &str| {
+            format!("{} per instance", units::rate(whole * self.share_factor(Per::Instance), unit))
+        };
+        if let Some((seconds, rate)) = self.rate_seconds.zip(self.rate) {
+            let mut rates = units::rate(rate, &self.rate_unit);
+            if self.instances > 1 {
+                rates += &format!(", {}", each(rate, &self.rate_unit));
+            }
+            line += &format!(" in {} ({rates})", units::amount(seconds * 1e9, NANOSECONDS));
+        } else if self.kind == Some(Kind::Gauge) && self.instances > 1 {
+            line += &format!(" ({})", each(total as f64, &self.unit));
         }
         line += &format!("; {}", units::counted(self.profiles, "profile"));
         if self.instances > 1 {

@@ -1,3 +1,4 @@
+use flamelake_api::query::Per;
 use flamelake_model::tree::TreeSum;
 use flamelake_model::{Frame, Kind};
 
@@ -24,7 +25,7 @@ pub(crate) fn merged(stacks: &str) -> Merged {
 }
 
 fn over(seconds: f64, mut merged: Merged) -> Merged {
-    merged.summary.profiled_seconds = Some(seconds);
+    merged.summary.rate_seconds = Some(seconds);
     merged
 }
 
@@ -120,7 +121,7 @@ fn a_sum_too_large_to_show_is_an_error() {
 
 #[test]
 fn a_parent_that_grew_through_its_child_shows_it_in_total_only() {
-    let comparison = Comparison::new(merged("p|c 4"), merged("p|c 9"), true);
+    let comparison = Comparison::new(merged("p|c 4"), merged("p|c 9"), true, Per::Total);
     let parent = &comparison.table(false, 9).unwrap().rows[1];
     assert_eq!(
         (parent.function.as_str(), parent.self_change, parent.total_change),
@@ -138,8 +139,10 @@ fn windows_of_different_lengths_compare_by_rate() {
     let (base, current) =
         (over(70.0, merged("same 700, up 70")), over(10.0, merged("same 100, up 30")));
     let changes = |absolute| {
-        let rows =
-            Comparison::new(base.clone(), current.clone(), absolute).table(false, 9).unwrap().rows;
+        let rows = Comparison::new(base.clone(), current.clone(), absolute, Per::Total)
+            .table(false, 9)
+            .unwrap()
+            .rows;
         rows.iter().map(|row| format!("{} {}", row.function, row.self_change)).collect::<Vec<_>>()
     };
     assert_eq!(changes(false), ["up 2", "same 0"]);
@@ -148,7 +151,8 @@ fn windows_of_different_lengths_compare_by_rate() {
 
 #[test]
 fn a_diff_is_cut_after_the_sides_are_joined() {
-    let comparison = Comparison::new(merged("a 100, b 1, c 2"), merged("a 1, b 100, c 2"), true);
+    let comparison =
+        Comparison::new(merged("a 100, b 1, c 2"), merged("a 1, b 100, c 2"), true, Per::Total);
     let nodes = comparison.flame_graph(2).unwrap().nodes;
     assert_eq!(outline(&nodes), "total 103>103, .a 100>1, .b 1>100, .(other) 2>2");
 }
@@ -157,7 +161,7 @@ fn a_diff_is_cut_after_the_sides_are_joined() {
 fn a_side_without_data_is_not_taken_for_zero() {
     let mut nothing = merged(" 0");
     nothing.summary.total = None;
-    let comparison = Comparison::new(nothing, merged("a 1"), false);
+    let comparison = Comparison::new(nothing, merged("a 1"), false, Per::Total);
     assert_eq!(comparison.table(false, 9).unwrap().rows, []);
     assert_eq!(comparison.flame_graph(9).unwrap().nodes, []);
 }

@@ -115,7 +115,9 @@ impl Costs {
             Reverse(if by_total { (total, own) } else { (own, total) })
         });
         let size = self.size as f64;
-        let rate = |value: i128| self.summary.rate_factor().map(|factor| value as f64 * factor);
+        let rate = |value: i128| {
+            self.summary.rate_factor().map(|factor| value as f64 / self.divisor as f64 * factor)
+        };
         let row = |(at, Cost { own, total }): &(usize, Cost)| {
             let (function, file, line) = place(&self.frames, *at);
             Ok(TopRow {

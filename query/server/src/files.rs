@@ -9,8 +9,8 @@ use flamelake_api::tasks::{Task, TaskProfile, TaskState};
 use flamelake_core::collection::files::{File, FileRequest, Form};
 use flamelake_engine::Engine;
 use flamelake_http::{ApiError, Params};
-use flamelake_model::Endpoint;
 use flamelake_model::selector::quote;
+use flamelake_model::{Endpoint, Kind};
 use flamelake_render::text::top_table;
 use flamelake_render::{Merged, goroutine_text};
 use serde::{Deserialize, Serialize};
@@ -26,8 +26,10 @@ const CHOICES_LISTED: usize = 12;
 )]
 #[serde(rename_all = "snake_case")]
 pub enum FileFormat {
-    /// The target's own bytes, or pprof where they were not kept
+    /// The original; but for counters, whose original counts from the process's start, their increase
     #[default]
+    Auto,
+    /// The target's own bytes, or pprof where they were not kept
     Original,
     /// Rebuilt from the store; for counters, their increase
     Pprof,
@@ -143,6 +145,7 @@ pub async fn merged(engine: &Engine, task: &Task, type_name: Option<&str>) -> Re
     let (service, instance) = (quote(&task.target.service), quote(&task.target.instance));
     let selection = SelectionParams {
         type_name: Some(type_name.clone()),
+        service: Vec::new(),
         select: Some(format!(
             "{{service={service}, instance={instance}, __profile_id__=\"{profile_id}\"}}"
         )),
@@ -177,8 +180,11 @@ pub async fn one(
 ) -> Reply {
     let type_name = type_name.as_deref();
     let task = only(tasks, type_name)?;
-    if let FileFormat::Original | FileFormat::Pprof = format {
-        let form = if format == FileFormat::Original { Form::Original } else { Form::Rebuilt };
+    if let FileFormat::Auto | FileFormat::Original | FileFormat::Pprof = format {
+        let is_increase = profile(&task, type_name)
+            .is_ok_and(|one| task.kind != Endpoint::Cpu && one.kind == Kind::Delta);
+        let is_rebuilt = format == FileFormat::Pprof || (format == FileFormat::Auto && is_increase);
+        let form = if is_rebuilt { Form::Rebuilt } else { Form::Original };
         let file = stored_file(engine, &task, type_name, form).await?;
         return render(move || {
             let first = file.into_named().swap_remove(0);

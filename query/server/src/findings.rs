@@ -7,8 +7,8 @@ use axum::extract::State;
 use flamelake_analysis::Findings;
 use flamelake_api::Question;
 use flamelake_api::params::{
-    BaseParams, FilterParams, FindingParams, GateParams, Groups, InquiryParams, OnsetParams,
-    SelectionParams,
+    BaseParams, FilterParams, FindingParams, GateParams, Groups, HideParams, InquiryParams,
+    OnsetParams, SelectionParams,
 };
 use flamelake_engine::Engine;
 use flamelake_http::{ApiError, Params};
@@ -38,7 +38,7 @@ async fn ask(engine: &Engine, question: Question, params: Params) -> Reply<Json<
 /// The functions that changed from a baseline, beyond noise and load
 #[utoipa::path(
     get, path = "/api/v1/changes", tag = "query",
-    params(SelectionParams, FilterParams, BaseParams, FindingParams),
+    params(SelectionParams, FilterParams, HideParams, BaseParams, FindingParams),
     responses((status = OK, description = "The verdict, and the findings in order", body = Findings), ApiError),
 )]
 pub async fn changes(State(engine): State<Arc<Engine>>, params: Params) -> Reply<Json<Findings>> {
@@ -48,7 +48,7 @@ pub async fn changes(State(engine): State<Arc<Engine>>, params: Params) -> Reply
 /// When, within a window, functions changed
 #[utoipa::path(
     get, path = "/api/v1/onsets", tag = "query",
-    params(SelectionParams, FilterParams, OnsetParams, FindingParams),
+    params(SelectionParams, FilterParams, HideParams, OnsetParams, FindingParams),
     responses((status = OK, description = "The verdict, and the findings in order", body = Findings), ApiError),
 )]
 pub async fn onsets(State(engine): State<Arc<Engine>>, params: Params) -> Reply<Json<Findings>> {
@@ -60,7 +60,7 @@ pub async fn onsets(State(engine): State<Arc<Engine>>, params: Params) -> Reply<
 /// Without `type`, in memory in use and in goroutines.
 #[utoipa::path(
     get, path = "/api/v1/leaks", tag = "query",
-    params(SelectionParams, FilterParams, FindingParams),
+    params(SelectionParams, FilterParams, HideParams, FindingParams),
     responses((status = OK, description = "The verdict, and the findings in order", body = Findings), ApiError),
 )]
 pub async fn leaks(State(engine): State<Arc<Engine>>, params: Params) -> Reply<Json<Findings>> {
@@ -70,7 +70,7 @@ pub async fn leaks(State(engine): State<Arc<Engine>>, params: Params) -> Reply<J
 /// The instances that are unlike their peers, and in which functions
 #[utoipa::path(
     get, path = "/api/v1/outliers", tag = "query",
-    params(SelectionParams, FilterParams, FindingParams),
+    params(SelectionParams, FilterParams, HideParams, FindingParams),
     responses((status = OK, description = "The verdict, and the findings in order", body = Findings), ApiError),
 )]
 pub async fn outliers(State(engine): State<Arc<Engine>>, params: Params) -> Reply<Json<Findings>> {
@@ -80,7 +80,7 @@ pub async fn outliers(State(engine): State<Arc<Engine>>, params: Params) -> Repl
 /// Whether anything grew by more than `fail_over`
 #[utoipa::path(
     get, path = "/api/v1/gate", tag = "query",
-    params(SelectionParams, FilterParams, BaseParams, GateParams),
+    params(SelectionParams, FilterParams, HideParams, BaseParams, GateParams),
     responses((status = OK, description = "The verdict, and the findings in order", body = Findings), ApiError),
 )]
 pub async fn gate(State(engine): State<Arc<Engine>>, params: Params) -> Reply<Json<Findings>> {

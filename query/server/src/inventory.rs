@@ -9,18 +9,33 @@ use flamelake_api::status::{LabelList, Status};
 use flamelake_engine::Engine;
 use flamelake_http::{ApiError, Params};
 
+use serde::Deserialize;
+use utoipa::IntoParams;
+
 use crate::reply::{Reply, download};
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct LabelParams {
+    /// A sample label whose values are wanted among `labels` too
+    values_of: Option<String>,
+}
 
 /// The types and labels of a selection
 ///
 /// Without `type`, those of every type.
 #[utoipa::path(
-    get, path = "/api/v1/labels", tag = "query", params(SelectionParams),
+    get, path = "/api/v1/labels", tag = "query", params(SelectionParams, LabelParams),
     responses((status = OK, description = "What matched", body = LabelList), ApiError),
 )]
-pub async fn labels(State(engine): State<Arc<Engine>>, params: Params) -> Reply<Json<LabelList>> {
-    let selection = params.finish::<SelectionParams>()?.parse(engine.now())?;
-    Ok(Json(engine.labels(&selection).await?))
+pub async fn labels(
+    State(engine): State<Arc<Engine>>,
+    mut params: Params,
+) -> Reply<Json<LabelList>> {
+    let selection = params.group::<SelectionParams>()?.parse(engine.now())?;
+    let LabelParams { values_of } = params.finish()?;
+    let names = Vec::from_iter(values_of.filter(|name| !name.is_empty()));
+    Ok(Json(flamelake_core::labels::list(engine.label_sets(&selection, &names).await?)))
 }
 
 /// The store's size, services and losses

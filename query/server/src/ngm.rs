@@ -285,7 +285,7 @@ async fn estimate_size(State(ngm): State<Arc<Ngm>>) -> Reply {
     let targets = ngm.engine.targets(&ngm.pick(PickParams::default())?).await?.targets;
     let usage = ngm.engine.settings_and_usage().await?.usage;
     Ok(Json(json!({
-        "instance_count": targets.iter().filter(|one| one.health != Health::Down).count(),
+        "instance_count": targets.iter().filter(|one| !one.pushes && one.health != Health::Down).count(),
         "profile_size": usage.bytes_per_day.unwrap_or(0),
     })))
 }

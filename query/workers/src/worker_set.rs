@@ -78,11 +78,8 @@ impl WorkerSet for QueryWorkers {
                 return Ok(Transformed::no(node));
             };
             let (filter, blocks) = scan.parts();
-            let assignments: Vec<_> = blocks
-                .map(|(block, rows)| {
-                    BlockAssignment::new(block, rows.iter().map(|row| (*row).into()))
-                })
-                .collect();
+            let assignments: Vec<_> =
+                blocks.iter().map(|(block, rows)| BlockAssignment::of_rows(block, rows)).collect();
             samples += assignments.iter().map(BlockAssignment::samples).sum::<u64>();
             let (job, partitions) =
                 (Job::rows(&node.schema())?, node.output_partitioning().partition_count());

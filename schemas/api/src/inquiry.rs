@@ -1,6 +1,6 @@
 //! The questions that findings answer.
 
-use crate::query::{Selection, StackFilter};
+use crate::query::{Pattern, Per, Selection, StackFilter};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -54,6 +54,9 @@ pub struct Inquiry {
     pub filter: StackFilter,
     /// Compare each profile's totals, not rates.
     pub absolute: bool,
+    pub per: Per,
+    /// These frames are left out, and their own values go to their callers.
+    pub hide: Vec<Pattern>,
     pub options: Options,
     pub limit: usize,
 }

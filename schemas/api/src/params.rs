@@ -1,18 +1,22 @@
 //! Queries as people type them. Each field is a flag, a URL parameter and an argument of the SQL
 //! functions, under one name and with one description.
 
+use std::collections::BTreeSet;
+
+use flamelake_model::labels::SERVICE;
+use flamelake_model::selector::Matcher;
 use flamelake_model::time::parse_duration;
-use flamelake_model::{TimeRange, UnixNanos};
+use flamelake_model::{Selector, TimeRange, UnixNanos};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::query::{
-    DiffQuery, Granularity, Pattern, Selection, SeriesQuery, Shape, StackFilter, TreeQuery,
+    DiffQuery, Granularity, Pattern, Per, Selection, SeriesQuery, Shape, StackFilter, TreeQuery,
 };
 use crate::{Inquiry, Options, QueryError, Question};
 
-const MAX_PATTERNS: usize = 32;
+pub const MAX_PATTERNS: usize = 32;
 pub const DEFAULT_MAX_NODES: usize = 8192;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams, clap::Args)]
@@ -22,10 +26,15 @@ pub struct SelectionParams {
     #[arg(long = "type", value_name = "TYPE")]
     #[serde(rename = "type")]
     pub type_name: Option<String>,
+    /// Only these services, such as tikv (repeatable, or with commas)
+    #[arg(long)]
+    #[serde(default)]
+    #[param(required = false)]
+    pub service: Vec<String>,
     /// Which profiles, such as {service="tikv", thread=~"raft.*"}; by default all
     #[arg(long, value_name = "SELECTOR")]
     pub select: Option<String>,
-    /// The start: 1h (ago), now-30m, a date, RFC 3339 or Unix time; by default the oldest data
+    /// The start: 1h (ago), now-30m, 13:54 (UTC), a date, RFC 3339 or Unix time; by default the oldest data
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     pub from: Option<String>,
     /// The end, which is not included; by default the newest data
@@ -114,6 +123,10 @@ pub struct BaseParams {
     /// Compare totals, not rates
     #[arg(long)]
     pub absolute: bool,
+    /// By default per instance if the sides have different selectors, and otherwise in total
+    #[arg(long)]
+    #[param(inline)]
+    pub per: Option<Per>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams)]
@@ -138,6 +151,15 @@ pub struct FindingParams {
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams, clap::Args)]
+#[serde(default)]
+#[into_params(parameter_in = Query)]
+pub struct HideParams {
+    /// Leave out frames that match; their own values go to their callers (repeatable)
+    #[arg(long, value_name = "FUNCTION")]
+    pub hide: Vec<String>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams, clap::Args)]
 #[into_params(parameter_in = Query)]
 pub struct OnsetParams {
     /// Only the function with this whole name, whatever its size
@@ -158,6 +180,7 @@ pub struct GateParams {
 pub struct InquiryParams {
     pub selection: SelectionParams,
     pub filter: FilterParams,
+    pub hidden: HideParams,
     pub base: BaseParams,
     pub finding: FindingParams,
     pub onset: OnsetParams,
@@ -173,7 +196,12 @@ pub trait Groups {
 
 impl InquiryParams {
     pub fn read<G: Groups>(question: Question, from: &mut G) -> Result<Self, G::Error> {
-        let mut params = Self { selection: from.read()?, filter: from.read()?, ..Self::default() };
+        let mut params = Self {
+            selection: from.read()?,
+            filter: from.read()?,
+            hidden: from.read()?,
+            ..Self::default()
+        };
         match question {
             Question::Changes => (params.base, params.finding) = (from.read()?, from.read()?),
             Question::Onsets => (params.onset, params.finding) = (from.read()?, from.read()?),
@@ -184,7 +212,7 @@ impl InquiryParams {
     }
 
     pub fn parse(self, question: Question, now: UnixNanos) -> Result<Inquiry, QueryError> {
-        let Self { selection, filter, base, finding, onset, gate } = self;
+        let Self { selection, filter, hidden, base, finding, onset, gate } = self;
         let threshold = match question {
             Question::Gate => Some(
                 given(&gate.fail_over)
@@ -193,7 +221,7 @@ impl InquiryParams {
             _ => given(&finding.min_share),
         };
         let threshold = threshold.map_or(Ok(Options::default().threshold), share)?;
-        let DiffQuery { current, base: baseline, absolute } =
+        let DiffQuery { current, base: baseline, absolute, per } =
             TreeParams { selection, filter, ..TreeParams::default() }
                 .parse_diff(&base, false, now)?;
         Ok(Inquiry {
@@ -202,6 +230,12 @@ impl InquiryParams {
             base: question.has_baseline().then_some(baseline),
             filter: current.filter,
             absolute,
+            per: if matches!(question, Question::Leaks | Question::Outliers) {
+                Per::Instance
+            } else {
+                per
+            },
+            hide: patterns(&hidden.hide)?,
             options: Options { threshold, function: given(&onset.function).map(str::to_owned) },
             limit: at_most(finding.limit.unwrap_or(100)),
         })
@@ -230,6 +264,13 @@ fn patterns(texts: &[String]) -> Result<Vec<Pattern>, QueryError> {
     Ok(texts.iter().filter(|text| !text.is_empty()).map(|text| Pattern::new(text)).collect())
 }
 
+/// The names of a parameter that is repeated or has commas, sorted and each once.
+fn listed(lists: &[String]) -> Vec<String> {
+    let names = lists.iter().flat_map(|names| names.split(',')).map(str::trim);
+    let names: BTreeSet<&str> = names.filter(|name| !name.is_empty()).collect();
+    names.into_iter().map(str::to_owned).collect()
+}
+
 /// Zero lifts the limit.
 fn at_most(limit: usize) -> usize {
     if limit == 0 { usize::MAX } else { limit }
@@ -238,9 +279,15 @@ fn at_most(limit: usize) -> usize {
 impl SelectionParams {
     pub fn parse(&self, now: UnixNanos) -> Result<Selection, QueryError> {
         let time = |text| given(text).map(|text| UnixNanos::parse(text, now)).transpose();
+        let mut selector: Selector = given(&self.select).unwrap_or_default().parse()?;
+        match &listed(&self.service)[..] {
+            [] => {}
+            [only] => selector.matchers.insert(0, Matcher::equal(SERVICE, only)),
+            several => selector.matchers.insert(0, Matcher::any_of(SERVICE, several)?),
+        }
         Ok(Selection {
             type_name: given(&self.type_name).map(str::to_owned),
-            selector: given(&self.select).unwrap_or_default().parse()?,
+            selector,
             range: TimeRange::between(time(&self.from)?, time(&self.to)?)?,
             hints: true,
         })
@@ -277,11 +324,6 @@ impl SeriesParams {
         filter: &FilterParams,
         now: UnixNanos,
     ) -> Result<SeriesQuery, QueryError> {
-        let names = self.group_by.iter().flat_map(|names| names.split(',')).map(str::trim);
-        let mut group_by: Vec<String> =
-            names.filter(|name| !name.is_empty()).map(str::to_owned).collect();
-        group_by.sort();
-        group_by.dedup();
         let step = given(&self.step).map(parse_duration).transpose()?;
         if step.is_some_and(|step| step.as_secs() == 0) {
             return Err(QueryError::Invalid("the step must be at least 1s".to_owned()));
@@ -291,7 +333,7 @@ impl SeriesParams {
             filter: filter.parse()?,
             step,
             origin: UnixNanos::default(),
-            group_by,
+            group_by: listed(&self.group_by),
         })
     }
 }
@@ -335,6 +377,7 @@ impl TreeParams {
         let ours = &self.selection;
         let selection = SelectionParams {
             type_name: ours.type_name.clone(),
+            service: ours.service.clone(),
             select: or_ours(&base.base_select, &ours.select),
             from: or_ours(&base.base_from, &ours.from),
             to: or_ours(&base.base_to, &ours.to),
@@ -345,10 +388,18 @@ impl TreeParams {
                 "in the baseline, which takes what it is not given from the other side: {error}"
             ))
         };
+        let baseline = selection.parse(now).map_err(in_baseline)?;
+        let matchers = |side: &Selection| -> BTreeSet<String> {
+            side.selector.matchers.iter().map(Matcher::to_string).collect()
+        };
+        // A canary is fewer instances than the rest. One fleet at two times should match its timeline.
+        let are_two_groups = matchers(&baseline) != matchers(&current.selection);
+        let usual = if are_two_groups && !base.absolute { Per::Instance } else { Per::Total };
         Ok(DiffQuery {
             current,
-            base: selection.parse(now).map_err(in_baseline)?,
+            base: baseline,
             absolute: base.absolute,
+            per: base.per.unwrap_or(usual),
         })
     }
 }

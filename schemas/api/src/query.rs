@@ -7,6 +7,7 @@ use flamelake_model::tree::Edge;
 use flamelake_model::{Frame, Function, Selector, TimeRange, UnixNanos};
 use regex::Regex;
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 /// Which profiles.
 #[derive(Debug, Clone)]
@@ -232,12 +233,23 @@ impl TreeQuery {
     }
 }
 
+/// What a comparison's figures are of.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum Per {
+    /// The average instance
+    Instance,
+    /// All the selected instances together
+    Total,
+}
+
 #[derive(Debug, Clone)]
 pub struct DiffQuery {
     pub current: TreeQuery,
     pub base: Selection,
     /// Compare totals, not rates.
     pub absolute: bool,
+    pub per: Per,
 }
 
 #[derive(Debug, Clone)]

@@ -52,6 +52,6 @@ pub struct LabelList {
     pub types: BTreeSet<String>,
     /// Each instance label with its values, `service` and `instance` too. At most 10,000 each.
     pub labels: BTreeMap<String, BTreeSet<String>>,
-    /// Names only. A series grouped by one lists its values.
+    /// Names only. `values_of` asks for the values of one.
     pub sample_labels: BTreeSet<String>,
 }

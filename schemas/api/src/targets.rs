@@ -18,7 +18,7 @@ pub enum Health {
     Paused,
     /// Its first scrape is yet to be stored.
     Pending,
-    /// Its agent has fallen silent.
+    /// Its agent has fallen silent, or it has stopped pushing.
     Unknown,
 }
 
@@ -27,6 +27,8 @@ pub struct TargetStatus {
     #[serde(flatten)]
     pub target: TargetId,
     pub labels: Labels,
+    /// It sends its profiles itself, and has neither a URL nor an agent.
+    pub pushes: bool,
     /// What comes before `/debug/pprof`.
     pub url: String,
     pub agent: String,

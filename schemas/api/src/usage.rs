@@ -30,8 +30,6 @@ pub struct Usage {
     pub replaced_bytes: u64,
     /// The oldest scheduled or pushed profile.
     pub oldest: Option<UnixNanos>,
-    /// At the present interval, from the last three sealed hours. Null until there is enough data.
+    /// At the present interval, from the last three sealed hours. Null until a whole hour is sealed.
     pub bytes_per_day: Option<u64>,
-    /// No hour is sealed yet, so the forecast comes from fresh blocks, and is several times too high.
-    pub provisional: bool,
 }

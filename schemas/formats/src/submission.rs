@@ -1,5 +1,7 @@
 //! From a profile to a record: whose it is, and when it was taken.
 
+use std::time::Duration;
+
 use flamelake_model::frame::base_name;
 use flamelake_model::limits::MAX_CLOCK_LEAD;
 use flamelake_model::record::{AheadOfClock, Header, Original};
@@ -22,6 +24,8 @@ pub struct Submission {
     pub peer: String,
     /// Overrides the time in the file.
     pub time: Option<UnixNanos>,
+    /// Overrides the duration in the file.
+    pub length: Option<Duration>,
     pub hints: Hints,
 }
 
@@ -66,10 +70,11 @@ impl Submission {
 
     fn record_with(
         &self,
-        Decoded { profile, start, binary }: Decoded,
+        Decoded { mut profile, start, binary }: Decoded,
         defaults: &Defaults,
         now: UnixNanos,
     ) -> Result<Record, FileError> {
+        profile.duration = self.length.unwrap_or(profile.duration);
         let (name, latest) = (self.name(), now + MAX_CLOCK_LEAD);
         let name = name.as_ref();
         let named_time = name.filter(|_| !defaults.random_names).and_then(|name| name.time);

@@ -23,6 +23,9 @@ pub const SPAN_ID: &str = "span_id";
 pub const TRACE_ID: &str = "trace_id";
 /// Sent by Pyroscope's SDKs. It can name an instance, and is not kept as a label.
 pub const SESSION_ID: &str = "__session_id__";
+/// `true` on a sender that sends nothing for a time in which it took no sample.
+pub const SILENT_WHEN_IDLE: &str = "silent_when_idle";
+pub const PROCESS_ID: &str = "process.pid";
 /// Selects one profile.
 pub const PROFILE_ID: &str = "__profile_id__";
 
@@ -105,6 +108,13 @@ impl Origin {
     pub fn cluster(&self) -> &str {
         self.get(CLUSTER).unwrap_or_default()
     }
+}
+
+/// Whether a sender with labels of these names is silent when idle. OpenTelemetry's eBPF profiler
+/// is known by naming a process and no SDK.
+pub fn is_silent_when_idle(has: impl Fn(&str) -> bool) -> bool {
+    let names_executable = has("process.executable.path") || has("process.executable.name");
+    has(SILENT_WHEN_IDLE) || (has(PROCESS_ID) && names_executable && !has("telemetry.sdk.name"))
 }
 
 /// Reads `NAME=VALUE`.

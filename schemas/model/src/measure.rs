@@ -105,6 +105,14 @@ pub fn is_level(name: &str) -> bool {
     matches!(name, INUSE_SPACE | INUSE_OBJECTS | GOROUTINES)
 }
 
+/// Whether Go counts the type from the start of its process.
+pub fn is_counter(name: &str) -> bool {
+    matches!(
+        name,
+        ALLOC_SPACE | ALLOC_OBJECTS | MUTEX_DELAY | MUTEX_COUNT | BLOCK_DELAY | BLOCK_COUNT
+    )
+}
+
 /// How long a reading stays believable when no other follows it.
 pub fn longest_hold(interval: Option<Duration>) -> Duration {
     interval.unwrap_or_default().saturating_mul(3).max(Duration::from_secs(300))

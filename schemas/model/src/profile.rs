@@ -138,6 +138,19 @@ impl Profile {
         hash.digest128()
     }
 
+    /// With just the measures that `keep` accepts. `None` if there are none.
+    pub fn only(&self, keep: impl Fn(&Measure) -> bool) -> Result<Option<Self>, ProfileError> {
+        let kept = self.measures().iter().cloned().enumerate().filter(|(_, measure)| keep(measure));
+        let (columns, measures): (Vec<usize>, Vec<Measure>) = kept.unzip();
+        if measures.is_empty() {
+            return Ok(None);
+        }
+        let projected = self.project(measures, |_, sample, values| {
+            values.iter_mut().zip(&columns).for_each(|(value, at)| *value = sample.values[*at]);
+        });
+        projected.map(Some)
+    }
+
     /// The same stacks under other measures. `fill` is given each sample's position and writes
     /// its new values.
     pub fn project(

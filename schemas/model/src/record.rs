@@ -123,6 +123,12 @@ impl Status {
     pub fn is_ok(&self) -> bool {
         *self == Self::Ok
     }
+
+    /// Whether the scrape found no process there, as opposed to one that did not answer well.
+    /// Only the reason is stored, so agents must keep these words in it.
+    pub fn is_absence(&self) -> bool {
+        matches!(self, Self::Failed(why) if why.contains("cannot connect") || why.starts_with("not asked: PD"))
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]

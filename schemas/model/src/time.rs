@@ -5,7 +5,7 @@ use std::ops::{Add, Sub};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use chrono::{DateTime, NaiveDate, NaiveDateTime, SecondsFormat, Utc};
+use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, SecondsFormat, Utc};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use utoipa::ToSchema;
 
@@ -74,12 +74,13 @@ impl UnixNanos {
         DateTime::from_timestamp_nanos(self.0)
     }
 
-    /// Reads `now`, `1h` (that long ago), `now-30m`, RFC 3339, a date with or without a time of
-    /// day (UTC), or Unix time in seconds, milliseconds, microseconds or nanoseconds.
+    /// Reads `now`, `1h` (that long ago), `now-30m`, RFC 3339, a date, a time of day or both (UTC),
+    /// or Unix time in seconds, milliseconds, microseconds or nanoseconds.
     pub fn parse(text: &str, now: Self) -> Result<Self, TimeError> {
         let text = text.trim();
         parse_relative(text, now)
             .or_else(|| parse_unix(text))
+            .or_else(|| parse_time_of_day(text, now))
             .or_else(|| parse_calendar(text)?.timestamp_nanos_opt().map(Self))
             .ok_or_else(|| TimeError::Time(text.to_owned()))
     }
@@ -99,6 +100,17 @@ fn parse_relative(text: &str, now: UnixNanos) -> Option<UnixNanos> {
         Some(("+", rest)) => Some(now + span(rest)?),
         _ => None,
     }
+}
+
+/// The last time that it was. Within the next hour, it is the end of a window that is still open.
+fn parse_time_of_day(text: &str, now: UnixNanos) -> Option<UnixNanos> {
+    const DAY: Duration = Duration::from_secs(86_400);
+    let text = text.trim_end_matches("UTC").trim_end_matches('Z').trim_end();
+    let read = |format| NaiveTime::parse_from_str(text, format).ok();
+    let since_midnight = read("%H:%M:%S%.f").or_else(|| read("%H:%M"))? - NaiveTime::MIN;
+    let latest = now + Duration::from_secs(3600);
+    let time = latest.floor(DAY) + since_midnight.to_std().ok()?;
+    Some(if time > latest { time - DAY } else { time })
 }
 
 fn parse_unix(text: &str) -> Option<UnixNanos> {
@@ -158,7 +170,7 @@ pub fn format_seconds(seconds: u64) -> String {
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum TimeError {
     #[error(
-        "cannot read {0:?} as a time; write 1h (ago), now-30m, 2026-12-25, \
+        "cannot read {0:?} as a time; write 1h (ago), now-30m, 09:30, 2026-12-25, \
          2026-12-25T09:30:00Z or Unix time"
     )]
     Time(String),
@@ -310,5 +322,15 @@ mod tests {
     fn a_backwards_window_is_refused() {
         let error = TimeRange::between(Some(NOW), Some(NOW - Duration::from_secs(1))).unwrap_err();
         assert!(error.to_string().contains("from 2026-12-25T12:00:00Z to 2026-12-25T11:59:59Z"));
+    }
+
+    #[test]
+    fn a_time_of_day_is_the_last_such_time_in_utc() {
+        let now = UnixNanos::parse("2026-12-25T14:00:00Z", UnixNanos(0)).unwrap();
+        let read = |text| UnixNanos::parse(text, now).unwrap().to_string();
+        assert_eq!(
+            ["13:54", "14:30:05Z", "23:00"].map(read),
+            ["2026-12-25T13:54:00Z", "2026-12-25T14:30:05Z", "2026-12-24T23:00:00Z"]
+        );
     }
 }

@@ -24,6 +24,7 @@ fn travels(record: Record) {
 /// Each parser is given all of it. Returns how many accepted it.
 pub fn parse(input: &[u8]) -> usize {
     let submission = |name: &str| Submission {
+        length: None,
         source: Source::Import,
         labels: Default::default(),
         peer: String::new(),

@@ -78,7 +78,7 @@ impl Totals {
 }
 
 /// The greatest common divisor, or 1 if that does not fit or there is none.
-fn common_unit(numbers: impl Iterator<Item = i128>) -> i64 {
+pub fn common_unit(numbers: impl Iterator<Item = i128>) -> i64 {
     let divisor = numbers.map(i128::unsigned_abs).fold(0, |mut divisor, mut number| {
         while divisor != 0 {
             (number, divisor) = (divisor, number % divisor);

@@ -14,7 +14,7 @@ use flamelake_model::fleet::{Capturing, Presence, TargetId};
 use flamelake_model::record::Round;
 use flamelake_model::settings::Settings;
 use flamelake_model::time::Clock;
-use flamelake_model::{Endpoint, UnixNanos};
+use flamelake_model::{Endpoint, Status, UnixNanos};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
@@ -23,7 +23,7 @@ use crate::delivery::Outbox;
 use crate::fetch::Failure;
 use crate::probe::{Probe, Reply};
 use crate::records::{Attempt, Recorder};
-use crate::schedule::Schedule;
+use crate::schedule::{Pace, Schedule};
 use crate::shard::Share;
 use crate::target::Target;
 
@@ -48,6 +48,10 @@ pub(crate) struct Brief {
 }
 
 impl Brief {
+    fn pace(&self) -> Pace {
+        Pace { interval: self.settings.interval(), duration: self.settings.duration() }
+    }
+
     fn has_round(&self, start: UnixNanos) -> bool {
         self.share.as_ref().is_none_or(|share| share.has(&self.target.place(), start))
     }
@@ -64,6 +68,8 @@ impl Brief {
 pub(crate) struct ScraperContext {
     pub outbox: Outbox,
     pub clock: Clock,
+    /// When the agent did.
+    pub started: Instant,
     pub capturing: watch::Sender<BTreeMap<TargetId, Capturing>>,
     /// For a sharded agent that takes orders: when it last got them.
     pub orders_confirmed: Option<watch::Receiver<Instant>>,
@@ -83,6 +89,8 @@ pub(crate) struct Scraper {
     /// that lags may list it again.
     captures_begun: VecDeque<String>,
     last_round_start: Option<UnixNanos>,
+    /// The first round that has no record yet, while the schedule runs without a break.
+    unaccounted: Option<Round>,
 }
 
 impl Scraper {
@@ -106,6 +114,7 @@ impl Scraper {
             complaints,
             captures_begun,
             last_round_start: None,
+            unaccounted: None,
         }
     }
 
@@ -116,14 +125,24 @@ impl Scraper {
             self.adjust(before.replace(brief.clone()).as_deref(), &brief);
             if let Some(order) = self.next_capture(&brief) {
                 self.capture(&brief, order).await;
+                if order.kinds.contains(&Endpoint::Cpu) {
+                    let status = Status::NotApplicable("a capture took its place".to_owned());
+                    self.account_for_lost_rounds(&brief, &status);
+                }
                 continue;
             }
             let due = match brief.is_scheduled() {
-                true => self.schedule.take_due(self.now(), brief.settings.interval()),
+                true => self.schedule.take_due(self.now(), brief.pace()),
                 false => Err(LONGEST_SLEEP),
             };
             match due {
-                Ok(round) => self.round_if_ours(&brief, round).await,
+                Ok(round) => {
+                    self.round_if_ours(&brief, round).await;
+                    self.unaccounted = Some(Round { start: round.start + round.interval, ..round });
+                    let status =
+                        Failure::not_asked("an earlier round was still waiting for it").status();
+                    self.account_for_lost_rounds(&brief, &status);
+                }
                 Err(wait) => tokio::select! {
                     () = tokio::time::sleep(wait.min(LONGEST_SLEEP)) => {}
                     Ok(()) = self.brief.changed() => {}
@@ -160,8 +179,12 @@ impl Scraper {
         if !brief.is_scheduled() {
             self.recorder.forget_counters();
         }
+        self.unaccounted.take_if(|round| !brief.is_scheduled() || round.interval != interval);
         // After standing aside there is no hurry: the other agent has kept up.
-        if before.is_none_or(|b| b.excluded != brief.excluded || b.settings.interval() != interval)
+        if before.is_none() && self.context.started.elapsed() > interval {
+            self.schedule.start_fairly(self.now(), brief.pace(), brief.fleet);
+        } else if before
+            .is_none_or(|b| b.excluded != brief.excluded || b.settings.interval() != interval)
         {
             self.schedule.start_soon(self.now(), interval, brief.fleet);
         }

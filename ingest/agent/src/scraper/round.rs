@@ -1,14 +1,17 @@
 //! A scheduled scrape: one request at a time, and none to a target that is unwell.
 
-use flamelake_model::Endpoint;
 use flamelake_model::fleet::Presence;
 use flamelake_model::record::Round;
+use flamelake_model::{Endpoint, Status};
 
 use super::{Brief, Scraper};
 use crate::backoff::Backoff;
 use crate::fetch::{Cause, Failure};
 use crate::probe::Request;
 use crate::records::{Attempt, Occasion};
+
+/// More are lost only when the machine sleeps, or its clock jumps.
+const MOST_LOST_ROUNDS: usize = 600;
 
 impl Scraper {
     pub(super) async fn round(&mut self, brief: &Brief, round: Round) {
@@ -51,6 +54,36 @@ impl Scraper {
             self.backoffs.entry(endpoint).or_default().note(round, failure);
             self.log(attempt, failure);
             self.deliver(attempt, reply);
+        }
+    }
+
+    /// Records the rounds whose turns went by while this scraper was busy, or they would look whole.
+    pub(super) fn account_for_lost_rounds(&mut self, brief: &Brief, status: &Status) {
+        let (now, target) = (self.now(), &brief.target);
+        for _ in 0..MOST_LOST_ROUNDS {
+            let is_lost = |round: &Round| self.schedule.is_lost(round.start, now, brief.pace());
+            let Some(round) = self.unaccounted.filter(is_lost) else { return };
+            self.unaccounted = Some(Round { start: round.start + round.interval, ..round });
+            if !brief.has_round(round.start) || !self.brief.borrow().is_scheduled() {
+                continue;
+            }
+            // A capture reads the others itself, and the schedule's counters go on across it.
+            let endpoints = if matches!(status, Status::Failed(_)) {
+                target.runtime.scheduled()
+            } else {
+                &[Endpoint::Cpu]
+            };
+            for &endpoint in endpoints {
+                let attempt = Attempt {
+                    target,
+                    endpoint,
+                    occasion: Occasion::Round(round),
+                    time: round.start,
+                };
+                for record in self.recorder.not_taken(attempt, status) {
+                    self.context.outbox.send(&record);
+                }
+            }
         }
     }
 

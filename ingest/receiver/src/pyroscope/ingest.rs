@@ -8,7 +8,7 @@ use flamelake_http::ApiError;
 use flamelake_model::measure::{
     BLOCK_DELAY, CPU, MUTEX_COUNT, MUTEX_DELAY, SAMPLES, STANDARD_TYPES,
 };
-use flamelake_model::{Kind, Labels, Origin, UnixNanos};
+use flamelake_model::{Labels, Origin, UnixNanos};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -96,10 +96,9 @@ impl Ingest {
             |text: &str| (!text.is_empty()).then(|| UnixNanos::parse(text, upload.now)).transpose();
         let from = time(&self.params.from).map_err(ApiError::invalid)?;
         let until = time(&self.params.until).map_err(ApiError::invalid)?;
-        // Go's SDK dates an increase at its end, which is truer than `until`, and gives it no duration.
-        let has_delta =
-            decoded.profile.measures().iter().any(|measure| measure.kind == Kind::Delta);
-        if let Some(from) = from.filter(|_| has_delta && decoded.profile.duration.is_zero()) {
+        // Go's SDK dates a profile at its end, which is truer than `until`, and gives it no duration.
+        // A snapshot needs one too: by their overlap, two processes with one name are told apart.
+        if let Some(from) = from.filter(|_| decoded.profile.duration.is_zero()) {
             let end = decoded.start.filter(|own| *own > from).or(until);
             decoded.profile.duration = end.unwrap_or(from).since(from);
         }

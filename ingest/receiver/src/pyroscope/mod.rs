@@ -9,7 +9,7 @@ use std::sync::Arc;
 use axum::body::Bytes;
 use axum::extract::{Request, State};
 use axum::http::StatusCode;
-use axum::http::header::CONTENT_TYPE;
+use axum::http::header::{CONTENT_TYPE, USER_AGENT};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use flamelake_formats::pyroscope::push::PushRequest;
@@ -40,12 +40,16 @@ async fn push(
     request: Request,
 ) -> Result<Response, ConnectError> {
     let codec = Codec::of(request.headers())?;
+    let is_from_alloy = request
+        .headers()
+        .get(USER_AGENT)
+        .is_some_and(|name| name.as_bytes().starts_with(b"Alloy/"));
     let decode = move |body: Bytes, upload: &mut Upload| {
         let plain = gzip::inflate(&body)?;
         if !codec.is_json() {
             PushRequest::check_size(&plain).map_err(FileError::from)?;
         }
-        push::add_all(codec.decode(&plain, 0)?, upload)
+        push::add_all(codec.decode(&plain, 0)?, is_from_alloy, upload)
     };
     intake.accept(request, MAX_FILE_BYTES, decode).await?;
     Ok(codec.reply(&Empty {}))

@@ -9,12 +9,15 @@ use flamelake_api::pick::Pick;
 use flamelake_api::targets::{AgentStatus, Health, LastError, TargetList, TargetStatus};
 use flamelake_model::fleet::{AgentReport, Presence, TargetId, TargetReport};
 use flamelake_model::measure::longest_hold;
+use flamelake_model::record::Header;
 use flamelake_model::{Endpoint, Hour, Source, Status, UnixNanos};
 use flamelake_render::units;
 use flamelake_store::block::{BlockMeta, Keep, ProfileRow};
 use flamelake_store::tasks;
 
 use crate::Snapshot;
+use crate::select::LoadedBlocks;
+use crate::select::processes::instance_of;
 
 /// Errors and restarts are looked for this far back.
 const ALWAYS_READ: Duration = Duration::from_secs(3600);
@@ -78,6 +81,43 @@ impl History {
     }
 }
 
+/// Those that have pushed lately, each as it did last.
+async fn senders(snapshot: &Snapshot, pick: &Pick) -> Result<Vec<TargetStatus>, QueryError> {
+    let since = snapshot.now - ALWAYS_READ;
+    let is_recent = |block: &&Arc<BlockMeta>| {
+        block.keep == Keep::Rolling && block.newest >= since && pick.has_service(&block.service)
+    };
+    let blocks = snapshot.catalog.blocks().filter(is_recent).cloned().collect();
+    let loaded = LoadedBlocks::readable(snapshot, blocks).await?;
+    let mut last: BTreeMap<_, &Header> = BTreeMap::new();
+    for (_, row) in loaded
+        .rows()
+        .filter(|(_, row)| row.header.source == Source::Push && row.header.time >= since)
+    {
+        let newest = last.entry(instance_of(row)).or_insert(&row.header);
+        if newest.time < row.header.time {
+            *newest = &row.header;
+        }
+    }
+    let status = |Header { origin, time, .. }: &Header| {
+        let is_silent = snapshot.now.since(*time) > longest_hold(None);
+        TargetStatus {
+            target: TargetId::of(origin),
+            labels: origin.labels.clone(),
+            pushes: true,
+            url: String::new(),
+            agent: String::new(),
+            health: if is_silent { Health::Unknown } else { Health::Up },
+            reason: is_silent
+                .then(|| format!("it has pushed nothing since {}", units::time(*time))),
+            last_success: Some(*time),
+            last_error: None,
+            last_restart: None,
+        }
+    };
+    Ok(last.into_values().filter(|header| pick.has_target(&header.origin)).map(status).collect())
+}
+
 pub async fn list(snapshot: &Snapshot, pick: &Pick) -> Result<TargetList, QueryError> {
     let mut reported = snapshot.catalog.targets(|_| true);
     reported.retain(|_, (target, _)| pick.has_target(&target.origin()));
@@ -103,12 +143,14 @@ pub async fn list(snapshot: &Snapshot, pick: &Pick) -> Result<TargetList, QueryE
         }
     }
 
+    let senders = senders(snapshot, pick).await?;
     let targets =
         reported.iter().zip(histories.into_values()).map(|((id, (target, agent)), history)| {
             let (health, reason) = history.health(target, agent, snapshot.now);
             TargetStatus {
                 target: id.clone(),
                 labels: target.labels.clone(),
+                pushes: false,
                 url: target.url.clone(),
                 agent: agent.agent.clone(),
                 health,
@@ -129,7 +171,7 @@ pub async fn list(snapshot: &Snapshot, pick: &Pick) -> Result<TargetList, QueryE
         counts: report.counts,
     });
     Ok(TargetList {
-        targets: targets.collect(),
+        targets: targets.chain(senders).collect(),
         agents: agents.collect(),
         last_batch: snapshot.catalog.last_batch,
     })

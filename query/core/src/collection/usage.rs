@@ -18,9 +18,8 @@ use crate::budget_notes::budget_warnings;
 
 const DAY_SECONDS: f64 = 86_400.0;
 const HOURS_MEASURED: usize = 3;
-/// Over less, what every block has once would pass for growth.
-const LEAST_SEALED_TIME: Duration = Duration::from_secs(20 * 60);
-const LEAST_INTERVALS: u32 = 2;
+/// In less of an hour, the names that every block has once would pass for growth.
+const LEAST_SEALED_TIME: Duration = Duration::from_secs(50 * 60);
 
 /// What some blocks would take at the present interval, and the time that they cover.
 #[derive(Default)]
@@ -61,14 +60,10 @@ impl Measured {
         }
         Ok(())
     }
-
-    fn per_day(&self, least: Duration) -> Option<u64> {
-        (self.time >= least).then(|| (self.bytes / self.time.as_secs_f64() * DAY_SECONDS) as u64)
-    }
 }
 
-/// The bytes a day, and whether that is provisional.
-async fn forecast(snapshot: &Snapshot) -> Result<(Option<u64>, bool), QueryError> {
+/// The bytes a day. Fresh blocks are several times larger than they will be, and say nothing.
+async fn forecast(snapshot: &Snapshot) -> Result<Option<u64>, QueryError> {
     let mut hours: BTreeMap<Hour, Vec<Arc<BlockMeta>>> = BTreeMap::new();
     for block in snapshot.catalog.blocks().filter(|block| block.keep == Keep::Rolling) {
         hours.entry(block.hour()).or_default().push(block.clone());
@@ -76,26 +71,22 @@ async fn forecast(snapshot: &Snapshot) -> Result<(Option<u64>, bool), QueryError
     let is_sealed = |hour: &&Vec<Arc<BlockMeta>>| {
         hour[0].hour().end() <= snapshot.now && hour.iter().all(|b| b.sealed)
     };
-    let mut sealed = Measured::default();
+    let mut sum = Measured::default();
     for hour in hours.values().rev().filter(is_sealed).take(HOURS_MEASURED) {
-        sealed.add(snapshot, hour).await?;
+        let mut own = Measured::default();
+        own.add(snapshot, hour).await?;
+        if own.time >= LEAST_SEALED_TIME {
+            (sum.bytes, sum.time) = (sum.bytes + own.bytes, sum.time + own.time);
+        }
     }
-    if let Some(bytes) = sealed.per_day(LEAST_SEALED_TIME) {
-        return Ok((Some(bytes), false));
-    }
-    let mut fresh = Measured::default();
-    for hour in hours.values().rev().take(HOURS_MEASURED) {
-        fresh.add(snapshot, hour).await?;
-    }
-    let bytes = fresh.per_day(snapshot.catalog.settings().interval() * LEAST_INTERVALS);
-    Ok((bytes, bytes.is_some()))
+    Ok((!sum.time.is_zero()).then(|| (sum.bytes / sum.time.as_secs_f64() * DAY_SECONDS) as u64))
 }
 
 pub async fn status(snapshot: &Snapshot) -> Result<SettingsStatus, QueryError> {
     let (catalog, settings) = (&snapshot.catalog, snapshot.catalog.settings());
     let of = |keeps: fn(&Keep) -> bool| catalog.blocks().filter(move |block| keeps(&block.keep));
     let bytes = |keeps| of(keeps).map(|block| block.bytes()).sum();
-    let (bytes_per_day, provisional) = forecast(snapshot).await?;
+    let bytes_per_day = forecast(snapshot).await?;
     let usage = Usage {
         stored_bytes: catalog.stored_bytes(),
         continuous_bytes: bytes(|keep| *keep == Keep::Rolling),
@@ -105,7 +96,6 @@ pub async fn status(snapshot: &Snapshot) -> Result<SettingsStatus, QueryError> {
         replaced_bytes: catalog.retired_bytes(),
         oldest: of(|keep| *keep == Keep::Rolling).map(|block| block.oldest).min(),
         bytes_per_day,
-        provisional,
     };
     let mut notes = budget_warnings(catalog, snapshot.now);
     notes.extend(budget_note(&settings, &usage, catalog.budget().history_limit()));
@@ -131,7 +121,7 @@ pub async fn status(snapshot: &Snapshot) -> Result<SettingsStatus, QueryError> {
 }
 
 fn budget_note(settings: &Settings, usage: &Usage, room: u64) -> Option<String> {
-    let per_day = usage.bytes_per_day.filter(|_| !usage.provisional)? as f64;
+    let per_day = usage.bytes_per_day? as f64;
     let (days, wanted) = (room as f64 / per_day, settings.retention_seconds as f64 / DAY_SECONDS);
     (days < wanted).then(|| {
         format!(

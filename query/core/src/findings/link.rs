@@ -2,6 +2,7 @@
 
 use flamelake_analysis::{Finding, Study};
 use flamelake_api::Inquiry;
+use flamelake_api::query::Per;
 use flamelake_model::labels::{CLUSTER, INSTANCE, SERVICE};
 use flamelake_model::selector::Matcher;
 use url::form_urlencoded::Serializer;
@@ -44,6 +45,7 @@ pub fn to_proof(inquiry: &Inquiry, study: &Study, finding: &Finding) -> String {
             matchers.iter().filter(|matcher| service.is_none() || matcher.name != SERVICE);
         query.extend_pairs(filters.map(|matcher| (format!("{prefix}filter"), matcher.to_string())));
     }
+    query.append_pair("per", if inquiry.per == Per::Instance { "instance" } else { "total" });
     let focus =
         inquiry.filter.focus.iter().map(|pattern| pattern.text()).chain(proof.focus.as_deref());
     query.extend_pairs(focus.map(|text| ("focus", text)));

@@ -2,8 +2,10 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use flamelake_api::QueryError;
+use flamelake_model::TimeRange;
 use flamelake_store::block::{BlockMeta, ProfileRow};
 use flamelake_store::tables::profiles::Profiles;
 
@@ -23,6 +25,11 @@ pub struct LoadedBlocks {
     pub tables: Vec<Arc<Profiles>>,
 }
 
+/// Where the profiles start that bear on a window, if a process gives one at least every `hold`.
+pub(super) fn neighbourhood(range: TimeRange, hold: Duration) -> TimeRange {
+    TimeRange::new(range.start() - hold * 2, range.end() + hold * 2).unwrap_or(range)
+}
+
 impl LoadedBlocks {
     pub async fn new(snapshot: &Snapshot, blocks: Vec<Arc<BlockMeta>>) -> Result<Self, QueryError> {
         Ok(Self { tables: snapshot.store.blocks.profiles_of(&blocks).await?, blocks })
@@ -35,6 +42,24 @@ impl LoadedBlocks {
     ) -> Result<Self, QueryError> {
         let (blocks, tables) = snapshot.store.readable_profiles(blocks).await?.into_iter().unzip();
         Ok(Self { blocks, tables })
+    }
+
+    /// Adds the blocks whose profiles may be neighbours of those in `range`, or of the loaded ones.
+    /// They only refine an answer, so a damaged one is left out.
+    pub async fn with_neighbours(
+        mut self,
+        snapshot: &Snapshot,
+        mut others: Vec<Arc<BlockMeta>>,
+        range: TimeRange,
+    ) -> Result<Self, QueryError> {
+        let own: BTreeSet<_> = self.blocks.iter().map(|block| block.id).collect();
+        others.retain(|block| {
+            !own.contains(&block.id) && block.overlaps(neighbourhood(range, block.hold()))
+        });
+        let Self { blocks, tables } = Self::readable(snapshot, others).await?;
+        self.blocks.extend(blocks);
+        self.tables.extend(tables);
+        Ok(self)
     }
 
     pub fn row(&self, address: RowAddress) -> &ProfileRow {

@@ -3,25 +3,37 @@
 //! It reads the catalog and the `profiles` tables. Samples are read only to find restarts among
 //! imported counters.
 
+mod deltas;
+mod gauges;
 mod hints;
+mod liveness;
 mod loaded;
 pub mod matching;
+pub mod processes;
+pub mod rates;
 mod restarts;
 pub mod terms;
+pub mod weights;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use flamelake_api::QueryError;
 use flamelake_api::query::Selection;
+use flamelake_model::fleet::{Presence, TargetReport};
+use flamelake_model::labels::PROFILE_ID;
+use flamelake_model::measure::{ALLOC_SPACE, NANOSECONDS};
 use flamelake_model::selector::Matcher;
-use flamelake_model::{Kind, Status, TimeRange, UnixNanos};
-use flamelake_render::{Summary, units};
+use flamelake_model::{Kind, Selector, Source, Status, TimeRange, UnixNanos};
+use flamelake_render::{Overflow, Summary, units};
 use flamelake_store::block::{BlockMeta, Keep, ProfileRow};
+use flamelake_store::rollup::common_unit;
 pub use hints::check_label;
+use liveness::Surroundings;
 pub use loaded::{LoadedBlocks, RowAddress};
 use matching::RowMatcher;
-use terms::{Candidate, Term};
+use processes::{Candidate, Process};
+use terms::{Gaps, Question, Term, Terms};
 
 use crate::Snapshot;
 use crate::budget_notes::history_cut_note;
@@ -29,7 +41,14 @@ use crate::budget_notes::history_cut_note;
 #[derive(Debug)]
 pub struct SelectedProfiles {
     pub loaded: LoadedBlocks,
+    pub range: TimeRange,
     pub terms: Vec<Term>,
+    /// See [`Terms::neighbours`].
+    pub neighbours: Vec<Term>,
+    /// See [`rates::reporting_times`]. Empty unless such a sender is selected.
+    pub reporting: Vec<TimeRange>,
+    /// Of each process that ran just before the window, its last profile then, and its ordinal.
+    pub earlier: Vec<(RowAddress, u32)>,
     /// Attempts in the window that failed.
     pub failures: Vec<RowAddress>,
     /// The part of the selector that is left for samples to meet.
@@ -49,27 +68,53 @@ impl SelectedProfiles {
             ),
         };
         let blocks = matching::blocks(&snapshot.catalog, Some(&type_name), selector);
-        let loaded = LoadedBlocks::new(snapshot, within_reach(blocks, &type_name, *range)).await?;
+        let needed = within_reach(blocks.clone(), &type_name, *range);
+        let loaded = LoadedBlocks::new(snapshot, needed).await?;
+        let loaded = loaded.with_neighbours(snapshot, blocks, *range).await?;
 
         let matcher = RowMatcher::new(selector, &snapshot.catalog);
         let candidate = |(address, row)| Candidate { address, row, selected: matcher.matches(row) };
-        let (successes, others): (Vec<_>, Vec<_>) = loaded
-            .rows_of_type(&type_name)
-            .map(candidate)
-            .partition(|c| c.row.header.status.is_ok());
-
-        let runs = terms::counter_runs(&successes, *range);
+        let mut candidates: Vec<_> = loaded.rows_of_type(&type_name).map(candidate).collect();
+        // By time alone, so that no answer depends on how profiles are packed into blocks.
+        candidates.retain(|Candidate { row, .. }| {
+            !matches!(row.header.status, Status::NotApplicable(_))
+                && loaded::neighbourhood(*range, liveness::longest_gap(row))
+                    .contains(row.header.time)
+        });
+        let mut counters = LoadedBlocks::default();
+        if candidates.iter().any(|one| one.row.header.status.is_absence()) {
+            let blocks = matching::blocks(&snapshot.catalog, Some(ALLOC_SPACE), selector);
+            counters = counters.with_neighbours(snapshot, blocks, *range).await?;
+        }
+        let processes = processes::of(&candidates);
+        let runs = terms::counter_runs(&processes, *range);
         let restarted = restarts::find(snapshot, &loaded, &runs).await?;
-        let (kind, terms) =
-            terms::choose(&successes, &runs, &restarted, *range, snapshot.now, &mut notes)?;
+        let Terms { kind, inside: terms, mut neighbours } = terms::choose(
+            &Question {
+                processes: &processes,
+                runs: &runs,
+                restarted: &restarted,
+                range: *range,
+                is_own_view: is_own_view(selector),
+                surroundings: &surroundings(snapshot, &counters),
+            },
+            &mut notes,
+        )?;
 
-        let failed = |c: &&Candidate<'_>| {
-            c.selected
-                && range.contains(c.row.header.time)
-                && matches!(c.row.header.status, Status::Failed(_))
+        let last_before = |process: &Process<'_>| {
+            let before =
+                process.profiles.partition_point(|one| one.row.header.time < range.start());
+            let last = process.profiles[..before].last().filter(|one| one.selected)?;
+            let is_near =
+                range.start().since(last.row.header.time) <= liveness::longest_gap(last.row);
+            is_near.then_some((last.address, process.ordinal))
+        };
+        let earlier = processes.iter().filter_map(last_before).collect();
+        let failed = |one: &&Candidate<'_>| {
+            one.selected && range.contains(one.row.header.time) && !one.row.header.status.is_ok()
         };
         let mut failures: Vec<RowAddress> =
-            others.iter().filter(failed).map(|c| c.address).collect();
+            candidates.iter().filter(failed).map(|one| one.address).collect();
         loaded.drop_superseded(snapshot, &mut failures).await?;
         if terms.is_empty() && selection.hints {
             notes.extend(hints::explain_empty(snapshot, &type_name, selection).await?);
@@ -80,11 +125,59 @@ impl SelectedProfiles {
         {
             notes.extend(history_cut_note(&snapshot.catalog, snapshot.now));
         }
+        let all = terms.iter().chain(&neighbours);
         let sample_matchers =
-            matcher.left_for_samples(terms.iter().map(|term| loaded.row(term.address)));
+            matcher.left_for_samples(all.clone().map(|term| loaded.row(term.address)));
+        let is_idle = |term: &&Term| {
+            term.delta().is_some_and(|delta| {
+                !delta.profiled.is_zero()
+                    && delta.cover.is_some_and(|cover| cover.gaps == Gaps::Idle)
+            })
+        };
+        let reporting =
+            rates::reporting_times(&snapshot.catalog, &Vec::from_iter(all.filter(is_idle)));
         let summary = Summary { type_name, kind, notes, ..window(selection) };
-        let summary = summarize(summary, &loaded, &terms, &failures)?;
-        Ok(Self { loaded, terms, failures, sample_matchers, summary })
+        let mut summary = summarize(summary, &loaded, &terms, &failures)?;
+        if let Some(neighbour) = neighbours.first().filter(|_| terms.is_empty()) {
+            summary.unit.clone_from(&loaded.row(neighbour.address).measure.unit);
+            summary.rate_unit = units::rate_unit(&summary.type_name, &summary.unit);
+        }
+        neighbours.retain(|term| loaded.row(term.address).measure.unit == summary.unit);
+        let mut selected = Self {
+            loaded,
+            range: *range,
+            terms,
+            neighbours,
+            reporting,
+            earlier,
+            failures,
+            sample_matchers,
+            summary,
+        };
+        selected.measure_activity();
+        Ok(selected)
+    }
+
+    fn measure_activity(&mut self) {
+        let Self { loaded, range, terms, neighbours, reporting, summary, .. } = self;
+        if summary.kind == Some(Kind::Gauge) {
+            let held: i128 = terms.iter().map(|term| term.weight(*range)).sum();
+            summary.mean_instances = held as f64 / terms::divisor(terms, *range) as f64;
+        } else if !terms.is_empty() {
+            let total_of = |term: &Term| loaded.row(term.address).total;
+            let activity = rates::of_deltas(terms, neighbours, reporting, *range, total_of);
+            (summary.rate_seconds, summary.mean_instances) =
+                (activity.seconds, activity.mean_instances);
+            let is_import = |term: &Term| loaded.row(term.address).header.source == Source::Import;
+            if activity.seconds.is_none()
+                && summary.unit == NANOSECONDS
+                && summary.kind == Some(Kind::Delta)
+                && terms.iter().any(is_import)
+            {
+                let note = "There is no rate, since a file does not say how long it was recorded for. Import it with --length.";
+                summary.notes.push(note.to_owned());
+            }
+        }
     }
 
     /// What each profile's values are multiplied by, and what their sum is divided by.
@@ -98,7 +191,44 @@ impl SelectedProfiles {
         });
         // The readings inside a run of counters cancel out, and need not be read.
         weights.retain(|(_, weight)| *weight != 0);
-        (weights, terms::divisor(&self.terms, TimeRange::ALL))
+
+        let divisor = terms::divisor(&self.terms, TimeRange::ALL);
+        if self.summary.kind == Some(Kind::Gauge) {
+            return (weights, divisor);
+        }
+        // In lowest terms, which as a rule leaves nothing to divide by.
+        let common =
+            i128::from(common_unit(weights.iter().map(|(_, weight)| *weight).chain([divisor])));
+        weights.iter_mut().for_each(|(_, weight)| *weight /= common);
+        (weights, divisor / common)
+    }
+
+    /// With the total of what `amount_of` gives for each profile.
+    pub fn summary_of(&self, amount_of: impl Fn(RowAddress) -> i128) -> Result<Summary, Overflow> {
+        let ((weights, divisor), mut summary) = (self.weights(), self.summary.clone());
+        let weighted =
+            weights.into_iter().map(|(address, weight)| amount_of(address).saturating_mul(weight));
+        summary.set_total(weighted.fold(0, i128::saturating_add), divisor)?;
+        Ok(summary)
+    }
+}
+
+fn is_own_view(selector: &Selector) -> bool {
+    selector.matchers.iter().any(|matcher| {
+        [PROFILE_ID, "__capture_id__", "__round__"].contains(&matcher.name.as_str())
+            && !matcher.matches("")
+    })
+}
+
+fn surroundings<'a>(snapshot: &Snapshot, counters: &'a LoadedBlocks) -> Surroundings<'a> {
+    let reported = snapshot.catalog.targets(|agent| !agent.is_silent(snapshot.now));
+    let has_agents = snapshot.catalog.agents.values().any(|agent| !agent.is_silent(snapshot.now));
+    let is_up = |target: &TargetReport| target.presence == Presence::Up;
+    let scheduled = reported.into_iter().filter(|(_, (target, _))| is_up(target)).map(|(id, _)| id);
+    Surroundings {
+        now: snapshot.now,
+        scheduled: has_agents.then(|| scheduled.collect()),
+        tables: counters.tables.iter().map(|table| &table.rows[..]).collect(),
     }
 }
 
@@ -149,8 +279,8 @@ fn summarize(
     summary.unit = units.first().copied().unwrap_or_default().to_owned();
     summary.rate_unit = units::rate_unit(&summary.type_name, &summary.unit);
     summary.profiles = addresses.len() as u64;
-    summary.instances =
-        unlike.into_iter().map(terms::instance_of).collect::<BTreeSet<_>>().len() as u64;
+    let runs = terms.chunk_by(|a, b| a.process == b.process);
+    summary.instances = runs.map(|run| run[0].process).collect::<BTreeSet<_>>().len() as u64;
     summary.oldest = rows().map(|row| row.header.time).min();
     summary.newest = rows().map(|row| row.header.time).max();
     summary.profiled_seconds = terms::profiled_seconds(terms);

@@ -7,7 +7,8 @@ use foldhash::{HashMap, HashSet};
 use futures::TryStreamExt;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::terms::Candidate;
+use super::processes::Candidate;
+use super::terms::CounterRun;
 use super::{LoadedBlocks, RowAddress};
 use crate::Snapshot;
 
@@ -16,10 +17,11 @@ use crate::Snapshot;
 pub async fn find(
     snapshot: &Snapshot,
     loaded: &LoadedBlocks,
-    runs: &[Vec<Candidate<'_>>],
+    runs: &[CounterRun<'_>],
 ) -> Result<HashSet<RowAddress>, QueryError> {
+    let runs: Vec<_> = runs.iter().map(|run| &run.readings).collect();
     let addresses =
-        runs.iter().filter(|run| run.len() > 1).flatten().map(|reading| reading.address);
+        runs.iter().copied().filter(|run| run.len() > 1).flatten().map(|reading| reading.address);
     let mut readings: HashMap<RowAddress, HashMap<u64, i64>> =
         addresses.map(|address| (address, HashMap::default())).collect();
     let blocks: HashSet<u32> = readings.keys().map(|address| address.block).collect();

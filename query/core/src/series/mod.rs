@@ -1,7 +1,8 @@
-//! Values over time. Each point is what a query of just that step would give.
+//! Values over time.
 
 pub mod amounts;
 pub mod events;
+mod steps;
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
@@ -17,11 +18,12 @@ use flamelake_model::{Labels, Origin, ProfileId, TimeRange, UnixNanos};
 use flamelake_render::{Summary, rounded, units};
 use foldhash::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
+use steps::{Step, Sums};
 use utoipa::ToSchema;
 
 use crate::Snapshot;
 use crate::limits::{MAX_POINTS, too_many_points};
-use crate::select::terms::{self, Part, Term};
+use crate::select::terms::{Gaps, Term};
 use crate::select::{SelectedProfiles, check_label, matching};
 
 const MAX_GROUP_LABELS: usize = 16;
@@ -53,9 +55,14 @@ pub struct Series {
 pub struct Point {
     /// The start of the step, which is a multiple of its length.
     pub time: UnixNanos,
+    /// What was used in the step, or a gauge's average.
     pub value: i64,
-    /// In the summary's `rate_unit`.
+    /// Of all the series' instances together, in the summary's `rate_unit`.
     pub rate: Option<f64>,
+    /// What scrapes that failed, or are yet to come, would add to the value.
+    #[serde(skip)]
+    pub unscraped: f64,
+    /// Those that stand for some of the step.
     pub profiles: u64,
     pub restarts: u64,
 }
@@ -95,27 +102,23 @@ impl Timeline {
     }
 
     pub fn series(&self, amounts: &Amounts<'_>) -> Result<TimeSeries, QueryError> {
-        let SelectedProfiles { loaded, terms, summary, .. } = &self.selected;
-
+        let SelectedProfiles { loaded, terms, neighbours, range, .. } = &self.selected;
         // Profiled time is shared by the series that differ only in sample labels, so they stack.
         let mut groups: BTreeMap<Key, Vec<(UnixNanos, Term)>> = BTreeMap::new();
         let by_origin = self.group_by.iter().all(|name| !name.starts_with("__"));
         let are_alike = |a: &Term, b: &Term| {
             by_origin && matching::are_alike(loaded.row(a.address), loaded.row(b.address))
         };
-        let mut room = terms.len() + 10 * MAX_POINTS;
-        for alike in terms.chunk_by(are_alike) {
+        let mut room = 2 * terms.len() + 10 * MAX_POINTS;
+        for alike in terms.chunk_by(are_alike).chain(neighbours.chunk_by(are_alike)) {
             let label = |name: &String| {
                 loaded.row(alike[0].address).label(name).unwrap_or_default().into_owned()
             };
             let steps = groups.entry(self.group_by.iter().map(label).collect()).or_default();
             for term in alike {
-                let (first, last) = term.span();
-                let mut start = first.floor_from(self.origin, self.step);
-                while start <= last && start < UnixNanos::MAX {
+                for start in self.steps_of(term.reach().and_then(|time| time.intersect(*range))) {
                     steps.push((start, *term));
                     room = room.checked_sub(1).ok_or_else(too_many_points)?;
-                    start = start + self.step;
                 }
             }
         }
@@ -125,22 +128,21 @@ impl Timeline {
             series.extend(self.split(&key, &steps, amounts, &mut room)?);
         }
 
-        let mut summary = summary.clone();
-        if summary.profiles > 0 {
-            let weighted = |term: &Term| {
-                amounts.of(term.address).map(|(_, sum)| sum).sum::<i128>()
-                    * term.weight(TimeRange::ALL)
-            };
-            let total = terms.iter().map(weighted).fold(0, i128::saturating_add);
-            summary.total = Some(rounded(total, terms::divisor(terms, TimeRange::ALL))?);
-            summary.rate = summary.rate_factor().map(|factor| total as f64 * factor);
-        }
+        let summary =
+            self.selected.summary_of(|address| amounts.of(address).map(|(_, sum)| sum).sum())?;
         Ok(TimeSeries {
             summary,
             step_seconds: self.step.as_secs_f64(),
             series,
             events: self.events.clone(),
         })
+    }
+
+    /// The starts of the steps that `time` touches.
+    fn steps_of(&self, time: Option<TimeRange>) -> impl Iterator<Item = UnixNanos> {
+        let first = time.map(|time| time.start().floor_from(self.origin, self.step));
+        std::iter::successors(first, |start| Some(*start + self.step))
+            .take_while(move |start| time.is_some_and(|time| *start < time.end()))
     }
 
     /// What each profile gives to each series, before any weight.
@@ -182,7 +184,21 @@ impl Timeline {
         amounts: &Amounts<'_>,
         room: &mut usize,
     ) -> Result<Vec<Series>, QueryError> {
-        let steps = || entries.chunk_by(|a, b| a.0 == b.0);
+        let SelectedProfiles { range, reporting, summary, .. } = &self.selected;
+        let is_idle = |term: &Term| {
+            term.delta().and_then(|delta| delta.cover).is_some_and(|cover| cover.gaps == Gaps::Idle)
+        };
+        let reporting =
+            if entries.iter().any(|(_, term)| is_idle(term)) { &reporting[..] } else { &[] };
+        let mut steps: BTreeMap<UnixNanos, &[(UnixNanos, Term)]> = BTreeMap::new();
+        for time in reporting {
+            steps.extend(
+                self.steps_of(time.intersect(*range))
+                    .take(MAX_POINTS + 1)
+                    .map(|start| (start, &[][..])),
+            );
+        }
+        steps.extend(entries.chunk_by(|a, b| a.0 == b.0).map(|step| (step[0].0, step)));
         let found: HashSet<KeyId> = entries
             .iter()
             .flat_map(|(_, term)| amounts.of(term.address))
@@ -192,8 +208,7 @@ impl Timeline {
             if found.is_empty() { vec![BLANK] } else { found.into_iter().collect() };
         sample_keys.sort_by_key(|key| amounts.key(*key));
         let positions: HashMap<KeyId, usize> = sample_keys.iter().copied().zip(0..).collect();
-        *room =
-            room.checked_sub(sample_keys.len() * steps().count()).ok_or_else(too_many_points)?;
+        *room = room.checked_sub(sample_keys.len() * steps.len()).ok_or_else(too_many_points)?;
 
         let labels = |sample_key: &KeyId| {
             let values = key
@@ -206,41 +221,51 @@ impl Timeline {
             .iter()
             .map(|key| Series { labels: labels(key), points: Vec::new() })
             .collect();
-        let (mut sums, mut terms) = (vec![0i128; series.len()], Vec::new());
-        for step in steps() {
-            let time = step[0].0;
-            let within = TimeRange::new(time, time + self.step).unwrap_or(TimeRange::ALL);
+        let (mut sums, mut terms) = (vec![Sums::default(); series.len()], Vec::new());
+        for (time, entries) in steps {
             terms.clear();
-            terms.extend(step.iter().map(|(_, term)| *term));
-            for term in &terms {
-                for (key, amount) in amounts.of(term.address) {
-                    let sum = &mut sums[positions[&key]];
-                    *sum = sum.saturating_add(amount * term.weight(within));
+            terms.extend(entries.iter().map(|(_, term)| *term));
+            let within =
+                TimeRange::new(time, time + self.step).and_then(|step| step.intersect(*range));
+            let Some(step) = within.and_then(|within| Step::new(&terms, reporting, within)) else {
+                continue;
+            };
+            for same in terms
+                .chunk_by(|a, b| b.is_subtracted() && !a.is_subtracted() && a.process == b.process)
+            {
+                let mut add = |(key, amount): (KeyId, i128)| {
+                    step.add(&same[0], amount, &mut sums[positions[&key]])
+                };
+                // An increase is spread whole. Its two readings would each be rounded.
+                if let [later, earlier] = same {
+                    let mut net: HashMap<KeyId, i128> = amounts.of(later.address).collect();
+                    amounts
+                        .of(earlier.address)
+                        .for_each(|(key, less)| *net.entry(key).or_default() -= less);
+                    net.into_iter().for_each(&mut add);
+                } else {
+                    amounts.of(same[0].address).for_each(&mut add);
                 }
             }
-            let divisor = terms::divisor(&terms, within);
-            let factor = terms::profiled_seconds(&terms)
-                .map(|seconds| units::rate_factor(&self.selected.summary.unit, seconds));
-            let profiles =
-                terms.iter().filter(|term| !matches!(term.part, Part::Subtract { .. })).count()
-                    as u64;
-            let restarts = terms.iter().filter(|term| term.restarted).count() as u64;
-            for (series, sum) in series.iter_mut().zip(sums.iter_mut().map(std::mem::take)) {
-                let rate = factor.map(|factor| sum as f64 * factor);
+            let factor =
+                step.live_seconds.map(|seconds| units::rate_factor(&summary.unit, seconds));
+            for (series, sums) in series.iter_mut().zip(sums.iter_mut().map(std::mem::take)) {
                 series.points.push(Point {
                     time,
-                    value: rounded(sum, divisor)?,
-                    rate,
-                    profiles,
-                    restarts,
+                    value: rounded(sums.value, step.divisor)?,
+                    rate: factor.map(|factor| sums.estimated * factor),
+                    unscraped: sums.unscraped,
+                    profiles: step.profiles,
+                    restarts: step.restarts,
                 });
             }
         }
+        series.retain(|one| !one.points.is_empty());
         Ok(series)
     }
 }
 
-/// Never shorter than the scrape interval, which would leave every other step empty.
+/// Never shorter than the scrape interval, so that each step has profiles that start in it.
 fn usual_step(SelectedProfiles { loaded, terms, summary, .. }: &SelectedProfiles) -> Duration {
     let span = summary.newest.zip(summary.oldest).map(|(newest, oldest)| newest.since(oldest));
     let intervals =

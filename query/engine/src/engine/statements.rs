@@ -17,7 +17,7 @@ use crate::Scope;
 use crate::error::query_error;
 use crate::sql::{
     Description, MAX_RESULT_BYTES, MAX_RESULT_ROWS, Rows, Statement, context, growth, runaway,
-    tables,
+    sums, tables,
 };
 
 impl Engine {
@@ -70,8 +70,8 @@ impl Engine {
         sender: &mpsc::Sender<RecordBatch>,
     ) -> Result<(), QueryError> {
         let (answering, workers) = (scope.answering.clone(), scope.workers.clone());
-        let (session, plan) = statement.plan(&self.session, scope).await?;
-        let plan = session.optimize(&plan).map_err(query_error)?;
+        let (session, plan) = statement.plan(&self.session, scope.clone()).await?;
+        let plan = sums::optimise(plan, &session, &scope).map_err(query_error)?;
         let workers = workers.filter(|_| growth::is_bounded(&plan));
         let plan = session
             .query_planner()

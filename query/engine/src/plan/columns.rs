@@ -3,17 +3,20 @@
 use std::sync::{Arc, LazyLock};
 
 use arrow::array::{
-    ArrayRef, Int64Array, ListArray, RecordBatch, RecordBatchOptions, StringArray, StringViewArray,
-    UInt32Array,
+    ArrayRef, Float64Array, Int64Array, ListArray, RecordBatch, RecordBatchOptions, StringArray,
+    StringViewArray, UInt32Array,
 };
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::take;
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use arrow::error::ArrowError;
+use flamelake_core::select::weights::{Standing, Weight};
 use flamelake_model::labels::{SPAN_ID, TRACE_ID};
+use flamelake_model::time::nanos;
 use flamelake_model::tree::ROOT;
 use flamelake_model::{SampleLabels, Tree};
-use flamelake_store::block::{SampleRow, Samples};
+use flamelake_render::Overflow;
+use flamelake_store::block::{ProfileRow, SampleRow, Samples};
 use flamelake_store::tables::profiles::{self, Profiles, map_array};
 
 /// The columns of `samples` that repeat those of its profile.
@@ -34,7 +37,48 @@ const TREE_COLUMNS: [&str; 4] = ["function", "stack", "file", "line"];
 const ID_COLUMNS: [&str; 2] = [SPAN_ID, TRACE_ID];
 
 pub static PROFILES: LazyLock<SchemaRef> =
-    LazyLock::new(|| profiles::batch(&[]).expect("no rows make a valid batch").schema());
+    LazyLock::new(|| weighted_profiles(&[], &[]).expect("no rows make a valid batch").schema());
+
+/// The table `profiles`. Totals and durations are what each profile stands for, so that their sums
+/// are what was really used, and their ratio is a rate.
+pub fn weighted_profiles(
+    rows: &[ProfileRow],
+    standings: &[Standing],
+) -> Result<RecordBatch, ArrowError> {
+    let stored = profiles::batch(rows)?;
+    let pairs = || rows.iter().zip(standings);
+    let totals = pairs().map(|(row, one)| {
+        row.header.status.is_ok().then(|| weighted(row.total, one.weight)).transpose()
+    });
+    let truncated = pairs().map(|(row, one)| weighted(row.truncated_total, one.weight));
+    let replaced: [(&str, ArrayRef); 3] = [
+        (
+            "duration",
+            Arc::new(Int64Array::from_iter_values(standings.iter().map(|one| nanos(one.duration)))),
+        ),
+        ("total", Arc::new(totals.collect::<Result<Int64Array, _>>()?)),
+        ("truncated_total", Arc::new(Int64Array::from(truncated.collect::<Result<Vec<_>, _>>()?))),
+    ];
+    let schema = stored.schema();
+    let mut columns = Vec::new();
+    for (field, array) in schema.fields().iter().zip(stored.columns()) {
+        let array =
+            replaced.iter().find(|(name, _)| name == field.name()).map_or(array, |own| &own.1);
+        columns.push((field.name().as_str(), array.clone(), field.is_nullable()));
+    }
+    let weights = Float64Array::from_iter_values(standings.iter().map(|one| one.weight.as_f64()));
+    columns.extend([
+        ("weight", Arc::new(weights) as ArrayRef, false),
+        ("observed_total", stored["total"].clone(), true),
+        ("observed_duration", stored["duration"].clone(), false),
+    ]);
+    RecordBatch::try_from_iter_with_nullable(columns)
+}
+
+fn weighted(value: i64, weight: Weight) -> Result<i64, ArrowError> {
+    let overflow = |_| ArrowError::ArithmeticOverflow(Overflow.to_string());
+    weight.times(value.into()).try_into().map_err(overflow)
+}
 
 fn name_field() -> FieldRef {
     Arc::new(Field::new_list_field(DataType::Utf8View, true))
@@ -61,6 +105,8 @@ pub static SAMPLES: LazyLock<SchemaRef> = LazyLock::new(|| {
         Field::new("trace_id", DataType::Utf8, true),
         shared("round"),
         shared("capture_id"),
+        shared("weight"),
+        Field::new("observed_value", DataType::Int64, false),
     ]))
 });
 
@@ -86,7 +132,7 @@ pub fn integer_schema(labels: &[String]) -> SchemaRef {
 const LABEL_PREFIX: &str = "label:";
 
 pub fn needs_profiles(schema: &Schema) -> bool {
-    schema.fields().iter().any(|field| PROFILES.column_with_name(field.name()).is_some())
+    schema.fields().iter().any(|field| PROFILE_COLUMNS.contains(&field.name().as_str()))
 }
 
 pub fn needs_tree(schema: &Schema) -> bool {
@@ -156,6 +202,8 @@ pub struct BlockColumns {
     pub profiles: Arc<Profiles>,
     /// The same as columns, when the schema [`needs_profiles`].
     pub shared: Option<RecordBatch>,
+    /// For each of its profiles. Empty when values are wanted as they were observed.
+    pub weights: Arc<[Weight]>,
     /// Present when the schema [`needs_tree`].
     pub names: Option<Names>,
 }
@@ -214,7 +262,17 @@ impl BlockColumns {
             ("block", ..) => Ok(Arc::new(UInt32Array::from_value(self.block, rows.len()))),
             ("row", ..) => Ok(Arc::new(ids(|sample| sample.row))),
             ("node", ..) => Ok(Arc::new(ids(|sample| sample.node))),
-            ("value", ..) => {
+            ("weight", ..) => {
+                let weights = rows.iter().map(|sample| self.weights[sample.row as usize].as_f64());
+                Ok(Arc::new(Float64Array::from_iter_values(weights)))
+            }
+            ("value", ..) if !self.weights.is_empty() => {
+                let values = rows
+                    .iter()
+                    .map(|sample| weighted(sample.value, self.weights[sample.row as usize]));
+                Ok(Arc::new(Int64Array::from(values.collect::<Result<Vec<_>, _>>()?)))
+            }
+            ("value" | "observed_value", ..) => {
                 Ok(Arc::new(Int64Array::from_iter_values(rows.iter().map(|sample| sample.value))))
             }
             ("sample_labels", ..) => per_sample(&map_array(label_sets.iter().map(label_pairs))?),

@@ -182,14 +182,15 @@ impl RollupReader {
         digests.get_or_insert_async(&self.key(&blocks), merge).await.map(Piece::Digest)
     }
 
-    /// The block's own digest, if that is of just the wanted profiles.
-    fn stored(&self, block: usize) -> Option<&FileMeta> {
+    /// The block's own digest and its weight, if all its profiles are wanted with that one weight.
+    fn stored(&self, block: usize) -> Option<(&FileMeta, i64)> {
         let (table, weights) = (&self.loaded.tables[block], &self.weights[block]);
-        let counts_once = |row: u32| {
-            weights[row as usize] == table.rows[row as usize].header.status.is_ok().into()
-        };
         let file = self.loaded.blocks[block].digest_of(&self.type_name)?;
-        (self.filter.is_empty() && table.of_type(&self.type_name).all(counts_once)).then_some(file)
+        let rows = table.of_type(&self.type_name).map(|row| row as usize);
+        let mut weights =
+            rows.filter(|row| table.rows[*row].header.status.is_ok()).map(|row| weights[row]);
+        let first = weights.next().filter(|first| *first > 0 && self.filter.is_empty())?;
+        weights.all(|weight| weight == first).then_some((file, first.try_into().ok()?))
     }
 
     pub async fn pack(self: Arc<Self>, block: usize) -> Result<Arc<Digest>, QueryError> {
@@ -198,9 +199,11 @@ impl RollupReader {
         {
             return Ok(digest.clone());
         }
-        if let Some(file) = self.stored(block)
-            && let Some(digest) = self.scope.store.blocks.digest(file).await?
+        if let Some((file, weight)) = self.stored(block)
+            && let Some(mut digest) = self.scope.store.blocks.digest(file).await?
+            && let Some(unit) = digest.unit.checked_mul(weight)
         {
+            digest.unit = unit;
             return Ok(digest.into());
         }
         let pack = move |source: &Self, rollup, kept| {

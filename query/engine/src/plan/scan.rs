@@ -18,6 +18,7 @@ use datafusion::physical_plan::{
 };
 use flamelake_api::QueryError;
 use flamelake_api::query::StackFilter;
+use flamelake_core::select::weights::Weight;
 use flamelake_core::select::{LoadedBlocks, RowAddress};
 use flamelake_model::selector::Matcher;
 use flamelake_store::Store;
@@ -49,6 +50,9 @@ impl SampleFilter {
     }
 }
 
+/// With the weight of each row that is wanted.
+pub type WeightedBlock<'a> = (&'a Arc<BlockMeta>, Vec<Option<Weight>>);
+
 /// Emits one block's samples after another, never mixed within a partition.
 #[derive(Clone)]
 pub struct SampleScanExec {
@@ -56,6 +60,8 @@ pub struct SampleScanExec {
     loaded: Arc<LoadedBlocks>,
     /// Per partition, its blocks and their wanted rows.
     partitions: Arc<Vec<Vec<(u32, SampleRequest)>>>,
+    /// Per block, for each row of its `profiles`. Empty when values are wanted as they were observed.
+    weights: Arc<[Arc<[Weight]>]>,
     filter: Arc<SampleFilter>,
     properties: Arc<PlanProperties>,
 }
@@ -104,18 +110,30 @@ impl SampleScanExec {
             store: scope.store.clone(),
             loaded: Arc::new(loaded.clone()),
             partitions: Arc::new(partitions),
+            weights: Arc::default(),
             filter: Arc::new(filter),
             properties: Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative)),
         }
     }
 
+    /// For SQL, whose values are weighted.
+    pub fn with_weights(self, weights: impl IntoIterator<Item = Arc<[Weight]>>) -> Self {
+        Self { weights: weights.into_iter().collect(), ..self }
+    }
+
     /// What a worker needs to do the same.
-    pub fn parts(&self) -> (&SampleFilter, impl Iterator<Item = (&Arc<BlockMeta>, &[bool])>) {
-        let blocks = self.partitions.iter().flatten();
-        (
-            &self.filter,
-            blocks.map(|(block, wanted)| (&self.loaded.blocks[*block as usize], &*wanted.rows)),
-        )
+    pub fn parts(&self) -> (&SampleFilter, Vec<WeightedBlock<'_>>) {
+        let part = |(block, wanted): &(u32, SampleRequest)| {
+            let own = self.weights.get(*block as usize);
+            let weight = |(row, is_wanted): (usize, &bool)| {
+                is_wanted.then(|| own.map_or(Weight::ONE, |own| own[row]))
+            };
+            (
+                &self.loaded.blocks[*block as usize],
+                wanted.rows.iter().enumerate().map(weight).collect(),
+            )
+        };
+        (&self.filter, self.partitions.iter().flatten().map(part).collect())
     }
 
     async fn read(
@@ -128,8 +146,9 @@ impl SampleScanExec {
             .then(|| profiles::batch(&wanted.profiles.rows))
             .transpose()
             .map_err(QueryError::internal)?;
+        let weights = self.weights.get(block as usize).cloned().unwrap_or_default();
         let mut source =
-            BlockColumns { block, profiles: wanted.profiles.clone(), shared, names: None };
+            BlockColumns { block, profiles: wanted.profiles.clone(), shared, weights, names: None };
         let mut kept_nodes = None;
         if needs_tree(&schema) || !self.filter.stacks.is_empty() {
             let tree = self.store.blocks.tree(meta).await?;
@@ -150,7 +169,8 @@ impl SampleScanExec {
             if let Some(condition) = &self.filter.condition {
                 keep_meeting(&mut samples, condition, &source).map_err(query_error)?;
             }
-            let batches = source.batches(&schema, &samples).map_err(QueryError::internal)?;
+            let batches =
+                source.batches(&schema, &samples).map_err(|error| query_error(error.into()))?;
             Ok::<_, QueryError>(stream::iter(batches).map(Ok))
         });
         Ok(batches.try_flatten())

@@ -40,8 +40,9 @@ pub struct SeriesPlan {
 impl SeriesPlan {
     pub async fn new(scope: &Scope, query: &SeriesQuery) -> Result<Self, QueryError> {
         let timeline = Timeline::new(scope, query).await?;
-        let SelectedProfiles { loaded, terms, sample_matchers, summary, .. } = &timeline.selected;
-        let addresses = || terms.iter().map(|term| term.address);
+        let SelectedProfiles { loaded, terms, neighbours, sample_matchers, summary, .. } =
+            &timeline.selected;
+        let addresses = || terms.iter().chain(neighbours).map(|term| term.address);
         let on_samples = |name: &String| {
             addresses().any(|address| matching::is_sample_label(loaded.row(address), name))
         };

@@ -17,6 +17,7 @@ use datafusion::physical_plan::{
 };
 use flamelake_api::QueryError;
 use flamelake_api::query::{Granularity, Pattern, Shape};
+use flamelake_core::select::weights::Weight;
 use flamelake_core::select::{LoadedBlocks, RowAddress};
 use flamelake_store::block::{BlockId, BlockMeta};
 use flamelake_store::blocking;
@@ -85,6 +86,14 @@ impl BlockAssignment {
         let weights: Vec<i128> = weights.collect();
         let runs = weights.chunk_by(|a, b| a == b).map(|run| (run.len() as u32, run[0]));
         Self { block: block.clone(), runs: runs.collect() }
+    }
+
+    /// For [`Job::Rows`]. Zero means a row that is not wanted, so each weight is sent as one more.
+    pub fn of_rows(block: &Arc<BlockMeta>, weights: &[Option<Weight>]) -> Self {
+        Self::new(
+            block,
+            weights.iter().map(|weight| weight.map_or(0, |weight| i128::from(weight.0) + 1)),
+        )
     }
 
     pub fn all(loaded: &LoadedBlocks, weights: &[(RowAddress, i128)]) -> Vec<Self> {
@@ -178,14 +187,12 @@ impl ShareExec {
         }
         let plan: Plan = match self.job.clone() {
             Job::Rows { .. } => {
-                let addresses = weights.into_iter().map(|(address, _)| address);
-                Arc::new(SampleScanExec::new(
-                    scope,
-                    &loaded,
-                    addresses,
-                    self.filter.clone(),
-                    schema,
-                ))
+                let addresses = weights.iter().map(|(address, _)| *address);
+                let scan =
+                    SampleScanExec::new(scope, &loaded, addresses, self.filter.clone(), schema);
+                let of_block =
+                    |sent: Vec<i128>| sent.iter().map(|sent| Weight(*sent as i64 - 1)).collect();
+                Arc::new(scan.with_weights(loaded.by_row(weights).into_iter().map(of_block)))
             }
             Job::Tree { hide, granularity } => PartialTreeMerge::plan(
                 scope,

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use flamelake_api::QueryError;
-use flamelake_api::query::{DiffQuery, Outline, TreeQuery};
+use flamelake_api::query::{DiffQuery, Outline, Per, TreeQuery};
 use flamelake_core::costs;
 use flamelake_core::select::SelectedProfiles;
 use flamelake_core::tree_view::{TreeView, check_sides};
@@ -155,6 +155,7 @@ pub struct DiffPlan {
     views: Arc<[TreeView; 2]>,
     merges: Vec<Merge>,
     absolute: bool,
+    per: Per,
 }
 
 impl DiffPlan {
@@ -167,7 +168,7 @@ impl DiffPlan {
             // Together, since the budget is spent on the widths of both.
             (Input::Rollups(before), Input::Rollups(after), Some(outline)) => {
                 let Basis { base_factor, factor, .. } =
-                    Basis::new(&base.summary, &current.summary, query.absolute);
+                    Basis::new(&base.summary, &current.summary, query.absolute, query.per);
                 let before = WalkInput { scan: before, divisor: base.divisor, factor: base_factor };
                 let after = WalkInput { scan: after, divisor: current.divisor, factor };
                 let outline = Some(outline.clone());
@@ -178,7 +179,12 @@ impl DiffPlan {
                 merge_alone(scope, &current, &after, None),
             ],
         };
-        Ok(Self { views: Arc::new([base, current]), merges, absolute: query.absolute })
+        Ok(Self {
+            views: Arc::new([base, current]),
+            merges,
+            absolute: query.absolute,
+            per: query.per,
+        })
     }
 
     /// The plans whose outputs [`Self::finish`] takes.
@@ -194,6 +200,6 @@ impl DiffPlan {
             blocking(move || views[side].describe(tree))
         };
         let (base, current) = futures::try_join!(describe(0, before), describe(1, after))?;
-        Ok(Comparison::new(base, current, self.absolute))
+        Ok(Comparison::new(base, current, self.absolute, self.per))
     }
 }

@@ -4,11 +4,14 @@ mod arguments;
 mod conditions;
 mod functions;
 pub(crate) mod growth;
+mod hints;
+mod lineage;
 mod placeholders;
 mod pruning;
 mod rows;
 pub(crate) mod runaway;
 mod statement;
+pub(crate) mod sums;
 pub(crate) mod tables;
 mod views;
 
@@ -68,6 +71,7 @@ pub(crate) fn context(runtime: Arc<RuntimeEnv>) -> Result<SessionContext, QueryE
         .with_default_features();
     let context = SessionContext::new_with_state(state.build());
     runaway::bound_functions(&context);
+    context.register_udf(sums::refusal());
     for table in tables::Table::ALL {
         context.register_table(table.name(), Arc::new(table)).map_err(query_error)?;
     }

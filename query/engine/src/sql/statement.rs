@@ -15,7 +15,7 @@ use flamelake_api::QueryError;
 use flamelake_model::limits::{LimitError, within};
 
 use super::placeholders::{self, Call};
-use super::{Description, runaway, tables, views};
+use super::{Description, hints, runaway, scope_of, tables, views};
 use crate::Scope;
 use crate::error::query_error;
 
@@ -84,7 +84,9 @@ impl Statement {
     async fn unbound(&self, session: &SessionState) -> Result<(LogicalPlan, usize), QueryError> {
         let (mut syntax, mut call) = (self.syntax.clone(), Call::new(&self.parameters));
         prepare(&mut syntax, &mut call)?;
-        let plan = session.statement_to_plan(syntax).await.map_err(with_table_names)?;
+        let plan = session.statement_to_plan(syntax).await;
+        let scope = scope_of(session)?;
+        let plan = plan.map_err(|error| hints::explain(error, &scope.catalog))?;
         let read_only = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false);
         read_only.with_allow_statements(false).verify_plan(&plan).map_err(|_| not_a_query())?;
         Ok((plan, call.wanted))
@@ -198,24 +200,16 @@ fn prepare(statement: &mut Syntax, call: &mut Call<'_>) -> Result<(), QueryError
     match statement {
         Syntax::Explain(explain) => prepare(&mut explain.statement, call),
         Syntax::Statement(inner) => match &mut **inner {
-            Query(query) => runaway::check_tables(query).and_then(|()| call.prepare(query)),
+            Query(query) => {
+                runaway::check_tables(query)?;
+                hints::check_arrows(query)?;
+                call.prepare(query)
+            }
             ExplainTable { .. } | ShowColumns { .. } | ShowFunctions { .. } | ShowTables { .. } => {
                 Ok(())
             }
             _ => Err(not_a_query()),
         },
         _ => Err(not_a_query()),
-    }
-}
-
-fn with_table_names(error: datafusion::error::DataFusionError) -> QueryError {
-    match query_error(error) {
-        QueryError::Invalid(message)
-            if message.starts_with("table ") && message.ends_with("not found") =>
-        {
-            let functions = views::View::ALL.map(|view| format!("{}()", view.name())).join(", ");
-            QueryError::Invalid(format!("{message}; there are samples, profiles, {functions}"))
-        }
-        other => other,
     }
 }

@@ -12,13 +12,12 @@ use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::error::Result;
 use datafusion::logical_expr::{TableProviderFilterPushDown, TableType};
 use datafusion::prelude::Expr;
-use flamelake_store::tables::profiles;
 
 use super::conditions::{self, Condition};
-use super::pruning::matching_rows;
+use super::pruning::{Matches, matching_rows};
 use super::scope_of;
 use crate::error::datafusion_error;
-use crate::plan::columns::{PROFILES, SAMPLES};
+use crate::plan::columns::{PROFILES, SAMPLES, weighted_profiles};
 use crate::plan::reduce::Plan;
 use crate::plan::scan::SampleScanExec;
 
@@ -80,21 +79,28 @@ impl TableProvider for Table {
     ) -> Result<Plan> {
         let scope = scope_of(session).map_err(datafusion_error)?;
         let (filters, rest) = conditions::split(session, filters)?;
-        let (loaded, mut addresses) = matching_rows(session, &scope, &filters).await?;
+        let Matches { loaded, standings, mut addresses } =
+            matching_rows(session, &scope, &filters).await?;
         match self {
             Self::Samples => {
                 addresses.retain(|address| loaded.row(*address).header.status.is_ok());
                 let schema = project_schema(&SAMPLES, projection)?;
-                Ok(Arc::new(SampleScanExec::new(&scope, &loaded, addresses, rest, schema)))
+                let weights =
+                    standings.iter().map(|own| own.iter().map(|one| one.weight).collect());
+                Ok(Arc::new(
+                    SampleScanExec::new(&scope, &loaded, addresses, rest, schema)
+                        .with_weights(weights),
+                ))
             }
             Self::Profiles => {
                 loaded.drop_superseded(&scope, &mut addresses).await.map_err(datafusion_error)?;
                 let mut batches = Vec::new();
                 for addresses in addresses.chunk_by(|a, b| a.block == b.block) {
-                    let table = &loaded.tables[addresses[0].block as usize];
+                    let block = addresses[0].block as usize;
+                    let whole = weighted_profiles(&loaded.tables[block].rows, &standings[block])?;
                     let rows =
                         UInt32Array::from_iter_values(addresses.iter().map(|address| address.row));
-                    batches.push(take_record_batch(&profiles::batch(&table.rows)?, &rows)?);
+                    batches.push(take_record_batch(&whole, &rows)?);
                 }
                 Ok(MemorySourceConfig::try_new_exec(
                     &[batches],

@@ -109,7 +109,8 @@ fn of_agents(registry: &mut Registry, TargetList { targets, agents, last_batch }
         "When the last batch from the bus was stored",
         stored,
     );
-    let targets = targets.iter().map(|one| {
+    // A sender that has ended is no fault, and must not raise an alert.
+    let targets = targets.iter().filter(|one| !one.pushes).map(|one| {
         let health = format!("{:?}", one.health).to_lowercase();
         (
             pairs([

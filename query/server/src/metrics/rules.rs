@@ -188,7 +188,7 @@ impl Rules {
         gauge(
             &mut registry,
             "rule_value",
-            "The cost of a rule's code: a rate per instance, or a level",
+            "The cost of a rule's code: a rate or a level, of all its instances together",
             values,
         );
         let shares = costs.iter().filter_map(|cost| Some((cost.labels.clone(), cost.share?)));

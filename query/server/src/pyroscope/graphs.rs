@@ -2,7 +2,7 @@
 
 use flamelake_api::QueryError;
 use flamelake_api::params::DEFAULT_MAX_NODES;
-use flamelake_api::query::{DiffQuery, Granularity, Shape, TreeQuery};
+use flamelake_api::query::{DiffQuery, Granularity, Per, Shape, TreeQuery};
 use flamelake_formats::pprof::{self, proto};
 use flamelake_formats::pyroscope::reply::{self, FlameGraph, Pprof};
 use flamelake_formats::pyroscope::request::{
@@ -29,7 +29,7 @@ fn query(call: &Call, asked: &MergeStacktraces) -> Result<TreeQuery, QueryError>
         if asked.format == FORMAT_PPROF { Granularity::NamedFrame } else { Granularity::Function };
     Ok(TreeQuery {
         selection: matchers.selection(window(asked.start, asked.end)?),
-        filter: stacks(asked.stack_trace_selector.as_ref()),
+        filter: stacks(asked.stack_trace_selector.as_ref())?,
         shape: Shape { granularity, ..Shape::default() },
     })
 }
@@ -119,7 +119,7 @@ pub async fn diff(call: Call, Diff { left, right }: Diff) -> Reply<reply::Merged
         return Err(invalid("the two sides of a diff must have one type and call site").into());
     }
     right.outline(max_nodes, "");
-    let query = DiffQuery { current: right, base: left.selection, absolute: true };
+    let query = DiffQuery { current: right, base: left.selection, absolute: true, per: Per::Total };
     let mut comparison = call.engine.compare(&query).await?;
     // The protocol has no way to say that a side is missing, but by zeros.
     for side in [&mut comparison.base, &mut comparison.current] {

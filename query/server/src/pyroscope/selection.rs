@@ -1,7 +1,8 @@
 //! From Pyroscope's types, selectors and windows to ours, and labels back. No IO.
 
 use flamelake_api::QueryError;
-use flamelake_api::query::{Selection, StackFilter};
+use flamelake_api::params::MAX_PATTERNS;
+use flamelake_api::query::{Pattern, Selection, StackFilter};
 use flamelake_formats::pyroscope::request::StackSelector;
 use flamelake_formats::pyroscope::{LabelPair, SERVICE_NAME, TypeId};
 use flamelake_model::labels::{OWN_TENANT, PROFILE_ID, SERVICE, TENANT};
@@ -136,7 +137,24 @@ impl Matchers {
     }
 }
 
-pub fn stacks(selector: Option<&StackSelector>) -> StackFilter {
+pub fn stacks(selector: Option<&StackSelector>) -> Result<StackFilter, QueryError> {
     let sites = selector.into_iter().flat_map(|selector| &selector.call_site);
-    StackFilter { prefix: sites.map(|site| site.name.clone()).collect(), ..StackFilter::default() }
+    let prefix = sites.map(|site| site.name.clone()).collect();
+    let Some(frames) = selector.and_then(|selector| selector.frame_filter.as_ref()) else {
+        return Ok(StackFilter { prefix, ..StackFilter::default() });
+    };
+    let patterns = |names: &[String], expressions: &[String]| {
+        if names.len() + expressions.len() > MAX_PATTERNS {
+            return Err(QueryError::TooLarge(format!(
+                "a filter takes at most {MAX_PATTERNS} patterns"
+            )));
+        }
+        let names = names.iter().map(|name| Pattern::exactly(name));
+        Ok(names.chain(expressions.iter().map(|text| Pattern::new(text))).collect())
+    };
+    Ok(StackFilter {
+        focus: patterns(&frames.include_function_names, &frames.include_function_name_regexes)?,
+        ignore: patterns(&frames.exclude_function_names, &frames.exclude_function_name_regexes)?,
+        prefix,
+    })
 }

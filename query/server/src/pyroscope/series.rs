@@ -107,7 +107,7 @@ pub fn keep_largest<T>(items: &mut Vec<T>, limit: i64, size: impl Fn(&T) -> i128
 pub async fn select(call: Call, asked: SelectSeries) -> Reply<SeriesList> {
     let matchers = Matchers::of_type(&asked.profile_type_id, &asked.label_selector, &call.tenants)?;
     let mut grid = Grid::new(matchers, (asked.start, asked.end), asked.step, asked.group_by)?;
-    grid.query.filter = stacks(asked.stack_trace_selector.as_ref());
+    grid.query.filter = stacks(asked.stack_trace_selector.as_ref())?;
     let found = call.engine.series(&grid.query).await?;
 
     let mut largest = BTreeMap::new();
@@ -128,7 +128,8 @@ pub async fn select(call: Call, asked: SelectSeries) -> Reply<SeriesList> {
         let points = series.points.iter().map(|point| {
             key.1 = grid.timestamp(point.time);
             Point {
-                value: point.value as f64
+                // Grafana divides by the whole step, so missing time would read as idle.
+                value: (point.value as f64 + point.unscraped.round())
                     / if per_profile { point.profiles.max(1) as f64 } else { 1.0 },
                 timestamp: key.1,
                 exemplars: largest.get(&key).map(exemplar).into_iter().collect(),

@@ -131,7 +131,7 @@ export function CaptureForm(): JSX.Element {
   return (
     <Async reply={reply}>
       {({ targets }) => {
-        const known = targets.filter((one) => one.health !== "unknown");
+        const known = targets.filter((one) => !one.pushes && one.health !== "unknown");
         if (known.length > 0) return <Form targets={known} />;
         return (
           <Empty title="There is nothing to profile yet">

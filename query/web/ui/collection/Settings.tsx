@@ -40,13 +40,11 @@ function loss({ retention_seconds, budget_bytes }: Partial<Values>, { usage }: S
 
 function Usage({ status: { usage, budget_bytes, retention_seconds } }: { status: SettingsStatus }): JSX.Element {
   const bytes = (count: number): string => amount(count, "bytes");
-  const { stored_bytes, bytes_per_day, provisional } = usage;
+  const { stored_bytes, bytes_per_day } = usage;
   const forecast =
     bytes_per_day === null
-      ? "There is too little data for a forecast."
-      : provisional
-        ? `It grows by less than ${bytes(bytes_per_day)} a day. The first whole hour will give a closer figure.`
-        : `It grows by ${bytes(bytes_per_day)} a day, so the retention needs ${bytes((bytes_per_day * retention_seconds) / 86_400)}.`;
+      ? "Its growth is not known yet. That takes one whole hour of profiles."
+      : `It grows by ${bytes(bytes_per_day)} a day, so the retention needs ${bytes((bytes_per_day * retention_seconds) / 86_400)}.`;
   return (
     <Stack gap={4}>
       <Text size="sm">

@@ -10,7 +10,7 @@ import { href, update, useSearch } from "../lib/url";
 import { Async, Empty } from "../parts/Async";
 import { componentOf, grouped, State } from "./State";
 
-const hasTrouble = ({ health }: Target): boolean => ["failing", "down", "unknown"].includes(health);
+const hasTrouble = ({ health, pushes }: Target): boolean => !pushes && ["failing", "down", "unknown"].includes(health);
 
 function Ago({ time }: { time: Time | null }): ReactNode {
   const [now, zone] = [useNow(), useZone()];
@@ -91,14 +91,14 @@ function Overview({ list: { targets, agents, last_batch } }: { list: TargetList 
 }
 
 function Row({ target }: { target: Target }): JSX.Element {
-  const { service, instance, labels, health, reason, last_error, last_success, last_restart, url } = target;
+  const { service, instance, labels, health, reason, last_error, last_success, last_restart, url, pushes } = target;
   const shown = Object.entries(labels).filter(([name]) => name !== "cluster");
   return (
     <tr>
       <td className="mono">
         <Anchor
           inherit
-          title={`Profiled at ${url}`}
+          title={pushes ? "It pushes its profiles" : `Profiled at ${url}`}
           href={href("explore", { service, filter: equals("instance", instance) })}
         >
           {instance}
@@ -106,6 +106,7 @@ function Row({ target }: { target: Target }): JSX.Element {
       </td>
       <td>
         <State state={health} />
+{pushes && <Text span inherit c="dimmed"> pushes</Text>}
       </td>
       <td>{shown.map(([name, value]) => `${name}=${value}`).join(" ")}</td>
       <td className="number">
@@ -144,7 +145,7 @@ export function Targets(): JSX.Element {
             {list.targets.length === 0 ? (
               <Empty title="No agent has reported a target">
                 <Text size="sm">
-                  Programs that push their profiles are not listed here. To scrape some, start with one of:
+                  Nothing has pushed in the last hour either. To scrape a program, start with one of:
                 </Text>
                 <Code block ta="left">
                   {"flamelake serve --pd 10.0.0.1:2379\nflamelake serve --target api=http://127.0.0.1:6060"}

@@ -152,7 +152,7 @@ function Verdict({ diff: { base, summary, basis } }: { diff: Diff }): JSX.Elemen
           {change(now - before, basis.unit)} ({growth(before, now) || "0%"})
         </Text>
         {amount(before, basis.unit)} → {amount(now, basis.unit)}
-        {basis.rates && Math.max(base.instances, summary.instances) > 1 && " per instance"}
+        {Math.max(base.instances, summary.instances) > 1 && (basis.per === "instance" ? " per instance" : " in all")}
       </Text>
       <Group gap={6} fz="xs" c="dimmed">
         A frame's total is less
@@ -173,9 +173,10 @@ function Page({ selection }: { selection: Selection }): JSX.Element {
   ];
   const [base, side] = sides(search, selection);
   const absolute = search.has("absolute");
-  const params: Params = { ...treeParams(selection, side), ...baseParams(base), absolute };
+  const params: Params = { ...treeParams(selection, side), ...baseParams(base), absolute, per: search.get("per") };
   const diff = useApi<Diff>("diff", params, { keep: true });
   const fresh = diff.isPlaceholderData ? undefined : diff.data;
+  const isPerInstance = (search.get("per") ?? diff.data?.basis.per) === "instance";
   const open = (name: string): string =>
     changed(
       {
@@ -185,6 +186,7 @@ function Page({ selection }: { selection: Selection }): JSX.Element {
         ...windowParams(null, BASE),
         base_filter: null,
         absolute: null,
+        per: null,
         sort: null,
       },
       "explore",
@@ -211,6 +213,12 @@ function Page({ selection }: { selection: Selection }): JSX.Element {
             label="Totals, not rates"
             checked={absolute}
             onChange={() => update({ absolute: !absolute })}
+          />
+          <Switch
+            size="xs"
+            label="Per instance"
+            checked={isPerInstance}
+            onChange={() => update({ per: isPerInstance ? "total" : "instance" })}
           />
           <Group ml="auto" gap={6}>
             <Button size="xs" component="a" href={changed({ ...NO_ZOOM, hide: null }, "findings")}>

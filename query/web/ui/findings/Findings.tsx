@@ -25,6 +25,7 @@ function Page({ selection }: { selection: Selection }): JSX.Element {
     ...baseParams(base),
     hide: null,
     absolute: search.has("absolute"),
+    per: search.get("per"),
   };
   const whole = { ...treeParams(selection, { ...side, span: selection.range }), hide: null };
   const limit = search.get("fail_over") ?? "";

@@ -5,20 +5,20 @@ import { sides } from "./colors";
 
 /** What turns a node's values into words. */
 export interface Scale {
-  summary: Pick<Summary, "unit" | "rate_unit" | "profiled_seconds">;
+  summary: Pick<Summary, "unit" | "rate_unit" | "rate_seconds">;
   basis?: Basis;
 }
 
 /** A line for the total and one for self, as cells. */
 export function figures(node: FlameNode, size: number, { summary, basis }: Scale): string[][] {
-  const { unit, rate_unit, profiled_seconds } = summary;
+  const { unit, rate_unit, rate_seconds } = summary;
   return (["total", "self"] as const).map((part) => {
     if (basis) {
       const [before, now] = sides(node, basis, part);
       const sidesText = `${amount(before, basis.unit)} → ${amount(now, basis.unit)}`;
       return [part, sidesText, change(now - before, basis.unit), growth(before, now)];
     }
-    const seconds = (profiled_seconds ?? 0) * (unit === "nanoseconds" ? 1e9 : 1);
+    const seconds = (rate_seconds ?? 0) * (unit === "nanoseconds" ? 1e9 : 1);
     const rate = seconds > 0 ? amount(node[part] / seconds, rate_unit) : "";
     return [part, amount(node[part], unit), percent(node[part] / size), rate];
   });

@@ -13,7 +13,7 @@ function meaning({ kind, type, profiles, instances }: Summary): string {
 
 /** What a selection holds, in the command line's words. */
 export function SummaryLine({ summary }: { summary: Summary }): JSX.Element {
-  const { total, unit, rate, rate_unit, profiled_seconds, profiles, instances } = summary;
+  const { total, unit, rate, rate_unit, rate_seconds, rate_per_instance, profiles, instances } = summary;
   if (total === null)
     return (
       <Text size="sm" c="dimmed">
@@ -21,15 +21,17 @@ export function SummaryLine({ summary }: { summary: Summary }): JSX.Element {
       </Text>
     );
   const whole = amount(total, unit) + meaning(summary);
-  const headline = rate === null ? whole : amount(rate, rate_unit) + (instances > 1 ? " per instance" : "");
-  const profiled =
-    rate === null ? "" : `${whole} in ${amount((profiled_seconds ?? 0) * 1e9, "nanoseconds")} profiled · `;
+  const headline = rate === null ? whole : amount(rate, rate_unit) + (instances > 1 ? " in all" : "");
+  const level = summary.kind === "gauge" ? amount(total / summary.mean_instances, unit) : null;
+  const each = rate_per_instance === null ? level : amount(rate_per_instance, rate_unit);
+  const used = rate === null ? "" : `${whole} in ${amount((rate_seconds ?? 0) * 1e9, "nanoseconds")} · `;
   return (
     <Text size="sm" c="dimmed" data-testid="summary">
       <Text span fw={700} c="var(--mantine-color-text)" mr={8}>
         {headline}
       </Text>
-      {profiled}
+      {instances > 1 && each && `${each} per instance · `}
+      {used}
       {counted(profiles, "profile")}
       {instances > 1 && ` of ${counted(instances, "instance")}`}
     </Text>

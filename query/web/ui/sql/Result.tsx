@@ -12,7 +12,7 @@ const PAGE_ROWS = 200;
 const MAX_BARS = 100;
 const LONGEST_CELL = 400;
 /** A result does not say what its numbers measure. */
-const PLAIN = { summary: { unit: "count", rate_unit: "", profiled_seconds: null } };
+const PLAIN = { summary: { unit: "count", rate_unit: "", rate_seconds: null } };
 
 export function ResultTable({ rows }: { rows: Row[] }): JSX.Element {
   const [limit, setLimit] = useState(PAGE_ROWS);

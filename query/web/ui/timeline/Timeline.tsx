@@ -28,7 +28,7 @@ function mark({ time, kind, count, instances, message }: SeriesEvent): Mark {
   return { time: Date.parse(time), kind, text: kind === "restart" ? `${who} restarted` : `${who} failed: ${message}` };
 }
 
-/** Rates where every profile has one, so that a step with more profiles is no higher for that. */
+/** Rates where every profile has one, so that a line does not change with the step. */
 function lines({ series, summary }: TimeSeries, from: number): { lines: Line[]; unit: string } {
   const hasRates = summary.rate !== null;
   const line = ({ labels, points }: TimeSeries["series"][number]): Line => ({

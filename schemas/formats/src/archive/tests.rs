@@ -35,7 +35,7 @@ fn pprof_at(seconds: i64) -> Vec<u8> {
 
 fn import() -> Submission {
     let (labels, peer, hints) = Default::default();
-    Submission { source: Source::Import, labels, peer, time: None, hints }
+    Submission { source: Source::Import, labels, peer, time: None, length: None, hints }
 }
 
 /// Each profile as `service instance labels… time`, or its refusal.

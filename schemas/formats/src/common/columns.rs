@@ -82,6 +82,18 @@ impl Reader<'_> {
             }
             (_, "alloc_space", _) => (ALLOC_SPACE, unit, self.counter_kind()),
             (_, "alloc_objects", _) => (ALLOC_OBJECTS, unit, self.counter_kind()),
+            // Alloy's names for what it reads from Java's recorder. These are never cumulative.
+            (
+                _,
+                "alloc_in_new_tlab_bytes" | "alloc_outside_tlab_bytes" | "alloc_sample_bytes",
+                BYTES,
+            ) => (ALLOC_SPACE, unit, Kind::Delta),
+            (
+                _,
+                "alloc_in_new_tlab_objects" | "alloc_outside_tlab_objects" | "alloc_sample_objects",
+                COUNT,
+            ) => (ALLOC_OBJECTS, unit, Kind::Delta),
+            (_, "live", COUNT) => (INUSE_OBJECTS, unit, self.level_kind()),
             (_, "inuse_space" | "space", _) => (INUSE_SPACE, unit, self.level_kind()),
             (_, "inuse_objects" | "objects", _) => (INUSE_OBJECTS, unit, self.level_kind()),
             (_, "goroutine" | "goroutines", _) => (GOROUTINES, unit, self.level_kind()),

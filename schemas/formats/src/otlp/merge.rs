@@ -5,6 +5,8 @@
 
 use std::collections::BTreeMap;
 
+use flamelake_model::labels::{SILENT_WHEN_IDLE, is_silent_when_idle};
+use flamelake_model::limits::MAX_LABELS;
 use flamelake_model::measure::NANOSECONDS;
 use flamelake_model::profile::ProfileError;
 use flamelake_model::{Measure, Profile, ProfileBuilder};
@@ -52,8 +54,17 @@ fn join(mut group: Vec<Part<'_>>) -> Result<Option<Exported>, OtlpError> {
             || seen.insert((*id, exported.decoded.profile.fingerprint()))
     });
 
+    let are_ticks = group.iter().all(|part| part.counted && is_time(part));
     let mut group = group.into_iter().map(|part| part.exported);
     let Some(mut first) = group.next() else { return Ok(None) };
+    // Bare ticks come from profilers that watch a whole host, and say nothing of an idle process.
+    let labels = &mut first.labels;
+    if are_ticks
+        && labels.len() < MAX_LABELS
+        && !is_silent_when_idle(|name| labels.contains_key(name))
+    {
+        labels.insert(SILENT_WHEN_IDLE.to_owned(), true.to_string());
+    }
     let others: Vec<_> = group.map(|exported| exported.decoded.profile).collect();
     if !others.is_empty() {
         first.decoded.profile = sum(&first.decoded.profile, &others)?;

@@ -1,6 +1,7 @@
 //! What `perf script` prints. Each sample weighs its period, as in `perf report`.
 
 mod events;
+mod length;
 mod line;
 
 use std::collections::BTreeSet;
@@ -146,10 +147,9 @@ pub fn decode(text: &str, hints: &Hints) -> Result<Decoded, FileError> {
         return Err(FileError::Unusable("its perf script output has no samples".to_owned()));
     }
     let mut profile = stacks.finish(hints)?;
-    // The first sample stands for the period before it. One alone says nothing of the length.
-    if survey.last > survey.first {
-        profile.duration = survey.last - survey.first + duration(tick);
-    }
+    // The first sample stands for the period before it.
+    profile.duration =
+        length::of_recording(text, survey.last - survey.first, duration(tick)).unwrap_or_default();
     let start = (survey.first > LONGEST_UPTIME).then(|| UnixNanos(nanos(survey.first)));
     Ok(Decoded { profile, start, binary: only_program(&binaries) })
 }

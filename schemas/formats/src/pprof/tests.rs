@@ -336,6 +336,7 @@ fn every_wrapping_gives_the_same_profile() {
 #[test]
 fn a_file_without_a_time_is_filed_when_it_arrives_and_only_once() {
     let submission = Submission {
+        length: None,
         source: Source::Import,
         labels: Default::default(),
         peer: String::new(),

@@ -243,6 +243,22 @@ pub struct StackSelector {
     pub call_site: Vec<CallSite>,
     #[prost(message, optional, tag = "2")]
     pub go_pgo: Option<GoPgo>,
+    #[prost(message, optional, tag = "3")]
+    pub frame_filter: Option<FrameFilter>,
+}
+
+/// A stack must have a match of each that is included, and of none that is excluded.
+#[derive(Clone, Message, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct FrameFilter {
+    #[prost(string, repeated, tag = "1")]
+    pub include_function_names: Vec<String>,
+    #[prost(string, repeated, tag = "2")]
+    pub exclude_function_names: Vec<String>,
+    #[prost(string, repeated, tag = "3")]
+    pub include_function_name_regexes: Vec<String>,
+    #[prost(string, repeated, tag = "4")]
+    pub exclude_function_name_regexes: Vec<String>,
 }
 
 #[derive(Clone, Message, Deserialize)]

@@ -1,0 +1,119 @@
+//! Gives each delta its weight, its span, and the time in which its process was live. No IO.
+
+use std::time::Duration;
+
+use flamelake_model::{Kind, Source, TimeRange, UnixNanos};
+use flamelake_store::block::ProfileRow;
+
+use super::liveness::{Liveness, Sequel, longest_gap, period};
+use super::processes::{Candidate, Process, has_sender};
+use super::terms::{Cover, Delta, Gaps, Part, Term};
+use super::weights::{self, Standing, Weight, is_silent};
+
+/// Of every selected delta, in the window or not. In `is_own_view`, each profile shows itself.
+pub(super) fn terms(
+    processes: &[Process<'_>],
+    liveness: &Liveness<'_>,
+    is_own_view: bool,
+) -> Vec<Term> {
+    let attempts: Vec<Vec<Candidate<'_>>> = processes
+        .iter()
+        .map(|process| {
+            process
+                .profiles
+                .iter()
+                .filter(|one| one.row.measure.kind == Kind::Delta)
+                .copied()
+                .collect()
+        })
+        .collect();
+    let mut standings: Vec<Vec<Standing>> =
+        attempts.iter().map(|own| weights::of_process(&successes(own))).collect();
+    assume_usual_length(&attempts, &mut standings);
+    let spans = standings.iter().flatten().filter_map(|standing| standing.span);
+    let oldest = spans.map(TimeRange::start).min().unwrap_or(UnixNanos::MIN);
+
+    let (mut terms, mut at_edge, mut edge) = (Vec::new(), Vec::new(), UnixNanos::MIN);
+    for (id, (attempts, standings)) in attempts.iter().zip(&standings).enumerate() {
+        let places = (0..attempts.len()).filter(|at| attempts[*at].row.header.status.is_ok());
+        let mut earlier = None;
+        for (rank, (at, standing)) in places.zip(standings).enumerate() {
+            let Candidate { row, selected, .. } = attempts[at];
+            let earlier = earlier.replace(row);
+            if !selected {
+                continue;
+            }
+            let mut cover = None;
+            if let Some(span) = standing.span {
+                let period = period(row, earlier).unwrap_or(span.length());
+                let own_end =
+                    if is_silent(row) { span.end() } else { span.end().max(span.start() + period) };
+                let own_end = if row.header.endpoint.is_some() { span.end() } else { own_end };
+                let next = standings.get(rank + 1).and_then(|next| next.span).map(TimeRange::start);
+                let turn = next
+                    .filter(|_| row.header.round.is_none())
+                    .map_or(period, |next| next.since(span.start()));
+                let is_first = rank == 0 && span.start().since(oldest) < turn.min(longest_gap(row));
+                let sequel = liveness.sequel(row, period, own_end, &attempts[at + 1..]);
+                let end = match sequel {
+                    Sequel::Next => next.unwrap_or(span.end()),
+                    _ if row.duration.is_zero() => next.unwrap_or(span.end()),
+                    Sequel::Ended(end) => end.max(span.end()),
+                    Sequel::Edge { least, .. } => {
+                        edge = edge.max(least);
+                        at_edge.push(terms.len());
+                        least
+                    }
+                };
+                let is_awaited =
+                    matches!(sequel, Sequel::Next | Sequel::Edge { is_present: true, .. });
+                cover = Some(Cover {
+                    span,
+                    live: (if is_first { oldest } else { span.start() }, end),
+                    duration: if is_own_view && !row.duration.is_zero() {
+                        row.duration
+                    } else {
+                        standing.duration
+                    },
+                    gaps: match row.header.source {
+                        _ if is_silent(row) && !is_own_view => Gaps::Idle,
+                        Source::Scrape if is_awaited => Gaps::MissedScrapes,
+                        _ => Gaps::Missing,
+                    },
+                });
+            }
+            let weight = if is_own_view { Weight::ONE } else { standing.weight };
+            let delta = Delta { start: row.header.time, profiled: row.duration, weight, cover };
+            let term = Term::new(&attempts[at], id, &processes[id], Part::Delta(delta));
+            terms.push(Term { restarted: row.header.restarted, ..term });
+        }
+    }
+    for at in at_edge {
+        if let Part::Delta(Delta { cover: Some(cover), .. }) = &mut terms[at].part {
+            cover.live.1 = edge;
+        }
+    }
+    terms
+}
+
+fn successes<'a>(attempts: &[Candidate<'a>]) -> Vec<&'a ProfileRow> {
+    attempts.iter().map(|one| one.row).filter(|row| row.header.status.is_ok()).collect()
+}
+
+/// A push with no duration and no neighbour, as of a short-lived process, is taken to be as long as
+/// the shortest of its kind.
+fn assume_usual_length(attempts: &[Vec<Candidate<'_>>], standings: &mut [Vec<Standing>]) {
+    let mut untimed: Vec<(&ProfileRow, &mut Standing)> = Vec::new();
+    for (own, standings) in attempts.iter().zip(standings) {
+        let pairs = successes(own).into_iter().zip(standings);
+        untimed.extend(pairs.filter(|(row, _)| row.duration.is_zero() && has_sender(row)));
+    }
+    let lengths = untimed.iter().filter_map(|(_, standing)| Some(standing.span?.length()));
+    let usual = lengths.min().unwrap_or(Duration::ZERO);
+    for (row, standing) in untimed {
+        if standing.span.is_none() && standing.weight != Weight::ZERO {
+            standing.span = TimeRange::new(row.header.time - usual, row.header.time);
+            standing.duration = usual;
+        }
+    }
+}

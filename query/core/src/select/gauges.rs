@@ -1,0 +1,61 @@
+//! Gives each snapshot the time for which it holds. No IO.
+
+use std::time::Duration;
+
+use flamelake_model::{Kind, Source, TimeRange, UnixNanos};
+
+use super::liveness::{Liveness, Sequel, longest_gap, period};
+use super::processes::{Candidate, Process};
+use super::terms::{Part, Term};
+
+/// Of the selected snapshots that hold within `range`.
+pub(super) fn terms(
+    processes: &[Process<'_>],
+    liveness: &Liveness<'_>,
+    range: TimeRange,
+    now: UnixNanos,
+) -> Vec<Term> {
+    let is_gauge = |one: &&Candidate<'_>| one.row.measure.kind == Kind::Gauge;
+    // Each with its process, its ties and its end, which is `None` for the common one.
+    let mut holds: Vec<(usize, Candidate<'_>, i128, Option<UnixNanos>)> = Vec::new();
+    let (mut edge, mut newest) = (UnixNanos::MIN, UnixNanos::MIN);
+    for (id, process) in processes.iter().enumerate() {
+        let attempts: Vec<Candidate<'_>> =
+            process.profiles.iter().filter(is_gauge).copied().collect();
+        let (mut earlier, mut later) = (None, &attempts[..]);
+        for instant in attempts.chunk_by(|a, b| a.row.header.time == b.row.header.time) {
+            later = &later[instant.len()..];
+            let snapshots = instant.iter().filter(|one| one.row.header.status.is_ok());
+            let Some(row) = snapshots.clone().next().map(|one| one.row) else { continue };
+            let (time, earlier) = (row.header.time, earlier.replace(row));
+            newest = newest.max(time);
+            // Files come one by one, and their times say nothing of when a process ended.
+            let period = period(row, earlier).filter(|_| row.header.source != Source::Import);
+            let period = period.unwrap_or(longest_gap(row));
+            let end = match liveness.sequel(row, period, time + period, later) {
+                Sequel::Next => later
+                    .iter()
+                    .find(|one| one.row.header.status.is_ok())
+                    .map(|one| one.row.header.time),
+                Sequel::Ended(end) => Some(end),
+                Sequel::Edge { is_present: true, .. } => Some(UnixNanos::MAX),
+                Sequel::Edge { least, .. } => {
+                    edge = edge.max(least);
+                    None
+                }
+            };
+            let selected = snapshots.filter(|one| one.selected);
+            let ties = selected.clone().count() as i128;
+            holds.extend(selected.map(|one| (id, *one, ties, end)));
+        }
+    }
+    // Nothing is known of the future, unless a sender's clock is ahead of ours.
+    let present = if newest < now { now } else { newest + Duration::from_secs(1) };
+    let term = |(id, snapshot, ties, end): (usize, Candidate<'_>, i128, Option<UnixNanos>)| {
+        let time = snapshot.row.header.time;
+        let end = end.unwrap_or(edge).min(time + longest_gap(snapshot.row)).min(present);
+        let held = TimeRange::new(time, end)?.intersect(range)?;
+        Some(Term::new(&snapshot, id, &processes[id], Part::Hold { held, ties }))
+    };
+    holds.into_iter().filter_map(term).collect()
+}

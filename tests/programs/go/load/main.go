@@ -1,0 +1,96 @@
+// A program that uses a known share of a core. It serves pprof, or pushes its CPU profile with no
+// name for its instance. A line on standard input makes its next CPU profile fail, and it exits
+// when that closes.
+package main
+
+import (
+	"bufio"
+	"bytes"
+	"flag"
+	"log"
+	"net/http"
+	_ "net/http/pprof"
+	"os"
+	"runtime"
+	"runtime/pprof"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"planted/internal/serve"
+)
+
+const tick = 100 * time.Millisecond
+
+var sink uint64
+
+func cpuTime() time.Duration {
+	var usage syscall.Rusage
+	if err := syscall.Getrusage(syscall.RUSAGE_SELF, &usage); err != nil {
+		log.Fatal(err)
+	}
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+}
+
+// Works by CPU time, so that a busy machine delays the load and does not shrink it.
+func work(cores float64, period, busy time.Duration) {
+	runtime.LockOSThread()
+	last, due := time.Now().Truncate(tick), cpuTime()
+	for {
+		time.Sleep(time.Until(last.Add(tick)))
+		last = last.Add(tick)
+		if time.Duration(last.UnixNano())%period < busy {
+			due = max(due, cpuTime()) + time.Duration(cores*float64(tick))
+		}
+		for cpuTime() < due {
+			for i := 0; i < 200_000; i++ {
+				sink = sink*31 ^ sink>>7 + 1
+			}
+		}
+	}
+}
+
+func push(url string) {
+	for {
+		profile := &bytes.Buffer{}
+		if err := pprof.StartCPUProfile(profile); err != nil {
+			log.Fatal(err)
+		}
+		time.Sleep(3 * time.Second)
+		pprof.StopCPUProfile()
+		go func() {
+			if reply, err := http.Post(url, "application/octet-stream", profile); err == nil {
+				reply.Body.Close()
+			}
+		}()
+	}
+}
+
+func main() {
+	cores := flag.Float64("cores", 0.2, "what it uses while it is busy")
+	period := flag.Duration("period", time.Second, "how often it starts to be busy")
+	busy := flag.Duration("busy", time.Second, "for how long")
+	url := flag.String("push", "", "the `URL` to push to")
+	flag.Parse()
+	go work(*cores, *period, *busy)
+
+	var fails atomic.Bool
+	if *url != "" {
+		go push(*url)
+	} else {
+		listener, err := serve.Listen()
+		if err != nil {
+			log.Fatal(err)
+		}
+		go http.Serve(listener, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if r.URL.Path == "/debug/pprof/profile" && fails.Swap(false) {
+				http.Error(w, "planted failure", http.StatusInternalServerError)
+				return
+			}
+			http.DefaultServeMux.ServeHTTP(w, r)
+		}))
+	}
+	for lines := bufio.NewScanner(os.Stdin); lines.Scan(); {
+		fails.Store(true)
+	}
+}
