@@ -20,13 +20,14 @@ const (
 	cpuDuration     = 10 * time.Second
 )
 
-const usage = `usage: go run -C tests/bench . overhead|agent|fleet|bucket|ingesters [flags]
+const usage = `usage: go run -C tests/bench . overhead|agent|fleet|bucket|ingesters|gate [flags]
 
   overhead  the throughput that a busy target loses to scraping
   agent     the agent's CPU, memory and size for a fleet
   fleet     the server's ingest, storage and queries for a generated fleet
   bucket    a store's flame graph from S3, with a delay on each request
   ingesters commits, conflicts and requests of ingesters that share a topic and a bucket
+  gate      how often diff --fail-over is right on a Go benchmark
 
 -h after any of them lists its flags. Relative paths start at tests/bench.`
 
@@ -37,6 +38,7 @@ func main() {
 		"fleet":         fleetCost,
 		"bucket":        bucketCost,
 		"ingesters":     ingestersCost,
+		"gate":          gateVerdicts,
 		databaseCommand: serveDatabase,
 	}
 	if len(os.Args) < 2 || commands[os.Args[1]] == nil {
