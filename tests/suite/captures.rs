@@ -65,7 +65,7 @@ fn a_capture_of_a_cluster_gives_every_file_and_view_while_the_schedule_runs() {
         own.map(|name| folder.path().join(name)).collect()
     };
     let total = |service: &str, type_name: &str| {
-        cli.number(&format!("SELECT sum(value) FROM samples WHERE capture_id = '{id}' AND service = '{service}' AND type = '{type_name}'"))
+        cli.number(&format!("SELECT sum(observed_value) FROM samples WHERE capture_id = '{id}' AND service = '{service}' AND type = '{type_name}'"))
     };
     let readme = std::fs::read_to_string(folder.path().join("README.md")).unwrap();
     assert_has(&readme, &format!("tiflash {} heap failed", tiflash.instance));
@@ -147,8 +147,8 @@ fn a_capture_of_a_cluster_gives_every_file_and_view_while_the_schedule_runs() {
     eventually("the schedule to go on", || (cli.number(&after) >= 2).then_some(()));
     let gaps = |type_name: &str| -> Vec<i64> {
         let sql = format!(
-            "SELECT CAST(lead(time) OVER (ORDER BY time) AS BIGINT) - CAST(time AS BIGINT) - duration \
-                           FROM profiles WHERE service = 'tidb' AND type = '{type_name}'"
+            "SELECT CAST(lead(time) OVER (ORDER BY time) AS BIGINT) - CAST(time AS BIGINT) - observed_duration \
+                           FROM profiles WHERE service = 'tidb' AND type = '{type_name}' AND status = 'ok'"
         );
         cli.rows(&sql).iter().filter_map(|gap| gap.parse().ok()).collect()
     };

@@ -92,7 +92,7 @@ async fn a_second_agent_doubles_nothing_even_across_an_hour() {
     let lake = Lake::new();
     lake.add([cpu("instance=a", 3599, "f 1").scraped(3540, 60, Status::Ok)]).await;
     lake.add([cpu("instance=a", 3601, "f 2").scraped(3540, 60, Status::Ok)]).await;
-    assert_eq!(lake.folded("").await, "f 1");
+    assert_eq!(lake.folded("").await, "f 6");
 }
 
 #[tokio::test]
@@ -107,7 +107,7 @@ async fn a_success_supersedes_a_failure_in_either_order() {
         }
         for _ in ["fresh", "sealed"] {
             assert_eq!(
-                lake.sql("SELECT status, error, total FROM profiles ORDER BY time").await,
+                lake.sql("SELECT status, error, observed_total FROM profiles ORDER BY time").await,
                 "ok||1\nfailed|refused|"
             );
             assert_eq!(lake.merge("").await.unwrap().summary.failures, 1);

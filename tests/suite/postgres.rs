@@ -40,6 +40,8 @@ fn psql_reads_everything_and_changes_nothing() {
         assert_eq!(rows(&served, sql), expected, "{sql}");
     }
     assert_has(rows(&served, "\\d samples"), "stack|");
+    assert_has(rows(&served, "\\df"), "public|series|TABLE|");
+    assert_eq!(rows(&served, "\\df to*"), "public|top|TABLE|type, select, from, to|func");
     // In the shapes that the JDBC driver and Metabase ask in.
     assert_eq!(rows(&served, "select current_catalog"), "flamelake");
     let columns = "SELECT c.column_name AS name, format('%s', c.udt_name) AS \"database-type\", c.x AS \"pk?\" \

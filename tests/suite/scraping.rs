@@ -111,6 +111,6 @@ fn a_stop_lets_the_running_profile_finish_and_delivers_it_to_a_receiver_that_was
     assert!(agent.wait().success());
     assert!(cpu_requests.try_recv().is_err(), "one CPU profile at a time, and none after a stop");
     eventually("the last profile", || {
-        (cli.number("SELECT sum(value) FROM samples") == 12).then_some(())
+        (cli.number("SELECT sum(observed_value) FROM samples") == 12).then_some(())
     });
 }

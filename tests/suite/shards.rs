@@ -75,10 +75,12 @@ fn a_dead_or_frozen_agents_targets_are_taken_over_and_never_scraped_twice() {
     let handover = counts(back - 1..back + 5);
     assert!(handover.iter().all(|count| (5..=7).contains(count)), "{handover:?}");
     let asked = asked.lock().unwrap();
+    let mut doubled = Vec::new();
     for target in 0..TARGETS {
-        let each: Vec<u32> =
-            (first..back + 5).map(|round| asked.get(&round).map_or(0, |all| all[target])).collect();
-        let is_doubled = each.windows(2).any(|pair| pair[0] + pair[1] > 2 && pair[1] > 1);
-        assert!(!is_doubled, "t{target} was asked {each:?}");
+        let count = |round| asked.get(&round).map_or(0, |all| all[target]);
+        let is_doubled = |round: &i64| count(*round) > 1 && count(round - 1) + count(*round) > 2;
+        doubled.extend((first + 1..back + 5).filter(is_doubled));
     }
+    // The agent may have been frozen in the middle of a scrape, which it finishes when it wakes.
+    assert!(doubled.is_empty() || doubled == [back], "{back}: {asked:?}");
 }

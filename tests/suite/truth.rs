@@ -31,8 +31,9 @@ fn threads(process: &Process) -> Vec<std::ffi::OsString> {
     tasks.map(|task| task.unwrap().file_name()).collect()
 }
 
-fn load(flags: &[&str]) -> Process {
-    start_first_in_line(go_binary("load").args(flags))
+/// The loads take turns. When threads fight for a core, Go's profiler loses some of its signals.
+fn load(phase_millis: u32, flags: &[&str]) -> Process {
+    start_first_in_line(go_binary("load").args(flags).arg(format!("-phase={phase_millis}ms")))
 }
 
 fn kernel_seconds(process: &Process) -> f64 {
@@ -167,8 +168,8 @@ fn every_surface_agrees_with_the_kernel() {
         folder.path().join("rules.toml"),
     );
     let _turn = cpu_turn();
-    let mut steady = vec![load(&[]), load(&[]), load(&[])];
-    let mut periodic = load(&["-cores", "0.4", "-period", "4s", "-busy", "2s"]);
+    let mut steady = Vec::from([0, 110, 220].map(|phase| load(phase, &[])));
+    let mut periodic = load(290, &["-cores", "0.4", "-period", "4s", "-busy", "2s"]);
     write_targets(&targets, &mut steady, &mut periodic);
     std::fs::write(&rules, format!("[[rule]]\nname = 'all'\nwindow = '{WINDOW}s'\n")).unwrap();
     let mut command = binary(
@@ -186,7 +187,7 @@ fn every_surface_agrees_with_the_kernel() {
     );
     let url = server.url();
     let (cli, push) = (Cli::server(&url), format!("{url}/api/v1/push?service=pushed"));
-    let pushed = [0, 1].map(|_| load(&["-cores", "0.1", "-push", &push]));
+    let pushed = [330, 400].map(|phase| load(phase, &["-cores", "0.1", "-push", &push]));
     let silent = start_first_in_line(sender.arg(&url));
     eventually("every service", || {
         (cli.number("SELECT count(DISTINCT service) FROM profiles WHERE type = 'cpu'") == 4)
@@ -211,7 +212,7 @@ fn every_surface_agrees_with_the_kernel() {
     steady[0].start_regression();
     at(60);
     *used.get_mut("steady").unwrap() += kernel_seconds(&steady[1]);
-    steady[1] = load(&[]);
+    steady[1] = load(110, &[]);
     write_targets(&targets, &mut steady, &mut periodic);
     at(WINDOW as u64);
     for (service, seconds) in

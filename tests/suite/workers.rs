@@ -99,10 +99,10 @@ fn three_workers_each_read_a_share_and_give_one_processes_answers() {
         // What could run away stays where it can be killed.
         (sql("SELECT length(string_agg(function, '')) FROM samples"), false),
         (sql("SELECT max(length(function || instance)) FROM samples"), false),
-        (sql("SELECT DISTINCT sum(value) OVER (PARTITION BY type) FROM samples ORDER BY 1"), false),
+        (sql("SELECT DISTINCT max(value) OVER (PARTITION BY type) FROM samples ORDER BY 1"), false),
         (
             sql(
-                "SELECT labels['zone'], stack, sample_labels, sum(value) FROM samples WHERE sample_labels['thread'] > 't0' AND array_has(stack, 'f1') GROUP BY 1, 2, 3 ORDER BY 4, 1, 2, sample_labels['thread']",
+                "SELECT labels['zone'], stack, sample_labels, sum(value) FROM samples WHERE type = 'cpu' AND sample_labels['thread'] > 't0' AND array_has(stack, 'f1') GROUP BY 1, 2, 3 ORDER BY 4, 1, 2, sample_labels['thread']",
             ),
             true,
         ),
@@ -114,7 +114,7 @@ fn three_workers_each_read_a_share_and_give_one_processes_answers() {
         ),
         (
             sql(
-                "SELECT p.instance, sum(value) FROM samples s JOIN profiles p USING (profile_id) WHERE value > (SELECT avg(value) FROM samples) GROUP BY 1 ORDER BY 1",
+                "SELECT p.instance, sum(value) FROM samples s JOIN profiles p USING (profile_id) WHERE s.type = 'cpu' AND value > (SELECT avg(value) FROM samples) GROUP BY 1 ORDER BY 1",
             ),
             true,
         ),
@@ -147,6 +147,10 @@ fn three_workers_each_read_a_share_and_give_one_processes_answers() {
     assert_has(
         spread.refused(&["sql", "SELECT sum(100 / (value - 5)) FROM samples"]),
         "Divide by zero",
+    );
+    assert_has(
+        spread.refused(&["sql", "SELECT function, sum(value) FROM samples GROUP BY 1"]),
+        "error: this sum adds",
     );
 
     let ((_query, small), before) =

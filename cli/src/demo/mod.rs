@@ -95,7 +95,7 @@ pub async fn run(DemoArgs { listen, store, outlets }: DemoArgs) -> anyhow::Resul
             "The first flame graph is there. From another terminal, try:\n\n    \
              {program} top --server {url}\n    \
              {program} capture --server {url} --kind cpu --duration 5s\n    \
-             {program} sql --server {url} \"SELECT sample_labels['thread'], sum(value) / 1e9 FROM samples GROUP BY 1\"\n\n\
+             {program} sql --server {url} \"SELECT sample_labels['thread'], sum(value) / 1e9 FROM samples WHERE type = 'cpu' GROUP BY 1\"\n\n\
              Ctrl-C stops it.\n"
         ))
     };

@@ -16,6 +16,9 @@ use xxhash_rust::xxh3::xxh3_64;
 const START_SPREAD: Duration = Duration::from_secs(1);
 /// 2⁶⁴ over the golden ratio, whose multiples never fall into step with any period.
 const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
+/// The same for the silver ratio, for a choice that must not follow that one.
+const SILVER: u64 = 0x6a09_e667_f3bc_c908;
+const CYCLES_BETWEEN_JUMPS: i64 = 61;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Pace {
@@ -58,7 +61,9 @@ impl Schedule {
         let cycle = round.div_euclid(slots);
         let first_slot = part(slots, self.seed.wrapping_add((cycle as u64).wrapping_mul(GOLDEN)));
         // A slot can be longer than a profile. Each cycle then goes on where the last one stopped.
-        let shift = i128::from(part(width, self.seed.rotate_left(32)))
+        // That repeats after a few cycles, so now and then it jumps.
+        let jumps = (cycle.div_euclid(CYCLES_BETWEEN_JUMPS) as u64).wrapping_mul(SILVER);
+        let shift = i128::from(part(width, self.seed.rotate_left(32).wrapping_add(jumps)))
             + i128::from(cycle) * i128::from(length);
         let within_slot = shift.rem_euclid(width.into()) as i64;
         start + duration((round + first_slot).rem_euclid(slots) * width + within_slot)

@@ -17,8 +17,11 @@ use flamelake_engine::sql::{CATALOG, SCHEMA};
 
 pub fn rewrite(mut statement: Statement) -> Statement {
     let Statement::Query(query) = &mut statement else { return statement };
-    let replacement = first_select(query)
-        .and_then(|select| list_of_keys(select).or_else(|| list_of_columns(select)));
+    let replacement = first_select(query).and_then(|select| {
+        list_of_keys(select)
+            .or_else(|| list_of_columns(select))
+            .or_else(|| list_of_functions(select))
+    });
     let parsed =
         replacement.and_then(|sql| Parser::parse_sql(&PostgreSqlDialect {}, &sql).ok()?.pop());
     parsed.unwrap_or_else(|| {
@@ -108,6 +111,29 @@ fn list_of_keys(select: &Select) -> Option<String> {
     let text = select.to_string();
     let lists_keys = (text.contains("indkey") || text.contains("conkey")) && needs_a_key(select);
     lists_keys.then(|| format!("SELECT {} WHERE false", projection(select, |_| "NULL")))
+}
+
+/// psql's `\df`, which lists the table functions.
+fn list_of_functions(select: &Select) -> Option<String> {
+    column_names(select).find(|name| name == "Result data type")?;
+    let row =
+        |(name, arguments): (&str, &[&str])| format!("('{name}', '{}')", arguments.join(", "));
+    let rows = Vec::from_iter(Engine::table_functions().map(row)).join(", ");
+    let columns = projection(select, |name| match name {
+        "Schema" => "nspname",
+        "Name" => "proname",
+        "Result data type" => "'TABLE'",
+        "Argument data types" => "arguments",
+        "Type" => "'func'",
+        _ => "NULL",
+    });
+    // A pattern, as in `\df diff*`, comes as a regular expression.
+    let condition = select.selection.as_ref().map(ToString::to_string).unwrap_or_default();
+    let pattern = condition.split('\'').find(|part| part.starts_with("^(")).unwrap_or_default();
+    Some(format!(
+        "SELECT {columns} FROM (SELECT *, '{SCHEMA}' AS nspname FROM (VALUES {rows}) AS f (proname, arguments)) \
+         WHERE proname ~ '{pattern}' ORDER BY proname"
+    ))
 }
 
 /// Metabase's, which is known by its names. It reads columns that our `information_schema` lacks.

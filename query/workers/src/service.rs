@@ -4,6 +4,7 @@ use axum::routing::post_service;
 use datafusion_distributed::{DistributedExt, Worker, WorkerQueryContext};
 use flamelake_api::QueryError;
 use flamelake_engine::Engine;
+use flamelake_engine::sql::sum_check;
 use flamelake_http::{Need, Routes};
 use flamelake_model::Secret;
 
@@ -17,6 +18,7 @@ pub fn worker_routes(engine: &Engine, token: Option<&Secret>) -> Result<Routes, 
     let session = move |WorkerQueryContext { mut builder, .. }| {
         builder.config().get_or_insert_default().options_mut().execution.time_zone =
             Some("UTC".to_owned());
+        builder.scalar_functions().get_or_insert_default().push(sum_check().into());
         let builder = builder
             .with_distributed_user_codec(Codec(scope.clone()))
             .with_distributed_channel_resolver(channels.clone());

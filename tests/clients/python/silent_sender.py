@@ -1,21 +1,14 @@
 """`silent_sender.py URL`: uses a tenth of a core in bursts, and sends its ticks as OTLP, but only when it has any.
 
-It stands in for OpenTelemetry's eBPF profiler, which cannot run here. The ticks are the kernel's own.
+It stands in for OpenTelemetry's eBPF profiler, which cannot run here. Its ticks come from its own CPU clock.
 """
 
 import json
-import signal
 import sys
 import time
 import urllib.request
 
 PERIOD_NANOS = 10_000_000
-ticks = 0
-
-
-def count(*_: object) -> None:
-    global ticks
-    ticks += 1
 
 
 def send(url: str, start: int, taken: int) -> None:
@@ -40,8 +33,6 @@ def send(url: str, start: int, taken: int) -> None:
 
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGPROF, count)
-    signal.setitimer(signal.ITIMER_PROF, PERIOD_NANOS / 1e9, PERIOD_NANOS / 1e9)
     sent = 0
     while True:
         start = (int(time.time()) // 8 + 1) * 8 + 1
@@ -49,5 +40,6 @@ if __name__ == "__main__":
         until = time.process_time() + 0.8
         while time.process_time() < until:
             sum(range(20_000))
+        ticks = time.process_time_ns() // PERIOD_NANOS
         taken, sent = ticks - sent, ticks
         send(sys.argv[1], start, taken)

@@ -17,13 +17,18 @@ use crate::Scope;
 use crate::error::query_error;
 use crate::sql::{
     Description, MAX_RESULT_BYTES, MAX_RESULT_ROWS, Rows, Statement, context, growth, runaway,
-    sums, tables,
+    sums, tables, views,
 };
 
 impl Engine {
     /// The tables and functions, for a protocol that adds its own. See [`Statement::within`].
     pub fn sql_context(&self) -> Result<SessionContext, QueryError> {
         context(self.session.runtime_env().clone())
+    }
+
+    /// Each with its positional arguments.
+    pub fn table_functions() -> impl Iterator<Item = (&'static str, &'static [&'static str])> {
+        views::View::ALL.into_iter().map(|view| (view.name(), view.positions()))
     }
 
     pub fn tables() -> [(&'static str, SchemaRef); 2] {
@@ -71,8 +76,9 @@ impl Engine {
     ) -> Result<(), QueryError> {
         let (answering, workers) = (scope.answering.clone(), scope.workers.clone());
         let (session, plan) = statement.plan(&self.session, scope.clone()).await?;
-        let plan = sums::optimise(plan, &session, &scope).map_err(query_error)?;
-        let workers = workers.filter(|_| growth::is_bounded(&plan));
+        let optimised = session.optimize(&plan).map_err(query_error)?;
+        let workers = workers.filter(|_| growth::is_bounded(&optimised));
+        let plan = sums::checked(plan, optimised, &session, &scope).map_err(query_error)?;
         let plan = session
             .query_planner()
             .create_physical_plan(&plan, &session)

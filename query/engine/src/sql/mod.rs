@@ -13,7 +13,7 @@ pub(crate) mod runaway;
 mod statement;
 pub(crate) mod sums;
 pub(crate) mod tables;
-mod views;
+pub(crate) mod views;
 
 use std::sync::Arc;
 
@@ -27,6 +27,7 @@ use datafusion::prelude::{SessionConfig, SessionContext};
 use flamelake_api::QueryError;
 pub use rows::{MAX_RESULT_BYTES, MAX_RESULT_ROWS, Rows};
 pub use statement::{MAX_SQL_BYTES, Statement, check_size, explores_catalog};
+pub use sums::refusal as sum_check;
 
 use crate::Scope;
 use crate::error::query_error;

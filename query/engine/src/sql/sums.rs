@@ -92,9 +92,13 @@ impl Risks {
     }
 }
 
-/// Optimises `plan`, with its sums checked.
-pub fn optimise(plan: LogicalPlan, session: &SessionState, scope: &Scope) -> Result<LogicalPlan> {
-    let optimised = session.optimize(&plan)?;
+/// `optimised` is what `plan` optimises to. Gives it with its sums checked.
+pub fn checked(
+    plan: LogicalPlan,
+    optimised: LogicalPlan,
+    session: &SessionState,
+    scope: &Scope,
+) -> Result<LogicalPlan> {
     let mut guard = Guard { risks: Risks::of(&optimised, session, scope)?, names: 0 };
     let guarded = plan.transform_up_with_subqueries(|node| match node {
         LogicalPlan::Aggregate(aggregate) => guard.aggregate(aggregate),

@@ -19,6 +19,7 @@ export type Scope = "self" | "total";
 export type Outcome = "nothing" | "found" | "not_enough_evidence";
 export type ErrorCode =
   "invalid" | "unauthenticated" | "permission_denied" | "not_found" | "busy" | "too_large" | "internal" | "unavailable";
+export type Per = "instance" | "total";
 export type Kind = "delta" | "gauge" | "cumulative";
 export type CaptureDetail = CaptureSummary & {
   tasks: Task[];
@@ -37,6 +38,7 @@ export type TaskState = "running" | "finished" | "failed" | "not_applicable" | "
 export type EventKind = "failure" | "restart";
 export type Findings = Answer & {
   base: Summary | null;
+  per: Per;
   question: Question;
   summary: Summary;
 };
@@ -56,6 +58,7 @@ export type TargetStatus = TargetId & {
   last_error: LastError | null;
   last_restart: Time | null;
   last_success: Time | null;
+  pushes: boolean;
   reason: string | null;
   url: string;
 };
@@ -82,6 +85,7 @@ export interface Problem {
 }
 export interface Answer {
   findings: Finding[];
+  not_judged: string[];
   outcome: Outcome;
   tested: number;
   verdict: string;
@@ -103,6 +107,7 @@ export interface BTreeMap {
 export interface Basis {
   base_factor: number;
   factor: number;
+  per: Per;
   rates: boolean;
   unit: string;
 }
@@ -134,12 +139,15 @@ export interface Summary {
   from: Time | null;
   instances: number;
   kind: Kind | null;
+  mean_instances: number;
   newest: Time | null;
   notes: string[];
   oldest: Time | null;
   profiled_seconds: number | null;
   profiles: number;
   rate: number | null;
+  rate_per_instance: number | null;
+  rate_seconds: number | null;
   rate_unit: string;
   restarts: number;
   selector: string;
@@ -395,7 +403,6 @@ export interface Usage {
   import_bytes: number;
   kept_bytes: number;
   oldest: Time | null;
-  provisional: boolean;
   replaced_bytes: number;
   stored_bytes: number;
 }

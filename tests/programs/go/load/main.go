@@ -20,7 +20,11 @@ import (
 	"planted/internal/serve"
 )
 
-const tick = 100 * time.Millisecond
+// Go does not profile what its runtime spends on waking up, so the load wakes seldom.
+const (
+	tick      = 500 * time.Millisecond
+	pushEvery = 8 * time.Second
+)
 
 var sink uint64
 
@@ -33,17 +37,17 @@ func cpuTime() time.Duration {
 }
 
 // Works by CPU time, so that a busy machine delays the load and does not shrink it.
-func work(cores float64, period, busy time.Duration) {
+func work(cores float64, period, busy, phase time.Duration) {
 	runtime.LockOSThread()
 	last, due := time.Now().Truncate(tick), cpuTime()
 	for {
-		time.Sleep(time.Until(last.Add(tick)))
+		time.Sleep(time.Until(last.Add(tick + phase)))
 		last = last.Add(tick)
 		if time.Duration(last.UnixNano())%period < busy {
 			due = max(due, cpuTime()) + time.Duration(cores*float64(tick))
 		}
 		for cpuTime() < due {
-			for i := 0; i < 200_000; i++ {
+			for i := 0; i < 2_000_000; i++ {
 				sink = sink*31 ^ sink>>7 + 1
 			}
 		}
@@ -56,7 +60,7 @@ func push(url string) {
 		if err := pprof.StartCPUProfile(profile); err != nil {
 			log.Fatal(err)
 		}
-		time.Sleep(3 * time.Second)
+		time.Sleep(time.Until(time.Now().Truncate(pushEvery).Add(pushEvery)))
 		pprof.StopCPUProfile()
 		go func() {
 			if reply, err := http.Post(url, "application/octet-stream", profile); err == nil {
@@ -71,8 +75,9 @@ func main() {
 	period := flag.Duration("period", time.Second, "how often it starts to be busy")
 	busy := flag.Duration("busy", time.Second, "for how long")
 	url := flag.String("push", "", "the `URL` to push to")
+	phase := flag.Duration("phase", 0, "when in each half second it works")
 	flag.Parse()
-	go work(*cores, *period, *busy)
+	go work(*cores, *period, *busy, *phase)
 
 	var fails atomic.Bool
 	if *url != "" {
