@@ -13,7 +13,7 @@ use crate::support::clients::python;
 use crate::support::process::{Cli, Process, binary, go_binary, http, succeed};
 use crate::support::{assert_has, cpu_turn, eventually, now};
 
-/// Six times the four rounds in which a target's turn visits each second of the interval.
+/// A multiple of the two rounds in which a target's turn visits each second of the interval.
 const WINDOW: i64 = 96;
 const CYCLE: Duration = Duration::from_secs(16);
 const SERVICES: [&str; 4] = ["steady", "periodic", "pushed", "silent"];
@@ -57,16 +57,22 @@ struct Check {
     service: &'static str,
     /// The kernel's.
     seconds: f64,
+    /// The part of that in a round whose scrape failed. Totals lack it, and rates fill it in.
+    missing: f64,
     errors: Vec<(String, f64)>,
 }
 
 impl Check {
     fn total(&mut self, surface: &str, nanos: f64) {
+        self.filled(surface, nanos + self.missing * 1e9);
+    }
+
+    fn filled(&mut self, surface: &str, nanos: f64) {
         self.errors.push((format!("{} {surface}", self.service), nanos / 1e9 / self.seconds - 1.0));
     }
 
     fn rate(&mut self, surface: &str, cores: f64) {
-        self.total(surface, cores * 1e9 * WINDOW as f64);
+        self.filled(surface, cores * 1e9 * WINDOW as f64);
     }
 }
 
@@ -128,7 +134,7 @@ fn ask_every_surface(check: &mut Check, url: &str, store: &Path, from: UnixNanos
         let first = from + Duration::from_secs(step as u64) - Duration::from_millis(1);
         let points = grafana("SelectSeries", first, to, step)["series"][0]["points"].take();
         let values = points.as_array().unwrap().iter().map(|point| number(&point["value"]));
-        check.total(&format!("Grafana at {step} s"), values.clone().sum());
+        check.filled(&format!("Grafana at {step} s"), values.clone().sum());
         assert_eq!(values.count() as i64, WINDOW / step);
     }
     for step in [15, 60, 600, 3600] {
@@ -155,7 +161,7 @@ fn ask_every_surface(check: &mut Check, url: &str, store: &Path, from: UnixNanos
             );
         }
         check.total(&format!("series at {step} s"), used);
-        check.total(&format!("series' rates at {step} s"), by_rate);
+        check.filled(&format!("series' rates at {step} s"), by_rate);
     }
 }
 
@@ -168,13 +174,13 @@ fn every_surface_agrees_with_the_kernel() {
         folder.path().join("rules.toml"),
     );
     let _turn = cpu_turn();
-    let mut steady = Vec::from([0, 110, 220].map(|phase| load(phase, &[])));
-    let mut periodic = load(290, &["-cores", "0.4", "-period", "4s", "-busy", "2s"]);
+    let mut steady = Vec::from([0, 220, 440].map(|phase| load(phase, &[])));
+    let mut periodic = load(580, &["-cores", "0.4", "-period", "4s", "-busy", "2s"]);
     write_targets(&targets, &mut steady, &mut periodic);
     std::fs::write(&rules, format!("[[rule]]\nname = 'all'\nwindow = '{WINDOW}s'\n")).unwrap();
     let mut command = binary(
         "flamelake",
-        &["serve", "--listen", "127.0.0.1:0", "--interval", "4s", "--duration", "1s"],
+        &["serve", "--listen", "127.0.0.1:0", "--interval", "4s", "--duration", "2s"],
     );
     let mut server = start_first_in_line(
         command
@@ -187,7 +193,7 @@ fn every_surface_agrees_with_the_kernel() {
     );
     let url = server.url();
     let (cli, push) = (Cli::server(&url), format!("{url}/api/v1/push?service=pushed"));
-    let pushed = [330, 400].map(|phase| load(phase, &["-cores", "0.1", "-push", &push]));
+    let pushed = [660, 800].map(|phase| load(phase, &["-cores", "0.1", "-push", &push]));
     let silent = start_first_in_line(sender.arg(&url));
     eventually("every service", || {
         (cli.number("SELECT count(DISTINCT service) FROM profiles WHERE type = 'cpu'") == 4)
@@ -212,7 +218,7 @@ fn every_surface_agrees_with_the_kernel() {
     steady[0].start_regression();
     at(60);
     *used.get_mut("steady").unwrap() += kernel_seconds(&steady[1]);
-    steady[1] = load(110, &[]);
+    steady[1] = load(220, &[]);
     write_targets(&targets, &mut steady, &mut periodic);
     at(WINDOW as u64);
     for (service, seconds) in
@@ -227,7 +233,8 @@ fn every_surface_agrees_with_the_kernel() {
     drop((steady, periodic, pushed, silent));
     let mut errors = Vec::new();
     for service in SERVICES {
-        let mut check = Check { service, seconds: used[service], errors: Vec::new() };
+        let missing = if service == "steady" { 0.2 * 4.0 } else { 0.0 };
+        let mut check = Check { service, seconds: used[service], missing, errors: Vec::new() };
         let is_its = |line: &&str| {
             line.contains("rule_value") && line.contains(&format!("service=\"{service}\""))
         };

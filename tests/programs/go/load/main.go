@@ -22,7 +22,7 @@ import (
 
 // Go does not profile what its runtime spends on waking up, so the load wakes seldom.
 const (
-	tick      = 500 * time.Millisecond
+	tick      = time.Second
 	pushEvery = 8 * time.Second
 )
 
@@ -75,7 +75,7 @@ func main() {
 	period := flag.Duration("period", time.Second, "how often it starts to be busy")
 	busy := flag.Duration("busy", time.Second, "for how long")
 	url := flag.String("push", "", "the `URL` to push to")
-	phase := flag.Duration("phase", 0, "when in each half second it works")
+	phase := flag.Duration("phase", 0, "when in each second it works")
 	flag.Parse()
 	go work(*cores, *period, *busy, *phase)
 
@@ -88,7 +88,12 @@ func main() {
 			log.Fatal(err)
 		}
 		go http.Serve(listener, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			if r.URL.Path == "/debug/pprof/profile" && fails.Swap(false) {
+			// Answering the others every few seconds would be a load of its own, outside the CPU profile.
+			if r.URL.Path != "/debug/pprof/profile" {
+				http.NotFound(w, r)
+				return
+			}
+			if fails.Swap(false) {
 				http.Error(w, "planted failure", http.StatusInternalServerError)
 				return
 			}
