@@ -80,8 +80,8 @@ impl Side {
             label.extend(cost.map(|(benchmark, _)| format!("benchmark={benchmark}")));
             let params =
                 FileParams { label, counters: Some("delta".to_owned()), ..FileParams::default() };
-            let record = params.submission(Source::Import, now())?.entry_to_record(entry, now());
-            let mut record = record.with_context(|| printable(&entry.name))?;
+            let record = params.submission(Source::Import, now())?.file_entry(entry, now());
+            let mut record = record.with_context(|| printable(&entry.name))?.record;
             if let Some((benchmark, nanos)) = cost {
                 let scaled = benchmarks::per_operation(
                     &record.profile,

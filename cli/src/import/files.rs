@@ -1,11 +1,11 @@
-//! Reads the files that were named: from folders, zips and standard input.
+//! Reads the files that were named: from folders, archives and standard input.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, Read, Seek};
 use std::path::{Path, PathBuf};
 
-use flamelake_formats::archive::{self, Entry, is_companion, is_noise, is_zip};
+use flamelake_formats::archive::{self, Entry, is_archive, is_companion, is_noise};
 use flamelake_formats::{Defaults, FileError};
 use flamelake_model::limits::{MAX_ARCHIVE_BYTES, MAX_FILE_BYTES};
 
@@ -49,11 +49,13 @@ fn children(folder: &Path) -> Vec<PathBuf> {
 }
 
 impl Found {
-    /// The file itself, or those in it if it is a zip. Each is named by its whole path.
+    /// The file itself, or those in it if it is an archive. Each is named by its whole path.
     pub fn entries(&self) -> Entries {
         let name = self.path.display().to_string();
         let unreadable = |error| FileError::Unusable(format!("it cannot be read: {error}"));
-        self.open(&name).unwrap_or_else(|error| self.whole(&name, Err(unreadable(error))))
+        let entries =
+            self.open(&name).unwrap_or_else(|error| self.whole(&name, Err(unreadable(error))));
+        Box::new(entries.flat_map(Entry::split))
     }
 
     fn whole(&self, name: &str, content: Result<Vec<u8>, FileError>) -> Entries {
@@ -70,10 +72,9 @@ impl Found {
         let mut source: Box<dyn Read> =
             if name == "-" { Box::new(io::stdin()) } else { Box::new(File::open(&self.path)?) };
         let mut bytes = Vec::new();
-        source.by_ref().take(4).read_to_end(&mut bytes)?;
-        if !is_zip(&bytes) {
-            // A byte too many, so that the limit is seen to be passed.
-            source.take(MAX_FILE_BYTES as u64).read_to_end(&mut bytes)?;
+        // A byte too many, so that the limit is seen to be passed.
+        source.by_ref().take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+        if !is_archive(&bytes) {
             return Ok(self.whole(name, Ok(bytes)));
         }
         // A zip is read from its end, which a pipe does not allow.
@@ -89,9 +90,10 @@ impl Found {
             Err(error) => return Ok(self.whole(name, Err(error))),
         };
         if entries.peek().is_none() {
-            return Ok(
-                self.whole(name, Err(FileError::Unusable("it is a zip without profiles".into())))
-            );
+            return Ok(self.whole(
+                name,
+                Err(FileError::Unusable("it is an archive without profiles".into())),
+            ));
         }
         let name = name.to_owned();
         Ok(Box::new(

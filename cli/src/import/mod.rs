@@ -6,6 +6,7 @@ mod sink;
 
 use std::process::ExitCode;
 
+use flamelake_formats::Filed;
 use flamelake_model::Source;
 use flamelake_process::{now, say};
 use flamelake_receiver::{DryRun, Receipt};
@@ -59,8 +60,10 @@ pub async fn into(
     for entry in progress.wrap_iter(files.iter()).flat_map(files::Found::entries) {
         let name = printable(&entry.name);
         progress.set_message(name.clone());
-        let added = match submission.entry_to_record(&entry, now()) {
-            Ok(record) => sink.add(&params, record).await?,
+        let added = match submission.file_entry(&entry, now()) {
+            Ok(Filed { record, notes }) => {
+                sink.add(&params, record).await?.map(|receipt| Receipt { notes, ..receipt })
+            }
             Err(error) => Err(error.into()),
         };
         match added {

@@ -54,6 +54,12 @@ impl Outcome {
                 text += &format!("{}  {name}\n", receipt.profile_id);
             }
         }
+        let mut said = BTreeSet::new();
+        for Imported { name, receipt } in imported {
+            for note in receipt.notes.iter().filter(|note| said.insert(*note)) {
+                text += &format!("{name}: {}\n", printable(note));
+            }
+        }
         let repeats = imported.iter().filter(|file| file.receipt.stored_before).count();
         let files = units::counted((imported.len() - repeats) as u64, "file");
         text += &format!("{} {files}", if self.dry_run { "Would import" } else { "Imported" });

@@ -8,7 +8,8 @@ use std::sync::Arc;
 use axum::Json;
 use axum::body::Bytes;
 use axum::extract::{Request, State};
-use flamelake_formats::archive::{self, is_companion, is_zip};
+use flamelake_formats::archive::{self, Entry, is_archive, is_companion};
+use flamelake_formats::{Defaults, Filed};
 use flamelake_http::{ApiError, ErrorCode, Params};
 use flamelake_ingester::{Import, ImportFate, IngestError, Ingester};
 use flamelake_model::limits::MAX_FILE_BYTES;
@@ -19,9 +20,9 @@ use crate::control::failure;
 use crate::intake::{Intake, Upload};
 use crate::submission::{DryRun, FileParams, ImportReport, Receipt, RefusedFile, file_params};
 
-/// Import a saved profile, or a zip of them
+/// Import a saved profile, or a zip or tar of them
 ///
-/// Unlike a push, it never expires, and the file's own bytes are kept too. Of a zip, each file that
+/// Unlike a push, it never expires, and the file's own bytes are kept too. Of an archive, each file that
 /// can be read and that fits the budget is taken, and the reply names the others.
 #[utoipa::path(
     post, path = "/api/v1/import", tag = "write", params(FileParams, DryRun),
@@ -60,24 +61,33 @@ fn read(
 ) -> Result<ImportReport, ApiError> {
     let mut submission = params.submission(Source::Import, upload.now)?;
     submission.labels = upload.with_tenant(submission.labels);
-    let (is_single, mut report, mut taken) = (!is_zip(&body), ImportReport::default(), Vec::new());
-    if is_single {
-        taken.push(destination.add(submission.to_record(&body, upload.now)?, upload)?);
+    let name = submission.hints.file_name.clone();
+    let (entries, is_single): (Box<dyn Iterator<Item = Entry>>, _) = if is_archive(&body) {
+        let entries = archive::Reader::new(Cursor::new(body), &name)?;
+        (Box::new(entries.filter(|entry| !is_companion(&entry.name)).flat_map(Entry::split)), false)
     } else {
-        let entries = archive::Reader::new(Cursor::new(body), &submission.hints.file_name)?;
-        for entry in entries.filter(|entry| !is_companion(&entry.name)) {
-            let record = submission.entry_to_record(&entry, upload.now).map_err(ApiError::from);
-            match record.and_then(|record| destination.add(record, upload)) {
-                Ok(receipt) => taken.push(receipt),
-                Err(ApiError { code: ErrorCode::Invalid | ErrorCode::TooLarge, message }) => {
-                    report.refused.push(RefusedFile { name: entry.name, message });
-                }
-                Err(error) => return Err(error),
+        let parts = Entry { name, content: Ok(body.into()), defaults: Defaults::default() }.split();
+        let is_single = parts.len() == 1;
+        (Box::new(parts.into_iter()), is_single)
+    };
+    let (mut report, mut taken) = (ImportReport::default(), Vec::new());
+    for entry in entries {
+        let filed = submission.file_entry(&entry, upload.now).map_err(ApiError::from);
+        let added = filed.and_then(|Filed { record, notes }| {
+            Ok(Receipt { notes, ..destination.add(record, upload)? })
+        });
+        match added {
+            Ok(receipt) => taken.push(receipt),
+            Err(ApiError { code: ErrorCode::Invalid | ErrorCode::TooLarge, message })
+                if !is_single =>
+            {
+                report.refused.push(RefusedFile { name: entry.name, message });
             }
+            Err(error) => return Err(error),
         }
     }
     if taken.is_empty() && report.refused.is_empty() {
-        return Err(ApiError::invalid("it is a zip without profiles"));
+        return Err(ApiError::invalid("it is an archive without profiles"));
     }
 
     let fates = destination.finish(taken.len())?;

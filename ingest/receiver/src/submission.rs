@@ -35,6 +35,9 @@ pub struct FileParams {
     /// How long it was recorded for, such as 30s, in place of the duration in the file
     #[arg(long, value_name = "TIME")]
     pub length: Option<String>,
+    /// What the values of folded text or a stack map are in: ns, us, ms, s, bytes or count
+    #[arg(long)]
+    pub unit: Option<String>,
     /// Ticks a second, for a file without a period
     #[arg(long, value_name = "HZ")]
     pub rate: Option<u32>,
@@ -62,6 +65,7 @@ impl FileParams {
         let hints = Hints {
             type_name: self.type_name.clone(),
             rate_hz: self.rate,
+            unit: self.unit.clone(),
             counters: counters
                 .map_err(|help| ApiError::invalid(format!("for counters, {help}")))?,
             file_name: base_name(self.name.as_deref().unwrap_or_default()).to_owned(),
@@ -96,7 +100,7 @@ pub struct DryRun {
 #[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct ImportReport {
     pub imported: Vec<Receipt>,
-    /// Only from a zip. A single file that is refused fails the request.
+    /// Only from an archive, or a file that holds several profiles. A single file that is refused fails the request.
     pub refused: Vec<RefusedFile>,
 }
 
@@ -118,6 +122,9 @@ pub struct Receipt {
     /// The file has no time, so it is filed under its arrival.
     pub time_substituted: bool,
     pub types: Vec<ReceivedType>,
+    /// What whoever imports it should know.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
     /// For an import: the store had this very profile already.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub stored_before: bool,
@@ -148,6 +155,7 @@ impl Receipt {
             time: header.time,
             time_substituted: header.time_substituted,
             types: types.collect(),
+            notes: Vec::new(),
             stored_before: false,
         }
     }

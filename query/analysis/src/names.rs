@@ -15,7 +15,7 @@ const RULES: [(&str, &str); 8] = [
     (r"([.-](?:func|gowrap|deferwrap|range))\d+(?:\.\d+)*", "$1"),
     (r"^([\w.-]+\.\w+/[\w.-]+/[\w-]+)(?:/v\d+)?(?:/pkg)?([/.])", "$1$2"),
     // Java's lambdas.
-    (r"\$\$Lambda(?:\$\d+)?(?:[/.+_](?:0x)?[0-9a-f]+)*", "$$$$Lambda"),
+    (r"\$\$Lambda(?:\$\d+)?(?:[/.+_](?:0x[0-9a-f]+|\d+))*", "$$$$Lambda"),
     (r"(lambda\$\w+?)\$\d+", "$1"),
     // Clones by LLVM and GCC.
     (r"(?:\.(?:llvm|isra|constprop|part|cold)(?:\.\d+)?)+$| \[clone [^\]]*\]", ""),

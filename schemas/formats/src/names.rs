@@ -57,8 +57,10 @@ impl<'a> Name<'a> {
         let instance = instance(address);
         let number = match (kind, ending) {
             _ if numbered.is_some() || instance.is_none() => Number::Random,
+            // Dashboard profiles nothing else.
+            _ if !COMPONENTS.contains(&service) => Number::Time,
             ("cpu", ".proto") | ("mutex", ".txt") => Number::Random,
-            ("heap" | "goroutine", ".proto" | ".prof" | ".txt") => Number::Either,
+            ("heap" | "goroutine" | "mutex", ".proto" | ".prof" | ".txt") => Number::Either,
             _ => Number::Time,
         };
         let seconds =
@@ -71,13 +73,28 @@ impl<'a> Name<'a> {
     }
 }
 
-/// Either may hold underscores. The service has none, unless an IPv4 address shows where it ends.
+/// Either may hold underscores. Our own names then have an `@` between the two.
 fn split_service(place: &str) -> Option<(&str, &str)> {
-    let is_ipv4 =
-        |rest: &str| rest.split('_').next().is_some_and(|s| s.parse::<Ipv4Addr>().is_ok());
-    let before_ip = place.match_indices('_').map(|(at, _)| at).find(|at| is_ipv4(&place[at + 1..]));
-    let at = before_ip.or(place.find('_')).filter(|at| *at > 0)?;
-    Some((&place[..at], &place[at + 1..]))
+    if let Some(parts) = place.split_once('@') {
+        return Some(parts);
+    }
+    let splits: Vec<_> =
+        place.match_indices('_').map(|(at, _)| (&place[..at], &place[at + 1..])).collect();
+    let word = |text: &str| text.split('_').next().unwrap_or_default().to_owned();
+    let before_ip = splits.iter().find(|(_, rest)| word(rest).parse::<Ipv4Addr>().is_ok());
+    let component =
+        splits.first().filter(|(service, _)| COMPONENTS.contains(service) || place.contains("__"));
+    // A host's name has no underscore, unless a number follows it, as in a container's.
+    let before_host = splits.iter().find(|(_, rest)| {
+        rest.split_once('_')
+            .is_some_and(|(host, after)| !is_digits(host) && is_digits(&word(after)))
+    });
+    before_ip
+        .or(component)
+        .or(before_host)
+        .or(splits.first())
+        .copied()
+        .filter(|(service, _)| !service.is_empty())
 }
 
 /// As discovery names it: `host:port`, `[::1]:port`, or `host:port/prefix`.
@@ -126,6 +143,7 @@ mod tests {
             ("goroutine_tidb_db_4000_81234.txt", "tidb db:4000 -"),
             ("profiling_1_2_heap_pd_10_0_0_1_2379_1767225600.proto", "pd 10.0.0.1:2379 -"),
             ("cpu_tidb_10_0_0_200_4000123456789.proto", "tidb - -"),
+            ("heap_order_api_web.prod_8080_1767225600.pb.gz", "order_api web.prod:8080 1767225600"),
             ("cpu_before_fix_2.pb.gz", ""),
             ("cpu_tidb_run_2.pb.gz", ""),
             ("heap_api_v2_8080_3.pb.gz", ""),
@@ -142,6 +160,8 @@ mod tests {
             ("tikv", "[fd00::]:20160"),
             ("my_api", "10.0.0.1:8080"),
             ("my-api", "web_1:8080/admin/v2"),
+            ("my_api_2", "my_host:8080"),
+            ("api", "my_host:8080"),
         ] {
             let [service, instance] = [service, instance].map(str::to_owned);
             let expected = format!("{service} {instance} 1767225600");

@@ -8,7 +8,8 @@ use flamelake_model::record::{AheadOfClock, Header, Original};
 use flamelake_model::{Labels, Origin, ProfileId, Record, Source, UnixNanos};
 
 use crate::archive::Entry;
-use crate::names::Name;
+use crate::folded::{BASE, COMPARISON, SIDE};
+use crate::names::{Name, Number};
 use crate::{Decoded, Defaults, FileError, Hints, file};
 
 /// The service of a profile that names neither a service nor a binary.
@@ -29,34 +30,40 @@ pub struct Submission {
     pub hints: Hints,
 }
 
+/// A record, and what whoever sent its file should know of how it was read.
+pub struct Filed {
+    pub record: Record,
+    pub notes: Vec<String>,
+}
+
 impl Submission {
     /// Reads any format. An import keeps the bytes as its original.
     pub fn to_record(&self, bytes: &[u8], now: UnixNanos) -> Result<Record, FileError> {
-        self.to_record_with(bytes, &Defaults::default(), now)
+        Ok(self.file(bytes, &Defaults::default(), now)?.record)
     }
 
-    pub fn to_record_with(
-        &self,
-        bytes: &[u8],
-        defaults: &Defaults,
-        now: UnixNanos,
-    ) -> Result<Record, FileError> {
+    fn file(&self, bytes: &[u8], defaults: &Defaults, now: UnixNanos) -> Result<Filed, FileError> {
         let mut hints = self.hints.clone();
         let contention =
             self.name().map(|n| n.kind).filter(|kind| ["mutex", "block"].contains(kind));
         hints.type_name = hints.type_name.or(contention.map(str::to_owned));
-        let mut record = self.record_with(file::decode(bytes, &hints)?, defaults, now)?;
+        let mut decoded = file::decode(bytes, &hints)?;
+        let mut notes = std::mem::take(&mut decoded.notes);
+        let mut record = self.record_with(decoded, defaults, now)?;
+        if record.header.origin.labels.get(SIDE).is_some_and(|side| side == COMPARISON) {
+            notes.push(format!("To compare the two sides: flamelake diff --base-select {SIDE}={BASE} --select {SIDE}={COMPARISON}"));
+        }
         if self.source == Source::Import {
             record.originals.push(Original { name: hints.file_name, bytes: bytes.to_vec() });
         }
-        Ok(record)
+        Ok(Filed { record, notes })
     }
 
     /// For one entry of the archive that this submission is about.
-    pub fn entry_to_record(&self, entry: &Entry, now: UnixNanos) -> Result<Record, FileError> {
+    pub fn file_entry(&self, entry: &Entry, now: UnixNanos) -> Result<Filed, FileError> {
         let mut own = self.clone();
         base_name(&entry.name).clone_into(&mut own.hints.file_name);
-        own.to_record_with(entry.content.as_ref().map_err(Clone::clone)?, &entry.defaults, now)
+        own.file(entry.content.as_ref().map_err(Clone::clone)?, &entry.defaults, now)
     }
 
     /// For a profile that is decoded already. It has no originals.
@@ -70,14 +77,17 @@ impl Submission {
 
     fn record_with(
         &self,
-        Decoded { mut profile, start, binary }: Decoded,
+        Decoded { mut profile, start, binary, .. }: Decoded,
         defaults: &Defaults,
         now: UnixNanos,
     ) -> Result<Record, FileError> {
         profile.duration = self.length.unwrap_or(profile.duration);
         let (name, latest) = (self.name(), now + MAX_CLOCK_LEAD);
         let name = name.as_ref();
-        let named_time = name.filter(|_| !defaults.random_names).and_then(|name| name.time);
+        let is_dated = |name: &&Name<'_>| {
+            name.number == Number::Time || defaults.numbers == Some(Number::Time)
+        };
+        let named_time = name.filter(is_dated).and_then(|name| name.time);
         let implied = named_time.into_iter().chain(defaults.time).find(|time| *time <= latest);
         let start = self.time.or(start).or(implied);
         match start {

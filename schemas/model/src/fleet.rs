@@ -35,8 +35,11 @@ impl TargetId {
     /// As ng-monitoring names its downloads, such as `cpu_tikv_10.0.0.2_20160_1767225600.pb`.
     pub fn file_name(&self, what: &str, time: UnixNanos, extension: &str) -> String {
         let safe = |c: char| if c.is_ascii_alphanumeric() || ".-".contains(c) { c } else { '_' };
-        let place = format!("{}_{}", self.service, self.instance);
-        let place: String = place.chars().take(180).map(safe).collect();
+        let service: String = self.service.chars().take(90).map(safe).collect();
+        let instance: String = self.instance.chars().take(179 - service.len()).map(safe).collect();
+        // An import must be able to tell where the service's name ends.
+        let divider = if service.contains('_') || self.instance.contains('_') { '@' } else { '_' };
+        let place = format!("{service}{divider}{instance}");
         format!("{what}_{place}_{}.{extension}", time.seconds())
     }
 }

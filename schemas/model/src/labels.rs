@@ -25,6 +25,8 @@ pub const TRACE_ID: &str = "trace_id";
 pub const SESSION_ID: &str = "__session_id__";
 /// `true` on a sender that sends nothing for a time in which it took no sample.
 pub const SILENT_WHEN_IDLE: &str = "silent_when_idle";
+/// On the samples of a profile that was read from a picture.
+pub const NARROW_FRAMES: &str = "narrow_frames";
 pub const PROCESS_ID: &str = "process.pid";
 /// Selects one profile.
 pub const PROFILE_ID: &str = "__profile_id__";

@@ -10,6 +10,7 @@ pub mod endpoint;
 pub mod feature;
 pub mod fleet;
 pub mod frame;
+mod generated_names;
 pub mod labels;
 pub mod limits;
 pub mod measure;

@@ -33,6 +33,11 @@ pub const STANDARD_TYPES: [&str; 12] = [
     SAMPLES,
 ];
 
+/// What `malloc` gave a JVM, outside its heap.
+pub const NATIVE_ALLOC_SPACE: &str = "native_alloc_space";
+/// perf's default event.
+pub const CYCLES: &str = "cycles";
+
 pub const NANOSECONDS: &str = "nanoseconds";
 pub const BYTES: &str = "bytes";
 pub const COUNT: &str = "count";
@@ -93,7 +98,7 @@ impl Measure {
     pub fn standard(name: &str, kind: Kind) -> Self {
         let unit = match name {
             CPU | WALL | MUTEX_DELAY | BLOCK_DELAY => NANOSECONDS,
-            ALLOC_SPACE | INUSE_SPACE => BYTES,
+            ALLOC_SPACE | INUSE_SPACE | NATIVE_ALLOC_SPACE => BYTES,
             _ => COUNT,
         };
         Self::new(name, unit, kind)

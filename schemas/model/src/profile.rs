@@ -277,7 +277,10 @@ impl ProfileBuilder {
     }
 
     /// Ids count up from zero. Equal frames may be added twice.
-    pub fn add_frame(&mut self, frame: Frame) -> Result<FrameId, ProfileError> {
+    pub fn add_frame(&mut self, mut frame: Frame) -> Result<FrameId, ProfileError> {
+        if let Some(name) = crate::generated_names::lasting(frame.name()) {
+            std::sync::Arc::make_mut(&mut frame.function).name = name;
+        }
         within(self.profile.frames.len() + 1, MAX_ENTRIES, "frames")?;
         self.charge_text(frame.function.text_bytes())?;
         self.profile.frames.push(frame);

@@ -2,8 +2,8 @@
 
 use std::io::Cursor;
 
-use flamelake_formats::pyroscope::TypeId;
 use flamelake_formats::pyroscope::push::PushRequest;
+use flamelake_formats::pyroscope::{TypeId, tries};
 use flamelake_formats::{Hints, Submission, archive, jemalloc, jfr, otlp, protojson};
 use flamelake_model::{CallTree, Payload, Record, Selector, Source, UnixNanos, labels, time};
 use prost::Message;
@@ -33,8 +33,17 @@ pub fn parse(input: &[u8]) -> usize {
     };
     let (plain, text) = (submission("a"), String::from_utf8_lossy(&input[..input.len().min(200)]));
     let mut records = Vec::from_iter(plain.to_record(input, NOW));
-    let entries = archive::Reader::new(Cursor::new(input), "a.zip").into_iter().flatten();
-    records.extend(entries.filter_map(|entry| plain.entry_to_record(&entry, NOW).ok()));
+    let whole = archive::Entry {
+        name: "a".to_owned(),
+        content: Ok(input.to_vec()),
+        defaults: Default::default(),
+    };
+    let parts = Some(whole.split()).filter(|parts| parts.len() > 1).unwrap_or_default();
+    let entries = archive::Reader::new(Cursor::new(input.to_vec()), "a.zip")
+        .into_iter()
+        .flatten()
+        .chain(parts);
+    records.extend(entries.filter_map(|entry| Some(plain.file_entry(&entry, NOW).ok()?.record)));
     let requests =
         otlp::ExportRequest::decode(input).into_iter().chain(protojson::from_slice(input));
     let exported = requests.flat_map(|request| otlp::decode(&request)).flatten();
@@ -50,6 +59,8 @@ pub fn parse(input: &[u8]) -> usize {
         assert_eq!(written.parse::<Selector>().expect("it was just written").to_string(), written);
     }
     let others = [
+        tries::decode_trie(input, &Hints::default()).is_ok(),
+        tries::decode_tree(input, &Hints::default()).is_ok(),
         Payload::decode(input).is_ok(),
         CallTree::decode(input).is_ok(),
         jemalloc::Dump::parse(input).is_ok(),

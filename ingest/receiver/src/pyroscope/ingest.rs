@@ -3,27 +3,19 @@
 use std::collections::BTreeMap;
 
 use axum::body::Bytes;
+use flamelake_formats::pyroscope::tries;
 use flamelake_formats::{Counters, Decoded, FileError, Hints, file, folded, gzip, jfr};
 use flamelake_http::ApiError;
-use flamelake_model::measure::{
-    BLOCK_DELAY, CPU, MUTEX_COUNT, MUTEX_DELAY, SAMPLES, STANDARD_TYPES,
-};
-use flamelake_model::{Labels, Origin, UnixNanos};
+use flamelake_model::counters::Reading;
+use flamelake_model::profile::ProfileError;
+use flamelake_model::{Kind, Labels, Origin, UnixNanos};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{about_profile, add, our_labels};
+use super::{about_profile, add, our_labels, text_type};
 use crate::intake::Upload;
 
 const USUAL_RATE_HZ: u32 = 100;
-/// Of a text profile's name, those that are not our own names for their types.
-const SUFFIXES: [(&str, &str); 5] = [
-    ("itimer", CPU),
-    ("mutex_duration", MUTEX_DELAY),
-    ("block_duration", BLOCK_DELAY),
-    ("lock_duration", MUTEX_DELAY),
-    ("lock_count", MUTEX_COUNT),
-];
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -34,6 +26,8 @@ pub struct IngestParams {
     format: String,
     sample_rate: Option<u32>,
     spy_name: String,
+    units: String,
+    aggregation_type: String,
 }
 
 pub enum Body {
@@ -60,15 +54,6 @@ fn parse_name(name: &str) -> Option<(String, Labels)> {
     Some((app.trim().to_owned(), pairs.collect::<Option<_>>()?)).filter(|(app, _)| !app.is_empty())
 }
 
-/// The service, and the type that its last dotted word names. Any other word is part of the name.
-fn split_type(app: &str) -> (&str, &str) {
-    let own = STANDARD_TYPES.into_iter().filter(|name| *name != SAMPLES).map(|name| (name, name));
-    let mut found = own.chain(SUFFIXES).filter_map(|(suffix, type_name)| {
-        Some((app.strip_suffix(suffix)?.strip_suffix('.')?, type_name))
-    });
-    found.next().unwrap_or((app, CPU))
-}
-
 /// Go's mutex and block profiles differ only in the names that they ask to be shown by.
 fn contention(config: &[u8]) -> Result<Option<String>, ApiError> {
     let config: BTreeMap<String, Value> = serde_json::from_slice(config)
@@ -78,7 +63,10 @@ fn contention(config: &[u8]) -> Result<Option<String>, ApiError> {
 }
 
 impl Ingest {
-    pub fn new(params: IngestParams) -> Result<Self, ApiError> {
+    pub fn new(mut params: IngestParams, content_type: &str) -> Result<Self, ApiError> {
+        if let Some(format) = content_type.strip_prefix("binary/octet-stream+") {
+            format.clone_into(&mut params.format);
+        }
         let (app, mut labels) = parse_name(&params.name).ok_or_else(|| {
             ApiError::invalid(format!(
                 "cannot read the name {:?}; write it like api{{zone=eu}}",
@@ -91,23 +79,26 @@ impl Ingest {
     }
 
     pub fn add(&self, body: Body, upload: &mut Upload) -> Result<(), ApiError> {
-        let Some((service, mut decoded)) = self.decode(&body)? else { return Ok(()) };
+        let (service, profiles) = self.decode(&body)?;
         let time =
             |text: &str| (!text.is_empty()).then(|| UnixNanos::parse(text, upload.now)).transpose();
         let from = time(&self.params.from).map_err(ApiError::invalid)?;
         let until = time(&self.params.until).map_err(ApiError::invalid)?;
-        // Go's SDK dates a profile at its end, which is truer than `until`, and gives it no duration.
-        // A snapshot needs one too: by their overlap, two processes with one name are told apart.
-        if let Some(from) = from.filter(|_| decoded.profile.duration.is_zero()) {
-            let end = decoded.start.filter(|own| *own > from).or(until);
-            decoded.profile.duration = end.unwrap_or(from).since(from);
+        for mut decoded in profiles {
+            // Go's SDK dates a profile at its end, which is truer than `until`, and gives it no duration.
+            // A snapshot needs one too: by their overlap, two processes with one name are told apart.
+            if let Some(from) = from.filter(|_| decoded.profile.duration.is_zero()) {
+                let end = decoded.start.filter(|own| *own > from).or(until);
+                decoded.profile.duration = end.unwrap_or(from).since(from);
+            }
+            decoded.start = decoded.start.or(from);
+            add(upload, our_labels(self.labels.clone(), service), decoded)?;
         }
-        decoded.start = decoded.start.or(from);
-        add(upload, our_labels(self.labels.clone(), service), decoded)
+        Ok(())
     }
 
-    /// With the service. `None` for a request that holds no profile.
-    fn decode(&self, body: &Body) -> Result<Option<(&str, Decoded)>, ApiError> {
+    /// With the service. A request may hold no profile.
+    fn decode(&self, body: &Body) -> Result<(&str, Vec<Decoded>), ApiError> {
         let rate_hz = self.params.sample_rate.filter(|hz| *hz > 0).or(Some(USUAL_RATE_HZ));
         let mut hints = Hints { rate_hz, counters: Some(Counters::Delta), ..Hints::default() };
         let part = |name: &str| match body {
@@ -120,32 +111,46 @@ impl Ingest {
         };
         let mut service = self.app.as_str();
         let decoded = match (self.params.format.as_str(), body) {
-            (format @ ("speedscope" | "trie" | "tree"), _) => {
-                return Err(ApiError::invalid(format!(
-                    "the format {format} is not read; send pprof, jfr or folded"
-                )));
-            }
-            _ if part("prev_profile").is_some() => {
-                return Err(ApiError::invalid(
-                    "prev_profile is not read; upgrade the SDK to one that sends increases",
-                ));
-            }
             ("jfr", _) => main("jfr").map(|bytes| read_jfr(bytes, part("labels"))),
             ("pprof", _) | (_, Body::Form(_)) => {
                 hints.type_name =
                     part("sample_type_config").map(|c| contention(c)).transpose()?.flatten();
+                if let Some((earlier, later)) = part("prev_profile").zip(main("profile")) {
+                    return Ok((service, between(earlier, later, hints).map_err(about_profile)?));
+                }
                 main("profile").map(|bytes| file::decode_pprof(bytes, &hints))
             }
             (format, Body::Whole(bytes)) => {
-                let type_name;
-                (service, type_name) = split_type(service);
-                hints.type_name = Some(type_name.to_owned());
-                let read = if format == "lines" { folded::decode_lines } else { folded::decode };
+                let is_average = self.params.aggregation_type == "average";
+                service = text_type::apply(service, &self.params.units, is_average, &mut hints)?;
+                let read = match format {
+                    "lines" => folded::decode_lines,
+                    "trie" => tries::decode_trie,
+                    "tree" => tries::decode_tree,
+                    _ => file::decode_pushed,
+                };
                 Some(gzip::inflate(bytes).and_then(|plain| read(&plain, &hints)))
             }
         };
-        Ok(decoded.transpose().map_err(about_profile)?.map(|decoded| (service, decoded)))
+        Ok((service, Vec::from_iter(decoded.transpose().map_err(about_profile)?)))
     }
+}
+
+/// Older SDKs send two readings of Go's counters. Gives their increase, and the levels of the later one.
+fn between(earlier: &[u8], later: &[u8], hints: Hints) -> Result<Vec<Decoded>, FileError> {
+    let hints = Hints { counters: Some(Counters::Cumulative), ..hints };
+    let (earlier, later) =
+        (file::decode_pprof(earlier, &hints)?, file::decode_pprof(later, &hints)?);
+    let counters = later.profile.only(|measure| measure.kind == Kind::Cumulative)?;
+    let increase = counters
+        .map(|own| Ok::<_, ProfileError>(Reading::of(&earlier.profile).advance(&own)?.profile))
+        .transpose()?;
+    let levels = later.profile.only(|measure| measure.kind != Kind::Cumulative)?;
+    Ok(increase
+        .into_iter()
+        .chain(levels)
+        .map(|profile| Decoded { start: later.start, ..Decoded::new(profile) })
+        .collect())
 }
 
 /// Without `sampleRate`: Java's SDK says 100 there, whatever its recorder does.

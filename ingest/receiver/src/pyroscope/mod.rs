@@ -2,6 +2,7 @@
 
 mod ingest;
 mod push;
+mod text_type;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -60,8 +61,8 @@ async fn ingest(
     params: Params,
     request: Request,
 ) -> Result<Response, ApiError> {
-    let ingest = Ingest::new(params.leniently()?)?;
     let content_type = request.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
+    let ingest = Ingest::new(params.leniently()?, content_type.unwrap_or_default())?;
     let boundary = content_type.and_then(|text| multer::parse_boundary(text).ok());
     let decode = move |body: Bytes, upload: &mut Upload| match boundary {
         Some(boundary) => ingest.add(Body::Form(parts(body, boundary)?), upload),

@@ -50,7 +50,7 @@ fn decode(bytes: &[u8], labels: &Labels, is_from_alloy: bool) -> Result<Vec<Deco
 
 /// Alloy dates the increase between two scrapes at the later one, which is right only for the levels.
 fn date_increases(decoded: Decoded) -> Result<Vec<Decoded>, ProfileError> {
-    let Decoded { profile, start, binary } = &decoded;
+    let Decoded { profile, start, binary, .. } = &decoded;
     let is_increase = |measure: &Measure| measure.kind == Kind::Delta && is_counter(&measure.name);
     if profile.duration.is_zero() || !profile.measures().iter().any(is_increase) {
         return Ok(vec![decoded]);
@@ -59,7 +59,9 @@ fn date_increases(decoded: Decoded) -> Result<Vec<Decoded>, ProfileError> {
         profile.only(is_increase)?.map(|own| (own, start.map(|end| end - profile.duration)));
     let levels = profile.only(|measure| !is_increase(measure))?.map(|own| (own, *start));
     let parts = increases.into_iter().chain(levels);
-    Ok(parts.map(|(profile, start)| Decoded { profile, start, binary: binary.clone() }).collect())
+    Ok(parts
+        .map(|(profile, start)| Decoded { start, binary: binary.clone(), ..Decoded::new(profile) })
+        .collect())
 }
 
 /// Adds every profile that can be read, and fails if any cannot.

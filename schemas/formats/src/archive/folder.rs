@@ -1,14 +1,14 @@
 //! What the files of one folder in an archive say about each other.
 
 use std::collections::BTreeMap;
-use std::io::{Read, Seek};
 
 use flamelake_model::UnixNanos;
 use flamelake_model::labels::CLUSTER;
 use serde::Deserialize;
 
-use super::Files;
+use super::files::Files;
 use crate::common::text::is_digits;
+use crate::names::Number;
 use crate::{Defaults, Hints, file};
 
 pub const README: &str = "README.md";
@@ -39,23 +39,27 @@ pub fn of_our_download(path: &str) -> Defaults {
     // A cluster without a name goes by its id, which is long.
     let cluster = cluster.filter(|name| !is_digits(name) || name.len() > 6);
     let labels = cluster.map(|name| (CLUSTER.to_owned(), name.to_owned()));
-    Defaults { labels: labels.into_iter().collect(), ..Defaults::default() }
+    Defaults {
+        labels: labels.into_iter().collect(),
+        numbers: Some(Number::Time),
+        ..Defaults::default()
+    }
 }
 
 impl Folder {
-    fn read(&self, files: &mut Files<impl Read + Seek>, name: &str) -> Option<Vec<u8>> {
+    fn read(&self, files: &mut Files, name: &str) -> Option<Vec<u8>> {
         files.read(*self.0.get(name)?).ok()
     }
 
-    fn readme_has(&self, files: &mut Files<impl Read + Seek>, words: &str) -> bool {
+    fn readme_has(&self, files: &mut Files, words: &str) -> bool {
         self.read(files, README).is_some_and(|text| String::from_utf8_lossy(&text).contains(words))
     }
 
-    pub(super) fn is_ours(&self, files: &mut Files<impl Read + Seek>) -> bool {
+    pub(super) fn is_ours(&self, files: &mut Files) -> bool {
         self.readme_has(files, "KIND_SERVICE_HOST_PORT_TIME")
     }
 
-    pub(super) fn survey(&mut self, files: &mut Files<impl Read + Seek>, zip: &str) -> Defaults {
+    pub(super) fn survey(&mut self, files: &mut Files, zip: &str) -> Defaults {
         if DEBUG_ZIP.iter().all(|name| self.0.contains_key(*name)) {
             // It holds what `heap` does, and would pass for a later reading of the same counters.
             self.0.remove("allocs");
@@ -71,19 +75,17 @@ impl Folder {
             };
         }
         let mut defaults = Defaults::among(self.0.keys().map(String::as_str));
-        defaults.random_names |= self.readme_has(files, "cpu_xxx.proto");
-        if defaults.random_names {
+        if self.readme_has(files, "cpu_xxx.proto") {
+            defaults.numbers = Some(Number::Random);
+        }
+        if defaults.numbers == Some(Number::Random) {
             // Dashboard starts all tasks together, and dates the entries at the download.
             defaults.time = self.first_time(files, |name| name.ends_with(".proto"));
         }
         defaults
     }
 
-    fn first_time(
-        &self,
-        files: &mut Files<impl Read + Seek>,
-        is_pprof: fn(&str) -> bool,
-    ) -> Option<UnixNanos> {
+    fn first_time(&self, files: &mut Files, is_pprof: fn(&str) -> bool) -> Option<UnixNanos> {
         self.0.keys().filter(|name| is_pprof(name)).take(TIMES_TRIED).find_map(|name| {
             file::decode_pprof(&self.read(files, name)?, &Hints::default()).ok()?.start
         })

@@ -2,7 +2,7 @@
 
 use std::io::{Cursor, Write};
 
-use flamelake_model::Source;
+use flamelake_model::{Source, UnixNanos};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use zip::ZipWriter;
@@ -41,10 +41,10 @@ fn import() -> Submission {
 /// Each profile as `service instance labels… time`, or its refusal.
 #[track_caller]
 fn check(submission: &Submission, name: &str, zip: &[u8], expected: &[&str]) {
-    let entries = Reader::new(Cursor::new(zip), name).unwrap();
+    let entries = Reader::new(Cursor::new(zip.to_vec()), name).unwrap();
     let lines = entries.filter(|entry| !is_companion(&entry.name)).map(|entry| {
-        match submission.entry_to_record(&entry, UnixNanos::from_seconds(NOW)) {
-            Ok(record) => {
+        match submission.file_entry(&entry, UnixNanos::from_seconds(NOW)) {
+            Ok(crate::Filed { record, .. }) => {
                 let values = record.header.origin.pairs().map(|(_, value)| format!("{value} "));
                 format!("{}{}", values.collect::<String>(), record.header.time.seconds())
             }
@@ -78,6 +78,9 @@ fn the_random_number_of_tidb_dashboard_is_no_time() {
     check(&import(), "", &with_cpu, &["tidb a:4000 1750000000"; 2]);
     let alone = zip(&[text, ("README.md", b"open cpu_xxx.proto")]);
     check(&import(), "", &alone, &["tidb a:4000 1790000000"]);
+    check(&import(), "", &zip(&[text]), &["tidb a:4000 1790000000"]);
+    let round = zip(&[text, ("goroutine_tidb_b_4000_1700000000.txt", TEXT)]);
+    check(&import(), "", &round, &["tidb a:4000 1700000000", "tidb b:4000 1700000000"]);
 }
 
 #[test]
@@ -121,16 +124,17 @@ fn a_name_tells_mutex_from_block() {
 
 #[test]
 fn an_entry_that_cannot_be_read_does_not_stop_the_others() {
-    let mut bytes = zip(&[("a", TEXT), ("b", &zip(&[])), ("c", TEXT)]);
+    let mut bytes =
+        zip(&[("a", TEXT), ("b", &zip(&[("b", &zip(&[("b", &zip(&[]))]))])), ("c", TEXT)]);
     let first_listed = bytes.windows(4).position(|bytes| bytes == b"PK\x01\x02").unwrap();
     bytes[first_listed + 8] |= 1;
     let expected = [
         "it cannot be unzipped: it is encrypted; unpack the zip with its password",
-        "it cannot be unzipped: it is a zip within a zip; unpack the outer one",
+        "it cannot be unzipped: archives nest more than 3 deep; unpack the outer one",
         "unknown  1790000000",
     ];
     check(&import(), "", &bytes, &expected);
-    let cut = Reader::new(Cursor::new(&bytes[..bytes.len() - 30]), "").err().unwrap();
+    let cut = Reader::new(Cursor::new(bytes[..bytes.len() - 30].to_vec()), "").err().unwrap();
     assert!(cut.to_string().contains("truncated"));
 }
 
@@ -141,9 +145,35 @@ fn reading_stops_at_the_allowance_which_counts_gzip_too() {
     let gzip = gzip.finish().unwrap();
     let bytes = zip(&[("a", &gzip), ("b", &gzip), ("c", &gzip)]);
     let mut reader = Reader::new(Cursor::new(bytes), "").unwrap();
-    reader.files.allowance = 100_000;
+    reader.files.allowance.bytes = 100_000;
     let results: Vec<_> = reader.map(|entry| entry.content).collect();
     assert!(matches!(results[..], [Ok(_), Err(FileError::Limit(_))]));
+}
+
+#[test]
+fn a_support_bundle_is_read_through_its_layers() {
+    let mut tar = tar::Builder::new(Vec::new());
+    let long = format!("{}/goroutine_api_a_80_1700000000.txt", "folder".repeat(30));
+    let inner = zip(&[("b.zip", &zip(&[("dump", TEXT)]))]);
+    for (name, bytes) in
+        [(long.as_str(), &zstd::encode_all(TEXT, 1).unwrap()), ("node.zip", &inner)]
+    {
+        let mut header = tar::Header::new_gnu();
+        header.set_size(bytes.len() as u64);
+        tar.append_data(&mut header, name, &bytes[..]).unwrap();
+    }
+    let plain = tar.into_inner().unwrap();
+    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    gzip.write_all(&plain).unwrap();
+    for bundle in [
+        gzip.finish().unwrap(),
+        zstd::encode_all(&plain[..], 1).unwrap(),
+        plain[..plain.len() - 1024].to_vec(),
+    ] {
+        assert!(is_archive(&bundle));
+        check(&import(), "", &bundle, &["unknown  1790000000", "api a:80 1700000000"]);
+        assert!(Reader::new(Cursor::new(bundle[..bundle.len() * 9 / 10].to_vec()), "").is_err());
+    }
 }
 
 proptest! {
@@ -159,7 +189,7 @@ proptest! {
             bytes[at] = byte;
         }
         for entry in Reader::new(Cursor::new(bytes), "").into_iter().flatten() {
-            let record = import().entry_to_record(&entry, UnixNanos::from_seconds(NOW));
+            let record = import().file_entry(&entry, UnixNanos::from_seconds(NOW));
             prop_assert!(record.is_err() || entry.content.unwrap() == TEXT);
         }
     }

@@ -2,12 +2,13 @@
 
 use flamelake_model::measure::{
     ALLOC_OBJECTS, ALLOC_SPACE, BLOCK_COUNT, BLOCK_DELAY, BYTES, COUNT, CPU, GOROUTINES,
-    INUSE_OBJECTS, INUSE_SPACE, MUTEX_COUNT, MUTEX_DELAY, NANOSECONDS, SAMPLES, WALL,
+    INUSE_OBJECTS, INUSE_SPACE, MUTEX_COUNT, MUTEX_DELAY, NANOSECONDS, SAMPLES, STANDARD_TYPES,
+    WALL,
 };
 use flamelake_model::profile::ProfileError;
 use flamelake_model::{Kind, Measure, Profile};
 
-use crate::{Counters, Hints};
+use crate::{Counters, FileError, Hints};
 
 /// Names and units as the file spells them.
 #[derive(Default)]
@@ -140,6 +141,8 @@ impl Reader<'_> {
         let clock = self.clock(&self.types.period_type.0).or(named).or(hinted);
         match (clock, self.period_in(NANOSECONDS), self.hints.rate_hz) {
             (Some(clock), period @ 1.., _) => Some((clock, period)),
+            // A rate must not turn some other count into CPU time.
+            (None, ..) if self.bare_ticks_name() != SAMPLES => None,
             (_, _, Some(hz @ 1..=1_000_000_000)) => {
                 Some((clock.unwrap_or(CPU), 1_000_000_000 / i64::from(hz)))
             }
@@ -195,8 +198,42 @@ impl Reader<'_> {
     }
 }
 
+/// The type of values in `unit`, which is one that we store: the one asked for, or else the `usual`.
+pub fn type_in<'a>(unit: &str, usual: &'a str, hints: &'a Hints) -> Result<&'a str, FileError> {
+    match hints.type_name.as_deref().unwrap_or_default() {
+        "" => Ok(usual),
+        // Ticks become time, or keep this name, once it is known whether they have a period.
+        CPU | WALL if unit == COUNT => Ok(SAMPLES),
+        asked if !STANDARD_TYPES.contains(&asked) => {
+            Ok(if unit == COUNT { SAMPLES } else { asked })
+        }
+        asked if Measure::standard(asked, Kind::Delta).unit == unit => Ok(asked),
+        asked => Err(FileError::Unusable(format!(
+            "its values are in {unit}, so they cannot be of the type {asked}"
+        ))),
+    }
+}
+
+/// The type and unit of values that come with neither.
+pub fn bare_column(hints: &Hints) -> Result<(&str, &'static str), FileError> {
+    let of_type = hints.type_name.as_deref().filter(|name| ![CPU, WALL].contains(name));
+    let unit = of_type.map(|name| Measure::standard(name, Kind::Delta).unit);
+    let (usual, unit) =
+        match hints.unit.as_deref().or(unit.as_deref()).map_or(COUNT, |unit| base_unit(unit).0) {
+            NANOSECONDS => (WALL, NANOSECONDS),
+            BYTES => (ALLOC_SPACE, BYTES),
+            COUNT => (SAMPLES, COUNT),
+            other => {
+                return Err(FileError::Unusable(format!(
+                    "the unit {other:.40} is not known; write ns, us, ms, s, bytes or count"
+                )));
+            }
+        };
+    Ok((type_in(unit, usual, hints)?, unit))
+}
+
 /// The unit that we store, and how many of it make one of `unit`.
-fn base_unit(unit: &str) -> (&str, i64) {
+pub fn base_unit(unit: &str) -> (&str, i64) {
     match unit.to_lowercase().as_str() {
         "nanoseconds" | "nanosecond" | "ns" => (NANOSECONDS, 1),
         "microseconds" | "microsecond" | "us" | "µs" => (NANOSECONDS, 1_000),

@@ -11,6 +11,8 @@ pub struct Hints {
     pub type_name: Option<String>,
     /// Ticks a second, when the file has no period.
     pub rate_hz: Option<u32>,
+    /// Of the values in folded text, such as `ms`.
+    pub unit: Option<String>,
     pub counters: Option<Counters>,
     pub file_name: String,
 }
@@ -40,4 +42,12 @@ pub struct Decoded {
     pub start: Option<UnixNanos>,
     /// The name of the profiled program's file.
     pub binary: Option<String>,
+    /// What whoever imports it should know, in whole sentences.
+    pub notes: Vec<String>,
+}
+
+impl Decoded {
+    pub fn new(profile: Profile) -> Self {
+        Self { profile, start: None, binary: None, notes: Vec::new() }
+    }
 }

@@ -15,6 +15,8 @@ pub enum FileError {
     Truncated,
     #[error("its gzip stream is damaged: {0}")]
     Gzip(String),
+    #[error("its zstd stream is truncated or damaged: {0}")]
+    Zstd(String),
     #[error("it is not a pprof profile but {0}")]
     Foreign(&'static str),
     #[error(transparent)]
@@ -23,7 +25,7 @@ pub enum FileError {
     Jfr(#[from] JfrError),
     #[error(
         "it is text in no format known here: line {0} is not a folded stack with its value, nor \
-         the start of perf script's output, a jemalloc dump or a Go profile"
+         the start of what another profiler writes"
     )]
     UnknownText(usize),
     #[error("line {line} of its {format} {problem}")]

@@ -1,4 +1,4 @@
-//! Undoes gzip, within the limits on size.
+//! Undoes gzip and zstd, within the limits on size.
 
 use std::borrow::Cow;
 use std::io::{self, ErrorKind, Read};
@@ -11,10 +11,39 @@ use crate::FileError;
 
 pub(crate) const GZIP: [u8; 2] = [0x1f, 0x8b];
 
+const ZSTD: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
+
+/// What `source` holds, without the compression that `start`, its first bytes, shows.
+pub(crate) fn stream<'a>(start: &[u8], source: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
+    Ok(if start.starts_with(&GZIP) {
+        Box::new(MultiGzDecoder::new(source))
+    } else if start.starts_with(&ZSTD) {
+        Box::new(zstd::Decoder::new(source)?)
+    } else {
+        Box::new(source)
+    })
+}
+
+/// As much as there is of the first `count` bytes, uncompressed.
+pub(crate) fn start_of(bytes: &[u8], count: usize) -> Vec<u8> {
+    let mut start = Vec::new();
+    let _ = stream(bytes, bytes).and_then(|plain| plain.take(count as u64).read_to_end(&mut start));
+    start
+}
+
+fn without_zstd(bytes: &[u8]) -> Result<Vec<u8>, FileError> {
+    let mut plain = Vec::new();
+    unpack(bytes, MAX_INFLATED_BYTES, &mut plain)
+        .map_err(|error| FileError::Zstd(error.to_string()))?;
+    within(plain.len(), MAX_INFLATED_BYTES, "bytes once unzipped")?;
+    Ok(plain)
+}
+
 /// Inflates twice, since people and HTTP clients zip files that are zipped already.
 pub(crate) fn plain_bytes(bytes: &[u8]) -> Result<Cow<'_, [u8]>, FileError> {
     within(bytes.len(), MAX_FILE_BYTES, "bytes")?;
-    let plain = match inflate(bytes)? {
+    let once = if bytes.starts_with(&ZSTD) { without_zstd(bytes)?.into() } else { inflate(bytes)? };
+    let plain = match once {
         Cow::Owned(once) if once.starts_with(&GZIP) => Cow::Owned(inflate(&once)?.into_owned()),
         plain => plain,
     };
@@ -34,7 +63,7 @@ pub fn inflate_within(bytes: &[u8], limit: usize) -> Result<Cow<'_, [u8]>, FileE
         return Ok(Cow::Owned(plain));
     }
     let mut plain = Vec::with_capacity(bytes.len() * 4);
-    gunzip(bytes, limit, &mut plain).map_err(|error| match error.kind() {
+    unpack(bytes, limit, &mut plain).map_err(|error| match error.kind() {
         ErrorKind::UnexpectedEof => FileError::Truncated,
         _ => FileError::Gzip(error.to_string()),
     })?;
@@ -61,8 +90,12 @@ fn inflate_at_once(bytes: &[u8], limit: usize) -> Option<Vec<u8>> {
 }
 
 /// Stops one byte past the limit. After an error, `plain` holds what came before it.
-pub(crate) fn gunzip(bytes: &[u8], limit: usize, plain: &mut Vec<u8>) -> io::Result<usize> {
-    MultiGzDecoder::new(bytes).take(limit as u64 + 1).read_to_end(plain)
+/// Bytes that are not compressed give nothing.
+pub(crate) fn unpack(bytes: &[u8], limit: usize, plain: &mut Vec<u8>) -> io::Result<usize> {
+    if !bytes.starts_with(&GZIP) && !bytes.starts_with(&ZSTD) {
+        return Ok(0);
+    }
+    stream(bytes, bytes)?.take(limit as u64 + 1).read_to_end(plain)
 }
 
 #[cfg(test)]

@@ -81,6 +81,11 @@ pub fn lines(text: &str) -> impl Iterator<Item = Line<'_>> + Clone {
     text.lines().enumerate().map(line).filter(|line| !line.text.is_empty())
 }
 
+/// Those that are neither blank nor comments.
+pub fn content(text: &str) -> impl Iterator<Item = Line<'_>> + Clone {
+    lines(text).filter(|line| !line.is_comment())
+}
+
 impl Line<'_> {
     /// Ruby has frames such as `#<Class:Foo>`.
     pub fn is_comment(&self) -> bool {
@@ -109,6 +114,16 @@ pub fn check_depth(frames: usize) -> Result<(), ProfileError> {
 
 pub fn is_digits(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+/// Exactly `N` numbers, as in `3`, `120 4` or `1: 16 [2: 32]`.
+pub fn numbers<const N: usize>(text: &str) -> Option<[i64; N]> {
+    let mut words = text.split([' ', '\t', ':', '[', ']']).filter(|word| !word.is_empty());
+    let mut numbers = [0; N];
+    for number in &mut numbers {
+        *number = words.next()?.parse().ok()?;
+    }
+    words.next().is_none().then_some(numbers)
 }
 
 pub fn hex(text: &str) -> Option<u64> {

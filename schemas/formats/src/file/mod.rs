@@ -1,22 +1,101 @@
 //! From the bytes that someone pushed or saved to a profile, in whichever format they are.
 
-use crate::common::gzip::{GZIP, plain_bytes};
+mod foreign;
+
+use crate::common::format::{Format, Input};
+use crate::common::gzip::{self, GZIP, plain_bytes};
 use crate::common::text;
 use crate::{
-    Decoded, FileError, Hints, PprofError, folded, go_text, goroutines, jemalloc, jfr, perf, pprof,
+    Decoded, Defaults, FileError, Hints, PprofError, firefox, folded, go_text, goroutines,
+    gperftools, jemalloc, jfr, perf, pprof, speedscope, stack_map, stackprof, svg, v8,
 };
+
+/// Those with a signature come first. Folded text has none, and is what is left.
+const FORMATS: [&dyn Format; 13] = [
+    &jfr::Jfr,
+    &gperftools::Gperftools,
+    &jemalloc::Jemalloc,
+    &go_text::GoText,
+    &speedscope::Speedscope,
+    &v8::CpuProfile,
+    &v8::HeapProfile,
+    &firefox::Firefox,
+    &stackprof::Stackprof,
+    &svg::FlameGraphSvg,
+    &perf::PerfScript,
+    &goroutines::GoroutineDump,
+    &stack_map::StackMap,
+];
 
 /// Tells the format by content, never by name.
 pub fn decode(bytes: &[u8], hints: &Hints) -> Result<Decoded, FileError> {
-    let plain = plain_bytes(bytes)?;
-    if plain.starts_with(jfr::MAGIC) {
-        return Ok(jfr::decode(&plain, None, hints)?);
+    decode_or(bytes, hints, |text| folded::decode_saved(text, hints))
+}
+
+/// For a body that is folded text unless it is something else, and so may be empty.
+pub fn decode_pushed(bytes: &[u8], hints: &Hints) -> Result<Decoded, FileError> {
+    match decode_or(bytes, hints, |text| folded::decode_declared(text, hints)) {
+        Err(FileError::Empty) => folded::decode_declared("", hints),
+        other => other,
     }
+}
+
+fn decode_or(
+    bytes: &[u8],
+    hints: &Hints,
+    as_folded: impl FnOnce(&str) -> Result<Decoded, FileError>,
+) -> Result<Decoded, FileError> {
+    let plain = plain_bytes(bytes)?;
     // Tried first: protobuf has no signature, and may start like anything else.
-    pprof::decode(&plain, hints).or_else(|error| match text::is_text(&plain) {
-        true if signature(&plain).is_none() => decode_text(&text::read(&plain)?, hints),
-        _ => Err(refusal(&plain, error)),
-    })
+    let error = match pprof::decode(&plain, hints) {
+        Ok(decoded) => return Ok(decoded),
+        Err(error) => error,
+    };
+    let input = Input::new(&plain)?;
+    if let Some(format) = FORMATS.iter().find(|format| format.recognises(&input)) {
+        format.decode(&input, hints)
+    } else if let Some(name) = foreign::unread_format(&input) {
+        Err(FileError::Foreign(name))
+    } else if text::is_text(&plain) {
+        as_folded(&input.text)
+    } else {
+        Err(refusal(&plain, error))
+    }
+}
+
+/// One of several profiles that a file holds, as a file of its own.
+pub struct Part {
+    /// Such as `dump 2`.
+    pub name: String,
+    pub text: String,
+    pub defaults: Defaults,
+}
+
+/// Empty unless the file holds several profiles.
+pub fn parts(bytes: &[u8], defaults: &Defaults) -> Result<Vec<Part>, FileError> {
+    if !text::is_text(&gzip::start_of(bytes, 1024)) {
+        return Ok(Vec::new());
+    }
+    let plain = plain_bytes(bytes)?;
+    let input = Input::new(&plain)?;
+    let mut parts = Vec::new();
+    if goroutines::GoroutineDump.recognises(&input) {
+        for (number, dump) in (1..).zip(goroutines::dumps(&input.text)?) {
+            let own = Defaults {
+                time: dump.time.or(defaults.time),
+                instance: dump.source.or(defaults.instance.clone()),
+                ..defaults.clone()
+            };
+            parts.push(Part { name: format!("dump {number}"), text: dump.text, defaults: own });
+        }
+    } else if !FORMATS.iter().any(|format| format.recognises(&input)) {
+        for (side, text) in folded::sides(&input.text).into_iter().flatten() {
+            let mut own = defaults.clone();
+            own.labels.insert(folded::SIDE.to_owned(), side.to_owned());
+            parts.push(Part { name: side.to_owned(), text, defaults: own });
+        }
+    }
+    Ok(if parts.len() > 1 { parts } else { Vec::new() })
 }
 
 /// Refuses every other format, and so links none of their codecs.
@@ -25,87 +104,13 @@ pub fn decode_pprof(bytes: &[u8], hints: &Hints) -> Result<Decoded, FileError> {
     pprof::decode(&plain, hints).map_err(|error| refusal(&plain, error))
 }
 
-fn decode_text(text: &str, hints: &Hints) -> Result<Decoded, FileError> {
-    let first = text::lines(text).find(|line| !line.is_comment()).ok_or(FileError::Empty)?;
-    if jemalloc::starts_file(first.text) {
-        jemalloc::decode(text)
-    } else if go_text::starts_file(first.text) {
-        go_text::decode(text, hints)
-    } else if perf::is_script(text) {
-        perf::decode(text, hints)
-    } else if goroutines::is_dump(text) {
-        goroutines::decode_saved(text)
-    } else if text.starts_with("# HELP ") || text.starts_with("# TYPE ") {
-        // These would pass for stacks of one frame.
-        Err(FileError::Foreign("a page of Prometheus metrics"))
-    } else if folded::starts_file(first) {
-        folded::decode_saved(text, hints)
-    } else {
-        Err(markup(text.as_bytes())
-            .map_or(FileError::UnknownText(first.number), FileError::Foreign))
-    }
-}
-
 /// `pb.gz` or `pb`, for a pprof file.
 pub fn pprof_extension(bytes: &[u8]) -> &'static str {
     if bytes.starts_with(&GZIP) { "pb.gz" } else { "pb" }
 }
 
 fn refusal(bytes: &[u8], error: PprofError) -> FileError {
-    foreign_format(bytes).map_or(error.into(), FileError::Foreign)
-}
-
-/// Of a binary format that is not pprof.
-fn signature(bytes: &[u8]) -> Option<&'static str> {
-    const SIGNATURES: [(&[u8], &str); 8] = [
-        (jfr::MAGIC, "a Java Flight Recorder file"),
-        (b"PK\x03\x04", "a zip archive; unpack it first"),
-        (b"PERFILE2", "a perf.data file; import what perf script prints of it"),
-        (b"\x7fELF", "an executable"),
-        (b"\x89PNG", "a PNG image"),
-        (b"%PDF", "a PDF document"),
-        (b"PAR1", "a Parquet file"),
-        (b"go 1.", "a Go execution trace"),
-    ];
-    SIGNATURES.iter().find(|(start, _)| bytes.starts_with(start)).map(|(_, format)| *format)
-}
-
-/// What stands where pprof was expected.
-fn foreign_format(bytes: &[u8]) -> Option<&'static str> {
-    const GO: [&str; 4] = ["goroutine ", "heap profile:", "--- mutex", "--- contention"];
-    if let Some(format) = signature(bytes) {
-        Some(format)
-    } else if jemalloc::is_dump(bytes) {
-        Some("a jemalloc heap dump")
-    } else if bytes.starts_with(b"\xff\xfe") {
-        Some("UTF-16 text; PowerShell's > makes that of a download, so use curl -o")
-    } else if matches!(bytes, [1..=0x7f, 0, 1..=0x7f, 0, ..] | [0, 1..=0x7f, 0, 1..=0x7f, ..]) {
-        Some("UTF-16 text with no byte order mark; save it as UTF-8")
-    } else if head(bytes).contains(|c: char| c.is_ascii_control() && !c.is_ascii_whitespace()) {
-        None
-    } else if GO.iter().any(|start| head(bytes).starts_with(start)) {
-        Some("Go's text form of one; fetch it without ?debug=")
-    } else {
-        markup(bytes).or(Some("text"))
-    }
-}
-
-fn markup(bytes: &[u8]) -> Option<&'static str> {
-    let head = head(bytes);
-    match head.chars().next()? {
-        '<' if head.contains("<html") => Some("an HTML page"),
-        '<' if head.contains("svg") => Some(
-            "an SVG image; TiKV sends one unless asked with Content-Type: application/protobuf",
-        ),
-        '{' | '[' => Some("JSON"),
-        _ => None,
-    }
-}
-
-/// In lower case, from the first thing written.
-fn head(bytes: &[u8]) -> String {
-    let head = String::from_utf8_lossy(&bytes[..bytes.len().min(1024)]);
-    head.trim_start_matches('\u{feff}').trim_ascii_start().to_lowercase()
+    foreign::in_place_of_pprof(bytes).map_or(error.into(), FileError::Foreign)
 }
 
 #[cfg(test)]

@@ -7,9 +7,11 @@ use flamelake_model::measure::{
     ALLOC_OBJECTS, ALLOC_SPACE, BLOCK_COUNT, BLOCK_DELAY, BYTES, COUNT, INUSE_OBJECTS, INUSE_SPACE,
     MUTEX_COUNT, MUTEX_DELAY, NANOSECONDS,
 };
-use records::{Call, Record, numbers};
+use records::{Call, Record};
 
-use crate::common::text::{self, Line, Stacks};
+use crate::common::format::{Format, Input};
+use crate::common::sampling::{unsample, whole};
+use crate::common::text::{self, Line, Stacks, numbers};
 use crate::{Decoded, FileError, Hints};
 
 const FORMAT: &str = "Go profile";
@@ -18,18 +20,27 @@ const MUTEX: &str = "--- mutex:";
 const BLOCK: &str = "--- contention:";
 const TOTAL: &str = " profile: total ";
 
-pub fn starts_file(line: &str) -> bool {
-    line.starts_with(HEAP) || [MUTEX, BLOCK].contains(&line) || line.contains(TOTAL)
+pub(crate) struct GoText;
+
+impl Format for GoText {
+    fn recognises(&self, input: &Input<'_>) -> bool {
+        let line = input.first_line();
+        line.starts_with(HEAP) || [MUTEX, BLOCK].contains(&line) || line.contains(TOTAL)
+    }
+
+    fn decode(&self, input: &Input<'_>, hints: &Hints) -> Result<Decoded, FileError> {
+        decode(&input.text, hints)
+    }
 }
 
-pub fn decode(text: &str, hints: &Hints) -> Result<Decoded, FileError> {
+fn decode(text: &str, hints: &Hints) -> Result<Decoded, FileError> {
     let first = text::lines(text).find(|line| !line.is_comment()).ok_or(FileError::Empty)?;
     let stacks = match first.text.split_once(TOTAL) {
         Some((name, total)) => counts(text, first, name, total)?,
         None if first.text.starts_with(HEAP) => heap(text, first)?,
         None => contention(text, first)?,
     };
-    Ok(Decoded { profile: stacks.finish(hints)?, start: None, binary: None })
+    Ok(Decoded::new(stacks.finish(hints)?))
 }
 
 fn check_total(declared: i64, sum: i128, what: &str) -> Result<(), FileError> {
@@ -65,9 +76,8 @@ fn counts<'a>(
 fn heap<'a>(text: &'a str, first: Line<'_>) -> Result<Stacks<Call<'a>>, FileError> {
     let heading = first.text[HEAP.len()..].split_once("@ heap/");
     let heading = heading.and_then(|(totals, rate)| numbers::<4>(totals).zip(numbers(rate)));
-    let (totals, [twice_rate]) = heading.ok_or_else(|| {
-        first.error(FORMAT, "does not end in @ heap/RATE; only Go's form is read")
-    })?;
+    let (totals, [twice_rate]) =
+        heading.ok_or_else(|| first.error(FORMAT, "does not end in @ heap/RATE"))?;
     let rate = twice_rate / 2;
     let mut stacks = Stacks::new(&[
         (ALLOC_OBJECTS, COUNT),
@@ -92,20 +102,6 @@ fn heap<'a>(text: &'a str, first: Line<'_>) -> Result<Stacks<Call<'a>>, FileErro
     // Not the bytes, to which Go sometimes adds one.
     check_total(totals[2], sums[1], "sampled allocations")?;
     Ok(stacks)
-}
-
-/// An object of `n` bytes is sampled with the probability `1 - exp(-n / rate)`.
-fn unsample(objects: i64, bytes: i64, rate: i64) -> [i64; 2] {
-    if objects <= 0 || bytes <= 0 || rate <= 1 {
-        return [objects, bytes];
-    }
-    let scale = 1.0 / (1.0 - (-(bytes as f64 / objects as f64) / rate as f64).exp());
-    [objects, bytes].map(|value| whole(value as f64 * scale))
-}
-
-/// The minimum makes the builder refuse an overflow.
-fn whole(value: f64) -> i64 {
-    if value.abs() < i64::MAX as f64 { value as i64 } else { i64::MIN }
 }
 
 fn contention<'a>(text: &'a str, first: Line<'_>) -> Result<Stacks<Call<'a>>, FileError> {

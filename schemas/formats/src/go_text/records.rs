@@ -6,7 +6,7 @@ use flamelake_model::{Address, Frame, LabelValue, SampleLabels};
 use super::FORMAT;
 use crate::FileError;
 use crate::common::go_labels;
-use crate::common::text::{self, Line, NO_STACK, Stacks, first_word, hex};
+use crate::common::text::{self, Line, NO_STACK, Stacks, first_word, hex, numbers};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Call<'a> {
@@ -22,16 +22,6 @@ pub struct Record<'a, const N: usize> {
     pub addresses: &'a str,
     /// Leaf first.
     pub calls: Vec<Call<'a>>,
-}
-
-/// Exactly `N` numbers, as in `3`, `120 4` or `1: 16 [2: 32]`.
-pub fn numbers<const N: usize>(text: &str) -> Option<[i64; N]> {
-    let mut words = text.split([' ', '\t', ':', '[', ']']).filter(|word| !word.is_empty());
-    let mut numbers = [0; N];
-    for number in &mut numbers {
-        *number = words.next()?.parse().ok()?;
-    }
-    words.next().is_none().then_some(numbers)
 }
 
 /// The records that follow the first `heading` lines.

@@ -19,7 +19,7 @@ fn head(binary: &str, symbols: impl Iterator<Item = (u64, String)>) -> String {
 impl Dump {
     /// `dump` is the text that this was read from. It stays as it is, and so do the node's names.
     pub fn with_symbols<'a>(&self, dump: &[u8], frames_at: impl Fn(u64) -> &'a [Frame]) -> Vec<u8> {
-        let binary = self.mappings.first().map_or("unknown", |mapping| &mapping.path);
+        let binary = self.mappings.first_path().unwrap_or("unknown");
         let symbols = self.addresses().into_iter().map(|address| {
             let names = frames_at(address).iter().rev().map(|f| f.function.system_name.as_str());
             (address, names.collect::<Vec<_>>().join("--"))

@@ -11,18 +11,18 @@ use std::time::Duration;
 use flamelake_model::endpoint::Part;
 use flamelake_model::limits::{LimitError, MAX_DEPTH, MAX_ENTRIES, MAX_FILE_BYTES, within};
 use flamelake_model::profile::{NO_LABELS, ProfileError};
-use flamelake_model::{Address, Endpoint, Frame, FrameId, Profile, ProfileBuilder};
+use flamelake_model::{Endpoint, Frame, FrameId, Profile, ProfileBuilder};
 use foldhash::HashMap;
 pub use jeprof::rebuild;
-pub(crate) use saved::{decode, starts_file};
+pub(crate) use saved::Jemalloc;
 use symbols::is_allocator;
 pub use symbols::{UNKNOWN_SYMBOL, frames, symbol_reply, symbol_request};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use crate::common::mappings::{MAPS_TITLE, Mapping, Mappings};
 use crate::common::text::{self, Line, hex};
 
 const SIGNATURE: &str = "heap_v2/";
-const MAPS_TITLE: &str = "MAPPED_LIBRARIES:";
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum DumpError {
@@ -39,8 +39,7 @@ pub struct Dump {
     /// The mean distance between samples.
     sample_bytes: u64,
     stacks: Vec<Stack>,
-    /// Those that hold code.
-    mappings: Vec<Mapping>,
+    mappings: Mappings,
     /// A hash of where code is mapped.
     layout: Option<u64>,
 }
@@ -51,13 +50,6 @@ struct Stack {
     addresses: Vec<u64>,
     objects: u64,
     bytes: u64,
-}
-
-#[derive(Debug)]
-struct Mapping {
-    addresses: Range<u64>,
-    file_offset: u64,
-    path: String,
 }
 
 pub fn is_dump(bytes: &[u8]) -> bool {
@@ -75,7 +67,8 @@ impl Dump {
         let (first, number) = lines.next().unwrap_or(("", 1));
         let rate = first.strip_prefix(SIGNATURE).and_then(|rate| rate.parse().ok());
         let sample_bytes = rate.ok_or(DumpError::Malformed(number))?;
-        let mut dump = Self { sample_bytes, stacks: vec![], mappings: vec![], layout: None };
+        let mut dump =
+            Self { sample_bytes, stacks: vec![], mappings: Mappings::default(), layout: None };
 
         let mut pending: Option<Vec<u64>> = None;
         for (line, number) in lines.by_ref().take_while(|(line, _)| *line != MAPS_TITLE) {
@@ -100,11 +93,12 @@ impl Dump {
         if pending.is_some() {
             return Err(DumpError::Truncated);
         }
+        let mut mappings = Vec::new();
         for (line, mapping) in lines.filter_map(|(line, _)| Some((line, Mapping::of_code(line)?))) {
             dump.layout = Some(xxh3_64_with_seed(line.as_bytes(), dump.layout.unwrap_or(0)));
-            dump.mappings.push(mapping);
+            mappings.push(mapping);
         }
-        dump.mappings.sort_by_key(|mapping| mapping.addresses.start);
+        dump.mappings = mappings.into_iter().collect();
         Ok(dump)
     }
 
@@ -122,19 +116,6 @@ impl Dump {
     /// Those that need a name.
     pub fn addresses(&self) -> BTreeSet<u64> {
         self.stacks.iter().flat_map(|stack| &stack.addresses).copied().collect()
-    }
-
-    fn unnamed(&self, address: u64) -> Frame {
-        let after = self.mappings.partition_point(|mapping| mapping.addresses.start <= address);
-        let mapping = self.mappings[..after].last().filter(|m| m.addresses.contains(&address));
-        Frame::unnamed(match mapping {
-            Some(Mapping { addresses, file_offset, path }) => Address {
-                binary: path.clone(),
-                offset: (address - addresses.start).wrapping_add(*file_offset),
-                ..Address::default()
-            },
-            None => Address { offset: address, ..Address::default() },
-        })
     }
 
     /// How many objects each sampled one stands for: one of `n` bytes is sampled with the
@@ -157,7 +138,7 @@ impl Dump {
         let mut places: HashMap<u64, (Range<FrameId>, bool)> = HashMap::default();
         for address in self.addresses() {
             let named = frames_at(address);
-            let unnamed = named.is_empty().then(|| self.unnamed(address));
+            let unnamed = named.is_empty().then(|| self.mappings.frame(address));
             let entry = named.iter().position(|frame| is_allocator(frame.name()));
             let own = named[..entry.unwrap_or(named.len())].iter().cloned().chain(unnamed);
             let ids = own.map(|frame| builder.add_frame(frame)).collect::<Result<Vec<_>, _>>()?;
@@ -191,19 +172,6 @@ impl Dump {
 fn live_counts(text: &str) -> Option<(u64, u64)> {
     let (objects, bytes) = text.split_once('[')?.0.split_once(':')?;
     Some((objects.trim().parse().ok()?, bytes.trim().parse().ok()?))
-}
-
-impl Mapping {
-    /// Reads a line of `/proc/self/maps`.
-    fn of_code(line: &str) -> Option<Self> {
-        let mut words = line.splitn(6, ' ');
-        let (start, end) = words.next()?.split_once('-')?;
-        words.next().filter(|permissions| permissions.contains('x'))?;
-        let file_offset = hex(words.next()?)?;
-        // Code without a file comes and goes within one process.
-        let path = words.nth(2).map(str::trim).filter(|path| path.starts_with('/'))?;
-        Some(Self { addresses: hex(start)?..hex(end)?, file_offset, path: path.to_owned() })
-    }
 }
 
 #[cfg(test)]

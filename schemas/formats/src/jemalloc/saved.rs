@@ -6,17 +6,31 @@ use flamelake_model::limits::{MAX_ENTRIES, within};
 use foldhash::HashMap;
 
 use super::{Dump, DumpError, MAPS_TITLE, SIGNATURE, frames, live_counts};
+use crate::common::format::{Format, Input};
+use crate::common::mappings::raw_symbol;
 use crate::common::text::{self, Line, first_word, hex};
-use crate::{Decoded, FileError};
+use crate::{Decoded, FileError, Hints};
 
 const FORMAT: &str = "jemalloc dump";
 const SYMBOLS_TITLE: &str = "--- symbol";
 
-pub fn starts_file(line: &str) -> bool {
+pub struct Jemalloc;
+
+impl Format for Jemalloc {
+    fn recognises(&self, input: &Input<'_>) -> bool {
+        starts_file(input.first_line())
+    }
+
+    fn decode(&self, input: &Input<'_>, _: &Hints) -> Result<Decoded, FileError> {
+        decode(&input.text)
+    }
+}
+
+fn starts_file(line: &str) -> bool {
     line == SYMBOLS_TITLE || line.starts_with(SIGNATURE)
 }
 
-pub fn decode(text: &str) -> Result<Decoded, FileError> {
+fn decode(text: &str) -> Result<Decoded, FileError> {
     let mut lines = text::lines(text).filter(|line| !line.is_comment()).peekable();
     let mut symbols: HashMap<u64, Vec<Frame>> = HashMap::default();
     let (mut binary, mut frame_count) = (None, 0);
@@ -25,7 +39,7 @@ pub fn decode(text: &str) -> Result<Decoded, FileError> {
         if let Some(path) = line.text.strip_prefix("binary=") {
             binary = program_name(path);
         } else if let Some(address) = hex(address) {
-            let named = frames(name(symbol));
+            let named = frames(raw_symbol(symbol));
             frame_count += named.len().max(1);
             within(frame_count, MAX_ENTRIES, "frames")?;
             symbols.insert(address, named);
@@ -45,17 +59,8 @@ pub fn decode(text: &str) -> Result<Decoded, FileError> {
     })?;
     check_whole(&dump, lines)?;
     let profile = dump.profile(|address| symbols.get(&address).map_or(&[], Vec::as_slice))?;
-    let binary = binary.or_else(|| dump.mappings.iter().find_map(|m| program_name(&m.path)));
-    Ok(Decoded { profile, start: None, binary })
-}
-
-/// jeprof repeats an address that has no name, and may add the symbol's own as `<00000000000012b7>`.
-fn name(symbol: &str) -> &str {
-    match symbol.strip_suffix('>').and_then(|rest| rest.rsplit_once('<')) {
-        Some((name, address)) if address.len() == 16 && hex(address).is_some() => name,
-        _ if symbol.starts_with("0x") && hex(symbol).is_some() => "",
-        _ => symbol,
-    }
+    let binary = binary.or_else(|| dump.mappings.program());
+    Ok(Decoded { binary, ..Decoded::new(profile) })
 }
 
 /// Since jemalloc 5.3 the summary need not be the sum of the stacks, so the memory map that follows

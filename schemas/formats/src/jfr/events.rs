@@ -1,16 +1,18 @@
 //! Turns a recording's events into values, chunk by chunk.
 
+use std::collections::BTreeSet;
+
 use flamelake_model::frame::base_name;
 use flamelake_model::limits::{MAX_ENTRIES, MAX_NAME_BYTES, within};
 use flamelake_model::measure::{
-    ALLOC_OBJECTS, ALLOC_SPACE, BLOCK_COUNT, BLOCK_DELAY, INUSE_OBJECTS, INUSE_SPACE, MUTEX_COUNT,
-    MUTEX_DELAY,
+    ALLOC_OBJECTS, ALLOC_SPACE, BLOCK_COUNT, BLOCK_DELAY, CPU, INUSE_OBJECTS, INUSE_SPACE,
+    MUTEX_COUNT, MUTEX_DELAY, NATIVE_ALLOC_SPACE,
 };
 use foldhash::{HashMap, HashSet};
 
 use super::chunk::{Chunk, Key, Record};
 use super::contexts::Contexts;
-use super::settings::{Event, Settings, Tick};
+use super::settings::{Event, LEFT_OUT, Settings, Tick};
 use super::symbols::{Symbols, thread};
 use super::tally::{Site, Tally};
 use crate::{Hints, JfrError};
@@ -31,6 +33,9 @@ struct Survey {
     settings: Option<Settings>,
     /// Has events of this kind.
     found: HashSet<Event>,
+    left_out: BTreeSet<&'static str>,
+    /// In ticks: what a sample of CPU time stands for when none was merged into it.
+    cpu_period: Option<i64>,
     started: HashSet<Option<Key>>,
     /// By thread, the time of its first allocation sample.
     first_allocations: HashMap<Option<Key>, i64>,
@@ -42,6 +47,7 @@ enum Clue {
     Jvm,
     ThreadStart,
     Event(Event),
+    LeftOut(&'static str),
 }
 
 pub struct Recording<'a> {
@@ -54,12 +60,13 @@ pub struct Recording<'a> {
     pub tally: Tally,
     /// The main class or jar.
     pub program: Option<String>,
+    pub left_out: BTreeSet<&'static str>,
 }
 
 impl<'a> Recording<'a> {
     pub fn new(contexts: &'a Contexts, hints: &'a Hints) -> Self {
-        let (settings, settled, tally, program) = Default::default();
-        Self { contexts, hints, settings, settled, tally, program }
+        let (settings, settled, tally, program, left_out) = Default::default();
+        Self { contexts, hints, settings, settled, tally, program, left_out }
     }
 
     pub fn add(&mut self, chunk: &Chunk<'_>) -> Result<(), JfrError> {
@@ -75,6 +82,7 @@ impl<'a> Recording<'a> {
         let from_tlabs = survey.found.contains(&Event::InNewTlab) || !recorded(Event::Allocation);
         expect(symbols.tally, settings, hints, from_tlabs, recorded);
 
+        self.left_out.append(&mut survey.left_out);
         self.settled.extend(survey.started);
         // A thread's first sample weighs all that it has allocated since it started, maybe days
         // ago. A virtual thread's weights are its carrier's, which the event does not name.
@@ -90,6 +98,8 @@ impl<'a> Recording<'a> {
         chunk.events(Event::named, |kind, event| {
             let at = event.number("startTime").unwrap_or(0);
             match kind {
+                // Both describe the same CPU time.
+                Event::Execution if survey.cpu_period.is_some() => return Ok(()),
                 Event::Allocation if from_tlabs => return Ok(()),
                 Event::Allocation if stale.get(&thread(event)) == Some(&at) => {
                     stale.remove(&thread(event));
@@ -103,6 +113,18 @@ impl<'a> Recording<'a> {
             let mut add = Adder { tally: symbols.tally, site };
             match kind {
                 Event::Execution => add.ticks(settings.execution_tick(at, &state, hints), 1),
+                Event::CpuTime => {
+                    add.tally.add(CPU, site, amount(event, "samplingPeriod")? as f64 * nanos_a_tick)
+                }
+                Event::CpuTimeLost => {
+                    let period = survey.cpu_period.unwrap_or(0) as f64 * nanos_a_tick;
+                    add.tally.add(CPU, site, amount(event, "lostSamples")? as f64 * period)
+                }
+                Event::Malloc => add.tally.add(
+                    NATIVE_ALLOC_SPACE,
+                    site,
+                    settings.malloced(amount(event, "size")?),
+                ),
                 Event::Wall => add.ticks(settings.wall_tick(hints), amount(event, "samples")?),
                 Event::Native => add.ticks((NATIVE_SAMPLES, None), 1),
                 Event::Allocation => {
@@ -164,7 +186,9 @@ fn survey(
         "jdk.ActiveSetting" => Some(Clue::Setting),
         "jdk.JVMInformation" => Some(Clue::Jvm),
         "jdk.ThreadStart" => Some(Clue::ThreadStart),
-        _ => Event::named(class).map(Clue::Event),
+        _ => Event::named(class)
+            .map(Clue::Event)
+            .or_else(|| LEFT_OUT.into_iter().find(|own| *own == class).map(Clue::LeftOut)),
     };
     chunk.events(pick, |clue, event| {
         let at = event.number("startTime").unwrap_or(0);
@@ -177,8 +201,14 @@ fn survey(
             }
             Clue::Jvm => *program = program_name(&symbols.text(event, "javaArguments")?),
             Clue::ThreadStart => _ = survey.started.insert(event.key("thread")),
+            Clue::LeftOut(class) => _ = survey.left_out.insert(class),
             Clue::Event(kind) => {
                 survey.found.insert(kind);
+                if kind == Event::CpuTime {
+                    let period = amount(event, "samplingPeriod")?;
+                    survey.cpu_period =
+                        Some(survey.cpu_period.map_or(period, |least| least.min(period)));
+                }
                 if kind == Event::Allocation {
                     let first = survey.first_allocations.entry(thread(event)).or_insert(at);
                     *first = at.min(*first);

@@ -26,7 +26,8 @@ use self::chunk::Chunk;
 use self::contexts::Contexts;
 use self::events::Recording;
 use self::header::Header;
-use crate::{Decoded, Hints, JfrError};
+use crate::common::format::{Format, Input};
+use crate::{Decoded, FileError, Hints, JfrError};
 
 /// How every recording starts.
 pub const MAGIC: &[u8] = b"FLR\0";
@@ -42,6 +43,18 @@ impl From<ProfileError> for JfrError {
             ProfileError::Overflow(name) => Self::Overflow(name),
             ProfileError::Inconsistent(cause) => Self::Damaged(cause),
         }
+    }
+}
+
+pub(crate) struct Jfr;
+
+impl Format for Jfr {
+    fn recognises(&self, input: &Input<'_>) -> bool {
+        input.bytes.starts_with(MAGIC)
+    }
+
+    fn decode(&self, input: &Input<'_>, hints: &Hints) -> Result<Decoded, FileError> {
+        Ok(decode(input.bytes, None, hints)?)
     }
 }
 
@@ -72,7 +85,11 @@ pub fn decode(bytes: &[u8], contexts: Option<&[u8]>, hints: &Hints) -> Result<De
     if duration.as_nanos() > i64::MAX as u128 {
         return Err(JfrError::Damaged("it lasts for centuries"));
     }
+    let left_out = Vec::from_iter(recording.left_out).join(", ");
     Ok(Decoded {
+        notes: Vec::from_iter(
+            (!left_out.is_empty()).then(|| format!("These events are not read: {left_out}.")),
+        ),
         profile: recording.tally.finish(duration)?,
         start: (start >= START_OF_1971).then_some(UnixNanos(start)),
         binary: recording.program,

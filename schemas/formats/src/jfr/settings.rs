@@ -16,6 +16,9 @@ const DEFAULT_ALLOC_BYTES: i64 = 524_287;
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Event {
     Execution,
+    /// From JDK 25. Unlike an execution sample, it says how much CPU time it stands for.
+    CpuTime,
+    CpuTimeLost,
     /// A thread in native code, running or blocked. The JDK takes one such thread a period.
     Native,
     Wall,
@@ -23,6 +26,7 @@ pub enum Event {
     InNewTlab,
     OutsideTlab,
     Live,
+    Malloc,
     MonitorEnter,
     Park,
     MonitorWait,
@@ -32,6 +36,9 @@ impl Event {
     pub fn named(class: &str) -> Option<Self> {
         Some(match class {
             "jdk.ExecutionSample" => Self::Execution,
+            "jdk.CPUTimeSample" => Self::CpuTime,
+            "jdk.CPUTimeSamplesLost" => Self::CpuTimeLost,
+            "profiler.Malloc" => Self::Malloc,
             "jdk.NativeMethodSample" => Self::Native,
             "profiler.WallClockSample" => Self::Wall,
             "jdk.ObjectAllocationSample" => Self::Allocation,
@@ -45,6 +52,21 @@ impl Event {
         })
     }
 }
+
+/// Events with stacks and costs, that someone may look for in a profile.
+pub const LEFT_OUT: [&str; 11] = [
+    "jdk.FileRead",
+    "jdk.FileWrite",
+    "jdk.JavaExceptionThrow",
+    "jdk.MethodTrace",
+    "jdk.OldObjectSample",
+    "jdk.SocketRead",
+    "jdk.SocketWrite",
+    "jdk.ThreadSleep",
+    "jdk.VirtualThreadPinned",
+    "profiler.Free",
+    "profiler.NativeLock",
+];
 
 /// The type that a tick belongs to, and its nanoseconds if it is time.
 pub type Tick = (&'static str, Option<i64>);
@@ -70,6 +92,7 @@ pub struct Settings {
     wall: Option<i64>,
     alloc: Option<i64>,
     lock: Option<i64>,
+    malloc: Option<i64>,
 }
 
 impl Settings {
@@ -88,6 +111,7 @@ impl Settings {
             (_, Some(Event::Execution), "interval") => self.interval = number,
             (_, Some(Event::Execution), "wall") => self.wall = number,
             (_, Some(Event::InNewTlab), "alloc") => self.alloc = number,
+            (_, Some(Event::Malloc), "nativemem") => self.malloc = number,
             (_, Some(Event::MonitorEnter), "lock") => self.lock = number,
             ("jdk.ActiveRecording", _, "version") => {
                 self.major_version = value.split('.').next().and_then(|major| major.parse().ok());
@@ -103,6 +127,11 @@ impl Settings {
             _ => {}
         }
         within(self.periods.len(), MAX_PERIOD_CHANGES, "sampling periods in a chunk")
+    }
+
+    /// One call is sampled in each interval of bytes, and so is every call that is larger.
+    pub fn malloced(&self, size: i64) -> f64 {
+        size.max(self.malloc.unwrap_or(0)) as f64
     }
 
     /// A chunk's events are not in order of time.

@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use flamelake_model::time::parse_duration;
 
-use super::line::Heading;
+use super::NO_REAL_TIME;
+use super::script::Script;
 use crate::common::text::{self, Line};
 
 /// `sampled` is the time from the first sample to the last, and `tick` what one sample stands for.
-pub fn of_recording(text: &str, sampled: Duration, tick: Duration) -> Option<Duration> {
-    let mut header = text::lines(text).take_while(Line::is_comment);
+pub fn of_recording(script: Script<'_>, sampled: Duration, tick: Duration) -> Option<Duration> {
+    let mut header = text::lines(script.text).take_while(Line::is_comment);
     let command = header.find_map(|line| line.text.strip_prefix("# cmdline :"));
     // One that is shorter than its samples was not the limit.
     let asked =
@@ -18,12 +19,19 @@ pub fn of_recording(text: &str, sampled: Duration, tick: Duration) -> Option<Dur
     if let Some(asked) = asked {
         return Some(asked.max(sampled));
     }
+    if text::lines(script.text)
+        .take_while(Line::is_comment)
+        .any(|line| samples_start_and_exit(line.text))
+    {
+        return Some(sampled + tick);
+    }
     let (mut first, mut last, mut has_start, mut has_end) =
         (Duration::MAX, Duration::ZERO, false, false);
-    let lines = text::lines(text).filter(|line| !line.is_comment());
     // What was there before the recording is listed at time zero.
-    for heading in
-        lines.filter_map(|line| Heading::parse(line.text)).filter(|one| !one.time.is_zero())
+    for heading in script
+        .lines()
+        .filter_map(|(_, heading)| heading)
+        .filter(|one| !one.time.is_zero() && one.time < NO_REAL_TIME)
     {
         (first, last) = (first.min(heading.time), last.max(heading.time));
         let is_idle_task = heading.thread == "swapper" || heading.thread.starts_with("swapper/");
@@ -32,6 +40,15 @@ pub fn of_recording(text: &str, sampled: Duration, tick: Duration) -> Option<Dur
         has_end |= is_idle_task || heading.event.starts_with("PERF_RECORD_EXIT");
     }
     (has_start && has_end && last > first).then(|| (last - first).max(sampled + tick))
+}
+
+/// Whether perf started the program, and samples the kernel so often that it sees it start and end.
+fn samples_start_and_exit(header_line: &str) -> bool {
+    let Some(fields) = header_line.strip_prefix("# event : ") else { return false };
+    let has = |field| fields.split(", ").any(|own| own == field);
+    has("enable_on_exec = 1")
+        && !has("exclude_kernel = 1")
+        && super::cycles::hertz(fields).is_some_and(|hertz| hertz >= 1000)
 }
 
 /// From `perf record -p 7 -- sleep 30`.
@@ -59,9 +76,15 @@ mod tests {
             ("# cmdline : perf record -a /bin/sleep 2m\n", Some(120)),
             ("swapper 0 [001] 96.000000: 10000000 cpu-clock:\n", Some(5)),
             (tasks, Some(10)),
+            (
+                "# event : { sample_period, sample_freq } = 4000, freq = 1, enable_on_exec = 1\n",
+                Some(1),
+            ),
+            ("# event : { sample_period, sample_freq } = 99, freq = 1, enable_on_exec = 1\n", None),
         ] {
+            let text = format!("{before}{burst}");
             let length =
-                of_recording(&format!("{before}{burst}"), Duration::from_secs(1), Duration::ZERO);
+                of_recording(Script::of(&text).unwrap(), Duration::from_secs(1), Duration::ZERO);
             assert_eq!(length.map(|length| length.as_secs()), seconds, "{before}");
         }
     }

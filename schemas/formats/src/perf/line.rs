@@ -11,6 +11,7 @@ const UNKNOWN: &str = "[unknown]";
 /// `my pool 12/14 [003] 5.250000: 10101010 cpu-clock:u: rest`
 pub struct Heading<'a> {
     pub thread: &'a str,
+    /// Zero if it is not printed.
     pub time: Duration,
     pub period: Option<i64>,
     /// With its modifiers. Empty if it is not printed.
@@ -33,9 +34,7 @@ impl<'a> Heading<'a> {
                 None => {}
             }
         };
-        let is_cpu = |word: &str| word.starts_with('[') && is_digits(word.trim_matches(['[', ']']));
-        let is_id = |word: &str| word.split('/').all(|id| is_digits(id) || id == "-1");
-        let thread = without_last(without_last(before, is_cpu), is_id);
+        let thread = thread_name(before);
 
         let (word, after) = first_word(rest);
         // Without an event's name, a lone number could as well be an address.
@@ -54,10 +53,52 @@ impl<'a> Heading<'a> {
         Some(Self { thread, time, period, event, rest })
     }
 
+    /// For output without the field `time`. The fields are then found from the event, if there is one.
+    pub fn parse_without_time(line: &'a str) -> Self {
+        let is_event = |word: &&str| word.len() > 3 && word.ends_with(':') && !word.ends_with("::");
+        let event = line.split_whitespace().skip(1).find(is_event);
+        let (before, rest) = event.and_then(|event| line.split_once(event)).unwrap_or((line, ""));
+        let before = before.trim_end();
+        // A lone number is a process's id, unless it has the ten columns of a period.
+        let ahead = without_last(before, is_digits);
+        let is_after_id =
+            ahead.rsplit_once([' ', '\t']).is_some_and(|(_, word)| is_id(word) || is_cpu(word));
+        let period = before[ahead.len()..]
+            .trim_start()
+            .parse()
+            .ok()
+            .filter(|_| is_after_id || before.len() - ahead.len() > 10);
+        let thread = thread_name(if period.is_some() { ahead } else { before });
+        let event = event.map_or("", |event| &event[..event.len() - 1]);
+        Self { thread, time: Duration::ZERO, period, event, rest: rest.trim_start() }
+    }
+
     /// The others tell of forks, mappings and the like.
     pub fn is_sample(&self) -> bool {
         !self.event.starts_with("PERF_RECORD_")
     }
+}
+
+fn is_cpu(word: &str) -> bool {
+    word.starts_with('[') && is_digits(word.trim_matches(['[', ']']))
+}
+
+fn is_id(word: &str) -> bool {
+    word.split('/').all(|id| is_digits(id) || id == "-1")
+}
+
+/// Without the fields that may follow it: ids, the processor, `misc` and `tod`.
+fn thread_name(fields: &str) -> &str {
+    let is_made_of = |word: &str, mark| {
+        word.matches(mark).count() == 2 && word.split([mark, '.']).all(is_digits)
+    };
+    let fields = without_last(without_last(fields, |word| is_made_of(word, ':')), |word| {
+        is_made_of(word, '-')
+    });
+    let before_mode = without_last(fields, |word| ["K", "U", "H", "G", "g"].contains(&word));
+    let has_mode =
+        before_mode.rsplit_once(' ').is_some_and(|(_, word)| is_cpu(word) || is_id(word));
+    without_last(without_last(if has_mode { before_mode } else { fields }, is_cpu), is_id)
 }
 
 fn without_last(text: &str, is_field: impl Fn(&str) -> bool) -> &str {
@@ -72,7 +113,7 @@ pub fn seconds(text: &str) -> Option<Duration> {
         return None;
     }
     let nanos = fraction.parse::<u32>().ok()? * 10u32.pow(9 - fraction.len() as u32);
-    Some(Duration::new(whole.parse::<u32>().ok()?.into(), nanos))
+    Some(Duration::new(whole.parse().ok().filter(|whole| *whole < 1 << 40)?, nanos))
 }
 
 /// `12b5 w::spin+0x29 (/bin/p)`
@@ -119,6 +160,11 @@ impl<'a> Call<'a> {
         self.inlined |= place.len() < line.len();
         self.is_closed = true;
         true
+    }
+
+    /// Equal for two calls in one function.
+    pub fn function(&self) -> (&'a str, u64) {
+        (self.symbol, self.address)
     }
 
     pub fn frame(self) -> Frame {

@@ -1,8 +1,10 @@
 //! What `perf script` prints. Each sample weighs its period, as in `perf report`.
 
+mod cycles;
 mod events;
 mod length;
 mod line;
+mod script;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -14,8 +16,11 @@ use flamelake_model::measure::{CPU, NANOSECONDS};
 use flamelake_model::profile::NO_LABELS;
 use flamelake_model::time::{duration, nanos};
 use flamelake_model::{SampleLabels, UnixNanos};
+use foldhash::HashSet;
 use line::{Call, Heading, seconds};
+use script::Script;
 
+use crate::common::format::{Format, Input};
 use crate::common::text::{self, Line, Stacks};
 use crate::{Decoded, FileError, Hints};
 
@@ -23,37 +28,47 @@ const FORMAT: &str = "perf script output";
 /// Times count from the machine's boot, unless recorded with `-k realtime`.
 const LONGEST_UPTIME: Duration = Duration::from_secs(1_000_000_000);
 
-fn content(text: &str) -> impl Iterator<Item = Line<'_>> {
-    text::lines(text).filter(|line| !line.is_comment())
-}
+/// `--off-cpu` dates its samples at the end of time.
+const NO_REAL_TIME: Duration = Duration::from_secs(10_000_000_000);
 
-/// Also true of call chains under headings without a time, so that they are refused for that.
-pub fn is_script(text: &str) -> bool {
-    let mut lines = content(text);
-    let Some(first) = lines.next() else { return false };
-    let is_call = |line: Line<'_>| {
-        let (address, symbol) = text::first_word(line.text);
-        line.indented && text::hex(address).is_some() && symbol.contains(char::is_alphabetic)
-    };
-    Heading::parse(first.text).is_some() || (!first.indented && lines.next().is_some_and(is_call))
+pub(crate) struct PerfScript;
+
+impl Format for PerfScript {
+    fn recognises(&self, input: &Input<'_>) -> bool {
+        Script::of(&input.text).is_some() || script::starts_with_calls(&input.text)
+    }
+
+    fn decode(&self, input: &Input<'_>, hints: &Hints) -> Result<Decoded, FileError> {
+        let reason = "it starts with frames that have no sample's heading; if you chose perf script's fields, add comm";
+        decode(
+            Script::of(&input.text).ok_or_else(|| FileError::Incomplete(reason.to_owned()))?,
+            hints,
+        )
+    }
 }
 
 fn event<'a>(heading: &Heading<'a>) -> Event<'a> {
-    Event { spelt: heading.event, has_period: heading.period.is_some() }
+    Event::new(heading.event, heading.period.is_some())
 }
 
 /// What must be known before the first sample is added.
 struct Survey<'a> {
     /// Each with the period of its first sample, or zero if that varies.
     events: Vec<(Event<'a>, i64)>,
+    cycle_samples: u64,
     first: Duration,
     last: Duration,
 }
 
 impl<'a> Survey<'a> {
-    fn of(text: &'a str) -> Result<Self, FileError> {
-        let mut survey = Self { events: Vec::new(), first: Duration::MAX, last: Duration::ZERO };
-        let headings = content(text).filter_map(|line| Heading::parse(line.text));
+    fn of(script: Script<'a>) -> Result<Self, FileError> {
+        let mut survey = Self {
+            events: Vec::new(),
+            cycle_samples: 0,
+            first: Duration::MAX,
+            last: Duration::ZERO,
+        };
+        let headings = script.lines().filter_map(|(_, heading)| heading);
         for heading in headings.filter(Heading::is_sample) {
             let (event, period) = (event(&heading), heading.period.unwrap_or(0));
             match survey.events.iter_mut().find(|(known, _)| *known == event) {
@@ -61,9 +76,13 @@ impl<'a> Survey<'a> {
                 None => survey.events.push((event, period)),
             }
             within(survey.events.len(), MAX_MEASURES, "sample types")?;
-            survey.first = survey.first.min(heading.time);
-            survey.last = survey.last.max(heading.time);
+            survey.cycle_samples += u64::from(event.is_cycles());
+            if !event.is_off_cpu() && heading.time < NO_REAL_TIME {
+                survey.first = survey.first.min(heading.time);
+                survey.last = survey.last.max(heading.time);
+            }
         }
+        survey.first = survey.first.min(survey.last);
         Ok(survey)
     }
 
@@ -73,7 +92,10 @@ impl<'a> Survey<'a> {
             .take_while(Line::is_comment)
             .find_map(|line| seconds(line.text.strip_prefix("# time of last sample :")?.trim()));
         match declared {
-            Some(declared) if declared > self.last + Duration::from_micros(1) => {
+            Some(declared)
+                if !self.last.is_zero()
+                    && (self.last + Duration::from_micros(2)..NO_REAL_TIME).contains(&declared) =>
+            {
                 Err(FileError::Incomplete(format!(
                     "its header has samples until {declared:?}, and they end at {:?}; \
                      if you filtered them, leave out --header",
@@ -85,8 +107,8 @@ impl<'a> Survey<'a> {
     }
 }
 
-pub fn decode(text: &str, hints: &Hints) -> Result<Decoded, FileError> {
-    let survey = Survey::of(text)?;
+fn decode(script: Script<'_>, hints: &Hints) -> Result<Decoded, FileError> {
+    let (text, survey) = (script.text, Survey::of(script)?);
     let (events, periods): (Vec<_>, Vec<_>) = survey.events.iter().copied().unzip();
     let columns = events::columns(&events);
     let columns: Vec<_> = columns.iter().map(|(name, unit)| (name.as_str(), *unit)).collect();
@@ -94,13 +116,12 @@ pub fn decode(text: &str, hints: &Hints) -> Result<Decoded, FileError> {
     let tick = columns.iter().position(|(name, _)| *name == CPU).map_or(0, |at| periods[at]);
     stacks.set_period(tick, NANOSECONDS);
 
-    let mut lines = content(text).map(|line| (line, Heading::parse(line.text))).peekable();
+    let mut lines = script.lines().peekable();
     let (mut calls, mut stack, mut binaries) =
         (Vec::<Call<'_>>::new(), Vec::new(), BTreeSet::new());
     let (mut any_closed, mut unfinished) = (false, None);
-    while let Some((first, heading)) = lines.next() {
-        let problem = "has no time; run perf script without -F, or add time to its fields";
-        let heading = heading.ok_or_else(|| first.error(FORMAT, problem))?;
+    let (mut roots, mut callees) = (HashSet::default(), HashSet::default());
+    while let Some((first, Some(heading))) = lines.next() {
         calls.clear();
         let own = Call::parse(heading.rest).filter(|_| !event(&heading).is_tracepoint());
         calls.extend(own);
@@ -122,7 +143,14 @@ pub fn decode(text: &str, hints: &Hints) -> Result<Decoded, FileError> {
             continue;
         }
         let is_closed = calls.last().is_some_and(|call| call.is_closed);
-        unfinished = (any_closed && !is_closed).then_some(first.number);
+        // An editor may have trimmed the blank line that ends a chain. One that was cut starts where only callees have been.
+        let root = calls.last().map(Call::function);
+        let lacks_callers = match root {
+            Some(root) => roots.insert(root) && callees.contains(&root),
+            None => !callees.is_empty(),
+        };
+        callees.extend(calls.iter().rev().skip(1).map(Call::function));
+        unfinished = (lacks_callers || (any_closed && !is_closed)).then_some(first.number);
         any_closed |= is_closed;
         stack.clear();
         for call in calls.iter().rev() {
@@ -146,12 +174,20 @@ pub fn decode(text: &str, hints: &Hints) -> Result<Decoded, FileError> {
     if events.is_empty() {
         return Err(FileError::Unusable("its perf script output has no samples".to_owned()));
     }
+    let hints = &Hints { rate_hz: cycles::frequency(text).or(hints.rate_hz), ..hints.clone() };
     let mut profile = stacks.finish(hints)?;
-    // The first sample stands for the period before it.
-    profile.duration =
-        length::of_recording(text, survey.last - survey.first, duration(tick)).unwrap_or_default();
+    let frequency = hints.rate_hz.filter(|_| columns.iter().all(|(name, _)| *name != CPU));
+    let only_cycles = events
+        .iter()
+        .position(|own| own.is_cycles() && own.has_period)
+        .filter(|_| events.iter().filter(|own| own.is_cycles()).count() == 1);
+    if let Some((column, hertz)) = only_cycles.zip(frequency) {
+        profile = cycles::with_cpu_time(&profile, column, survey.cycle_samples, hertz)?;
+    }
+    profile.duration = length::of_recording(script, survey.last - survey.first, duration(tick))
+        .unwrap_or_default();
     let start = (survey.first > LONGEST_UPTIME).then(|| UnixNanos(nanos(survey.first)));
-    Ok(Decoded { profile, start, binary: only_program(&binaries) })
+    Ok(Decoded { start, binary: only_program(&binaries), ..Decoded::new(profile) })
 }
 
 /// A recording of a whole machine has many.

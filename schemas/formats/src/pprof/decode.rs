@@ -170,6 +170,7 @@ pub fn decode(bytes: &[u8], hints: &Hints) -> Result<Decoded, PprofError> {
         period: fields.period,
     };
     Ok(Decoded {
+        notes: Vec::new(),
         profile: columns::interpret(raw.profile, &source, hints)?,
         start: (fields.time_nanos >= START_OF_1971).then_some(UnixNanos(fields.time_nanos)),
         binary: raw.binary,

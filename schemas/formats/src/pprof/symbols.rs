@@ -140,7 +140,15 @@ impl Symbols {
 
 fn read_functions(fields: &Fields<'_>) -> Result<ById<Arc<Function>>, PprofError> {
     let functions = fields.functions.iter().map(|bytes| entries::function(bytes));
-    let functions: Vec<proto::Function> = functions.collect::<Result<_, _>>()?;
+    let mut functions: Vec<proto::Function> = functions.collect::<Result<_, _>>()?;
+    // Pyroscope's older .NET SDK gives functions no id. Each is that of the location at its position.
+    if functions.len() == fields.locations.len() && functions.iter().all(|own| own.id == 0) {
+        let mut location = proto::Location::default();
+        for (function, bytes) in functions.iter_mut().zip(&fields.locations) {
+            entries::location(bytes, &mut location)?;
+            function.id = location.line.first().map_or(location.id, |line| line.function_id);
+        }
+    }
     let hashes: Vec<u128> = fields.strings.iter().map(|text| pool::text_hash(text)).collect();
     let key = |own: &proto::Function| {
         let texts = [own.name, own.system_name, own.filename];

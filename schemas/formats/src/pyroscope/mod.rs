@@ -3,6 +3,7 @@
 pub mod push;
 pub mod reply;
 pub mod request;
+pub mod tries;
 mod type_id;
 
 use prost::Message;

@@ -56,6 +56,25 @@ fn the_jdks_ticks_are_time_at_the_period_then_in_force() {
 }
 
 #[test]
+fn cpu_time_samples_replace_ticks_and_what_is_left_out_is_named() {
+    let samples = [
+        "CPUTimeSample samplingPeriod=10",
+        "CPUTimeSample samplingPeriod=30",
+        "CPUTimeSamplesLost lostSamples=2",
+    ];
+    let waited = totals(&chunk(0, &["ThreadPark duration=60"]), &Hints::default());
+    let sixty_ticks = waited.split([' ', '=']).nth(1).unwrap();
+    check(&[&[&[JDK_CPU, TICK], &samples[..]].concat()], &format!("cpu={sixty_ticks}"));
+    check(
+        &[&["set Malloc nativemem=100", "Malloc size=8", "Malloc size=300"]],
+        "native_alloc_space=400",
+    );
+    let decoded =
+        decode(&chunk(0, &[TICK, "ThreadSleep duration=1"]), None, &Hints::default()).unwrap();
+    assert_eq!(decoded.notes, ["These events are not read: jdk.ThreadSleep."]);
+}
+
+#[test]
 fn a_rate_is_used_only_where_the_recording_has_no_period() {
     let hints = Hints { rate_hz: Some(100), ..Hints::default() };
     check(&[&[TICK]], "samples=1");
@@ -124,7 +143,7 @@ fn live_objects_are_the_last_snapshot() {
 fn time_comes_from_the_chunks_without_gaps_or_repeats() {
     let early = chunk(0, &[JDK_CPU, TICK, "JVMInformation javaArguments=/opt/shop.jar~--port~1"]);
     let bytes = [chunk(60, &[JDK_CPU, TICK]), early.clone(), early].concat();
-    let Decoded { profile, start, binary } = decode(&bytes, None, &Hints::default()).unwrap();
+    let Decoded { profile, start, binary, .. } = decode(&bytes, None, &Hints::default()).unwrap();
     assert_eq!((start, profile.duration.as_secs()), (Some(UnixNanos(START)), 4));
     assert_eq!((profile.total(0), profile.samples().len()), (40_000_000, 1));
     assert_eq!((profile.measures()[0].period, binary.as_deref()), (20_000_000, Some("shop.jar")));

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 /// `*` marks a pooled field, and `[` an array. A class's id is its position plus 2.
-const CLASSES: [&str; 24] = [
+const CLASSES: [&str; 28] = [
     "long",
     "int",
     "boolean",
@@ -29,6 +29,10 @@ const CLASSES: [&str; 24] = [
     "profiler.LiveObject allocationSize:long",
     "jdk.JavaMonitorEnter duration:long",
     "jdk.ThreadPark duration:long",
+    "jdk.CPUTimeSample stackTrace:*Trace samplingPeriod:long",
+    "jdk.CPUTimeSamplesLost lostSamples:int",
+    "profiler.Malloc size:long",
+    "jdk.ThreadSleep duration:long",
 ];
 
 pub const START: i64 = 1_700_000_000_000_000_000;

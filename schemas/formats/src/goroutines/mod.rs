@@ -1,6 +1,8 @@
 //! Go's full goroutine dump, which alone tells each one's state and wait: the page
 //! `goroutine?debug=2`, or what a panic or SIGQUIT prints.
 
+mod log;
+
 use std::iter::Peekable;
 
 use flamelake_model::limits::{MAX_ENTRIES, within};
@@ -9,6 +11,8 @@ use flamelake_model::profile::{LabelsId, ProfileError};
 use flamelake_model::{Frame, FrameId, LabelValue, Profile, SampleLabels};
 use foldhash::HashMap;
 
+pub(crate) use self::log::dumps;
+use crate::common::format::{Format, Input};
 use crate::common::go_labels;
 use crate::common::text::{self, Line, Stacks, first_word, is_digits};
 use crate::{Decoded, FileError, Hints};
@@ -40,19 +44,37 @@ pub fn decode(bytes: &[u8]) -> Result<Profile, GoroutinesError> {
     Ok(read(&text)?.0)
 }
 
-/// A log may come before it.
-pub(crate) fn is_dump(text: &str) -> bool {
-    text::lines(text).any(|line| heading(line.text).is_some())
+pub(crate) struct GoroutineDump;
+
+impl Format for GoroutineDump {
+    fn recognises(&self, input: &Input<'_>) -> bool {
+        log::has_dump(&input.text)
+    }
+
+    fn decode(&self, input: &Input<'_>, _: &Hints) -> Result<Decoded, FileError> {
+        if input.text.len() == CUT_AT_BYTES {
+            return Err(FileError::Unusable(GoroutinesError::Cut.to_string()));
+        }
+        match &dumps(&input.text)?[..] {
+            [only] => {
+                Ok(Decoded { start: only.time, ..decode_saved(&only.text, only.lines_before)? })
+            }
+            all => Err(FileError::Unusable(format!(
+                "it holds {} goroutine dumps; import it, and each becomes a profile",
+                all.len()
+            ))),
+        }
+    }
 }
 
 /// A file, unlike a reply, may have been cut short unnoticed.
-pub(crate) fn decode_saved(text: &str) -> Result<Decoded, FileError> {
-    let read = if text.len() == CUT_AT_BYTES { Err(GoroutinesError::Cut) } else { read(text) };
-    match read {
-        Ok((profile, None)) => Ok(Decoded { profile, start: None, binary: None }),
-        Ok((_, Some(line))) => {
-            Err(FileError::Incomplete(format!("the goroutine at line {line} has no end")))
-        }
+fn decode_saved(text: &str, lines_before: usize) -> Result<Decoded, FileError> {
+    match read(text) {
+        Ok((profile, None)) => Ok(Decoded::new(profile)),
+        Ok((_, Some(line))) => Err(FileError::Incomplete(format!(
+            "the goroutine at line {} has no end",
+            lines_before + line
+        ))),
         Err(GoroutinesError::Profile(error)) => Err(error.into()),
         Err(error) => Err(FileError::Unusable(error.to_string())),
     }
@@ -78,7 +100,7 @@ fn read(text: &str) -> Result<(Profile, Option<usize>), GoroutinesError> {
             }
             continue;
         };
-        let (calls, creator) = body(&mut lines)?;
+        let Body { calls, creator, ends_in_elision } = body(&mut lines)?;
         let may_repeat = repeats_allowed > 0;
         repeats_allowed = repeats_allowed.saturating_sub(1);
         // That is a thread's own stack, not a goroutine.
@@ -88,6 +110,7 @@ fn read(text: &str) -> Result<(Profile, Option<usize>), GoroutinesError> {
         }
         // A call from C has no creator, and is locked to its thread.
         let is_whole = creator.is_some()
+            || ends_in_elision
             || calls.last().is_some_and(|(root, ..)| is_root(root))
             || (id != 1 && status.contains("locked to thread"));
         unfinished = (!is_whole).then_some(line.number);
@@ -112,22 +135,32 @@ fn read(text: &str) -> Result<(Profile, Option<usize>), GoroutinesError> {
     Ok((stacks.finish(&Hints::default())?, unfinished))
 }
 
-/// One goroutine's calls, leaf first, and its creator. Lines of a log in between are passed over.
+struct Body<'a> {
+    /// Leaf first.
+    calls: Vec<Call<'a>>,
+    creator: Option<&'a str>,
+    /// Before Go 1.21, a deep stack lost its root. Since then it loses its middle.
+    ends_in_elision: bool,
+}
+
+/// Lines of a log in between are passed over.
 fn body<'a>(
     lines: &mut Peekable<impl Iterator<Item = Line<'a>>>,
-) -> Result<(Vec<Call<'a>>, Option<&'a str>), ProfileError> {
+) -> Result<Body<'a>, ProfileError> {
     let is_next = |text| starts_heading(text) || ["-----", "runtime stack:"].contains(&text);
     let mut calls = Vec::new();
-    let mut function = None;
+    let (mut function, mut ends_in_elision) = (None, false);
     while let Some(Line { text, .. }) = lines.next_if(|line| !is_next(line.text)) {
         text::check_depth(calls.len())?;
         if text.starts_with("...") && text.ends_with("elided...") {
             calls.push((ELIDED, "", false));
+            ends_in_elision = text.contains("additional");
         } else if let Some(creator) = text.strip_prefix("created by ") {
             let place = lines.next_if(|line| !is_next(line.text));
             let is_cut = lines.peek().is_none() && !place.is_some_and(|at| at.text.contains("+0x"));
             // What follows are the stacks of its ancestors.
-            return Ok((calls, creator.split(" in goroutine ").next().filter(|_| !is_cut)));
+            let creator = creator.split(" in goroutine ").next().filter(|_| !is_cut);
+            return Ok(Body { calls, creator, ends_in_elision: false });
         } else if let Some(place) = place(text) {
             calls.extend(function.take().map(|(name, inlined)| (name, place, inlined)));
         } else if let Some((name, arguments)) = text.rsplit_once('(')
@@ -137,7 +170,7 @@ fn body<'a>(
             function = Some((name, arguments == "...)"));
         }
     }
-    Ok((calls, None))
+    Ok(Body { calls, creator: None, ends_in_elision })
 }
 
 /// The `/m.go:7` of `/m.go:7 +0x45 fp=0x1 sp=0x2 pc=0x3`.

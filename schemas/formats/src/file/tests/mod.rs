@@ -1,5 +1,9 @@
 //! Each text format through `file::decode`, and what must hold for them all.
 
+mod profilers;
+mod round_trip;
+mod untidy;
+
 use flamelake_model::Profile;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -39,7 +43,27 @@ goroutine 1 gp=0x3 m=nil [sleep, 2 minutes]:\nmain.main()\n\t/m.go:9 +0x1 fp=0x1
 goroutine 7 [select]:\nmain.serve(0x1)\n\t/m.go:4 +0x1\ncreated by main.main\n\t/m.go:8 +0x2\n\n\
 rax    0xca\n";
 
-const ALL: [&str; 7] = [FOLDED, PERF, JEPROF, GOROUTINES, HEAP, MUTEX, SIGQUIT];
+const ALL: [&str; 19] = [
+    FOLDED,
+    PERF,
+    JEPROF,
+    GOROUTINES,
+    HEAP,
+    MUTEX,
+    SIGQUIT,
+    profilers::CPU_PROFILE,
+    profilers::HEAP_PROFILE,
+    profilers::SPEEDSCOPE,
+    profilers::FIREFOX,
+    profilers::STACKPROF,
+    profilers::SVG,
+    profilers::DTRACE,
+    profilers::BPFTRACE,
+    profilers::BCC,
+    profilers::TCMALLOC,
+    untidy::NO_TIMES,
+    untidy::JOURNAL,
+];
 
 fn decode(bytes: impl AsRef<[u8]>) -> Result<Decoded, FileError> {
     file::decode(bytes.as_ref(), &Hints::default())
@@ -74,7 +98,7 @@ fn folded_stacks() {
     check(FOLDED, "samples/count/delta | main;do work;+sq [3] | main;<[u8; 32] as T>::é [4]");
     check("[unknown];_ZN2DB3GetEi; 2.0\n[no stack] -1\n 5", ";DB::Get(int) [2] |  [-1] |  [5]");
     check("# total 9\n#<Class:A>;worker 1 2\nb 1", "delta | #<Class:A>;worker 1 [2] | b [1]");
-    check("a 1\nb 0.5", "!line 2 of its folded stacks has the value 0.5");
+    check("a 1\nb 0.5.1", "!line 2 of its folded stacks has the value 0.5.1");
     check("a 1.000", "!has the value 1.000");
     check("a 1,234", "!has the value 1,234");
     check("a 1\n\nb;c", "!line 3 of its folded stacks does not end in a space and a value");
@@ -133,7 +157,7 @@ fn perf_script() {
         "cycles:u/count/delta cycles/count/delta | f [7, 0] thread=a | f [0, 9] thread=a",
     );
     check("a 1 1.000000: cpu-clock:\n\t1 f (/a)\n", "samples/count/delta | f [1] thread=a");
-    check("a 1\n\t1 f\n", "!line 1 of its perf script output has no time");
+    check("a 1\n\t1 f\n", "samples/count/delta | f [1] thread=a");
     check(&format!("{PERF}Warning: lost"), "!line 9 of its perf script output is neither");
     check(&PERF[..PERF.len() - 9], "!truncated: the sample at line 6 has no end");
     check(&format!("# time of last sample : 6.000000\n{PERF}"), "!truncated: its header");
@@ -166,7 +190,6 @@ fn go_pages() {
          | main.drop [128, 526338, 0, 0] bytes=4096",
     );
     check(&HEAP[..HEAP.find("0: 0 [1").unwrap()], "!declares 3 sampled allocations");
-    check("heap profile: 1: 1 [1: 1] @ heapprofile", "!only Go's form");
     check(&MUTEX[..MUTEX.rfind('#').unwrap()], "!truncated: the record at line 4");
     check(
         "--- contention:\ncycles/second=1000\n3 2 @ 0x11\n",
@@ -188,7 +211,7 @@ fn goroutine_dumps() {
     let again = &SIGQUIT[SIGQUIT.find("goroutine 7").unwrap()..];
     check(SIGQUIT, both);
     check(&format!("{SIGQUIT}-----\n{again}"), both);
-    check(&SIGQUIT.repeat(2), "!several dumps: line 28 lists goroutine 1 again");
+    check(&SIGQUIT.repeat(2), "!holds 2 goroutine dumps");
     for end in [" [select", "main.serve", "created", ":8 +0x2"] {
         check(&SIGQUIT[..SIGQUIT.find(end).unwrap()], "!truncated: the goroutine at line 13");
     }
@@ -219,6 +242,8 @@ proptest! {
         tab in prop::sample::select(&["\t", "    ", "\u{a0}"]),
         (encoding, trim) in (0..3, any::<bool>()),
     ) {
+        // JSON and XML have no such comments.
+        prop_assume!(!clean.starts_with(['{', '<']) || !(mark.contains('#') || ending.contains('#')));
         let text = format!("{mark}{}", clean.replace('\n', ending).replace('\t', tab));
         let text = if trim { text.trim_end() } else { &text };
         let wide = [0xfeff].into_iter().chain(text.encode_utf16());
