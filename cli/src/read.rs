@@ -42,6 +42,13 @@ pub async fn flamegraph(
     let format = format.unwrap_or(match extension(output.as_deref()) {
         "folded" | "collapsed" | "txt" => FlameFormat::Folded,
         "gz" | "pb" | "pprof" | "pgo" => FlameFormat::Pprof,
+        "json"
+            if output
+                .as_ref()
+                .is_some_and(|path| path.to_string_lossy().ends_with(".speedscope.json")) =>
+        {
+            FlameFormat::Speedscope
+        }
         "json" => FlameFormat::Json,
         "dot" | "gv" => FlameFormat::Dot,
         _ => FlameFormat::Svg,
@@ -59,6 +66,7 @@ pub async fn flamegraph(
     let output = match format {
         FlameFormat::Svg => file_if_terminal(output, "flamegraph", "svg"),
         FlameFormat::Callgraph => file_if_terminal(output, "callgraph", "svg"),
+        FlameFormat::Speedscope => file_if_terminal(output, "profile", "speedscope.json"),
         FlameFormat::Pprof => file_if_terminal(output, "profile", "pb.gz"),
         _ => output,
     };

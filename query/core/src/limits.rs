@@ -5,6 +5,9 @@ use flamelake_api::QueryError;
 /// A merged tree takes about 100 bytes a node while it is built.
 pub const MAX_TREE_NODES: usize = 20_000_000;
 
+/// Of an export with sample labels: each stack counts once for each set of labels that it has.
+pub const MAX_LABELLED_STACKS: usize = 1_000_000;
+
 pub fn too_many_nodes() -> QueryError {
     QueryError::TooLarge(format!(
         "the call tree has over {MAX_TREE_NODES} nodes; narrow the window or focus it"

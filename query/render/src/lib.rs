@@ -21,7 +21,7 @@ pub mod units;
 mod tests;
 
 pub use diff::{Basis, Comparison, Diff, DiffRow};
-pub use export::ExportError;
+pub use export::{ExportError, LabelledValues};
 pub use flame::{DiffFlameGraph, FlameGraph, FlameNode, ZoomId, stack_hash};
 pub use goroutines::{GoroutineError, goroutine_text};
 pub use graph::{CallEdge, CallGraph, CallNode, MAX_DRAWN_EDGES, MAX_DRAWN_NODES};

@@ -4,6 +4,7 @@
 
 use std::fmt::Write;
 
+use flamelake_model::Kind;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{DiffFlameGraph, FlameGraph, FlameNode, units};
@@ -49,7 +50,15 @@ impl FlameGraph {
                 format!("total {} ({share}{rate})\nself {}", amount(node.total), amount(node.own));
             (details, if node.total < 0 { change_colour(-0.6) } else { package_colour(node) })
         };
-        draw(&summary.lines(), nodes, describe)
+        // With these and each box's total, the picture can be imported again.
+        let meaning = format!(
+            r#" data-type="{}" data-unit="{}" data-kind="{}" data-seconds="{}""#,
+            escape(&summary.type_name),
+            escape(&summary.unit),
+            summary.kind.unwrap_or(Kind::Delta).as_str(),
+            summary.rate_seconds.unwrap_or(0.0),
+        );
+        draw(&summary.lines(), &meaning, nodes, describe)
     }
 }
 
@@ -73,7 +82,7 @@ impl DiffFlameGraph {
             "Coloured by the change in {measure}: orange grew, blue shrank. Widths add both sides."
         );
         let heading = [summary.lines_against(base), vec![legend]].concat();
-        draw(&heading, nodes, describe)
+        draw(&heading, "", nodes, describe)
     }
 }
 
@@ -122,9 +131,10 @@ pub(crate) fn wrapped(line: &str, width: f64) -> Vec<String> {
     lines
 }
 
-/// `describe` gives a node's details and its colour.
+/// `meaning` is attributes for the picture. `describe` gives a node's details and its colour.
 fn draw(
     heading: &[String],
+    meaning: &str,
     nodes: &[FlameNode],
     describe: impl Fn(&FlameNode) -> (String, String),
 ) -> String {
@@ -150,9 +160,14 @@ fn draw(
         }
         bottom = bottom.max(y + ROW);
         let (details, colour) = describe(node);
+        let total = if meaning.is_empty() {
+            String::new()
+        } else {
+            format!(r#" data-total="{}""#, node.total)
+        };
         let _ = write!(
             body,
-            r#"<g><title>{}</title><rect x="{x:.2}" y="{y}" width="{width:.2}" height="{}" fill="{colour}"/>"#,
+            r#"<g><title>{}</title><rect x="{x:.2}" y="{y}" width="{width:.2}" height="{}" fill="{colour}"{total}/>"#,
             escape(&format!("{}\n{details}", node.name)),
             ROW - 1.0,
         );
@@ -170,7 +185,7 @@ fn draw(
     }
     let height = bottom + MARGIN;
     format!(
-        r#"<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" viewBox="0 0 {WIDTH} {height}" font-family="monospace" font-size="12">
+        r#"<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" viewBox="0 0 {WIDTH} {height}" font-family="monospace" font-size="12"{meaning}>
 <style>g rect{{stroke:#fff;stroke-width:.3}}g:hover rect{{stroke:#000;stroke-width:1}}g text{{pointer-events:none}}</style>
 <rect width="100%" height="100%" fill="white"/>
 {body}</svg>

@@ -7,7 +7,7 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use flamelake_api::QueryError;
 use flamelake_api::params::{FilterParams, FrameParams, SelectionParams, TreeParams};
-use flamelake_api::query::Granularity;
+use flamelake_api::query::{Granularity, TreeQuery};
 use flamelake_engine::Engine;
 use flamelake_http::{ApiError, Params};
 use flamelake_model::measure::CPU;
@@ -19,11 +19,14 @@ use crate::trees::tree_params;
 /// The compiler reads the last two. A few more keep the file worth opening in pprof.
 const PGO_CALLS: usize = 3;
 
-/// An empty file would pass for a program that does nothing.
-async fn merge(engine: &Engine, params: &TreeParams) -> Reply<Merged> {
+fn whole_frames(engine: &Engine, params: &TreeParams) -> Reply<TreeQuery> {
     let mut query = params.parse(false, engine.now())?;
     query.shape.granularity = Granularity::Frame;
-    let merged = engine.merge(&query).await?;
+    Ok(query)
+}
+
+/// An empty file would pass for a program that does nothing.
+fn with_data(merged: Merged) -> Reply<Merged> {
     match merged.summary.total {
         None => Err(QueryError::NotFound(merged.summary.lines().join(". ")).into()),
         Some(_) => Ok(merged),
@@ -48,9 +51,13 @@ pub async fn pprof(State(engine): State<Arc<Engine>>, mut params: Params) -> Res
     let export = async {
         let tree = tree_params(&mut params)?;
         params.finish::<FrameParams>()?;
-        let merged = merge(&engine, &tree).await?;
+        let (merged, labelled) = engine.merge_with_labels(&whole_frames(&engine, &tree)?).await?;
+        let merged = with_data(merged)?;
         render(move || {
-            Ok(download(&format!("{}.pb.gz", merged.summary.type_name), merged.pprof()?))
+            Ok(download(
+                &format!("{}.pb.gz", merged.summary.type_name),
+                merged.pprof(labelled.as_ref())?,
+            ))
         })
         .await
     };
@@ -77,10 +84,11 @@ pub async fn pgo(State(engine): State<Arc<Engine>>, params: Params) -> Reply {
         ))
         .into());
     }
-    let mut merged = merge(&engine, &TreeParams { selection, ..TreeParams::default() }).await?;
+    let query = whole_frames(&engine, &TreeParams { selection, ..TreeParams::default() })?;
+    let mut merged = with_data(engine.merge(&query).await?)?;
     render(move || {
         merged.tree = merged.tree.leaf_ends(PGO_CALLS);
-        Ok(with_notes(&merged.summary.lines(), download("default.pgo", merged.pprof()?)))
+        Ok(with_notes(&merged.summary.lines(), download("default.pgo", merged.pprof(None)?)))
     })
     .await
 }

@@ -29,6 +29,7 @@ pub enum FlameFormat {
     Svg,
     Folded,
     Pprof,
+    Speedscope,
     #[default]
     Json,
     Callgraph,
@@ -39,7 +40,7 @@ pub enum FlameFormat {
 #[serde(default)]
 #[into_params(parameter_in = Query)]
 pub struct FlameFormatParams {
-    /// `folded` and `pprof` are always whole, and the call graph is `callgraph` as SVG, or `dot`
+    /// `folded`, `pprof` and `speedscope` are always whole, and the call graph is `callgraph` as SVG, or `dot`
     #[param(inline)]
     pub format: FlameFormat,
 }
@@ -110,9 +111,15 @@ pub async fn flamegraph(State(engine): State<Arc<Engine>>, mut params: Params) -
             query.outline(flame.budget(DEFAULT_MAX_NODES), &zoom)
         }
         FlameFormat::Pprof => query.shape.granularity = Granularity::Frame,
-        FlameFormat::Folded | FlameFormat::Callgraph | FlameFormat::Dot => {}
+        FlameFormat::Folded
+        | FlameFormat::Speedscope
+        | FlameFormat::Callgraph
+        | FlameFormat::Dot => {}
     }
-    let merged = engine.merge(&query).await?;
+    let (merged, labelled) = match format {
+        FlameFormat::Pprof => engine.merge_with_labels(&query).await?,
+        _ => (engine.merge(&query).await?, None),
+    };
     render(move || {
         let graph = || merged.zoomed_flame_graph(flame.budget(DEFAULT_MAX_NODES), &zoom);
         let response = match format {
@@ -123,9 +130,14 @@ pub async fn flamegraph(State(engine): State<Arc<Engine>>, mut params: Params) -
                 document(SVG, merged.call_graph_svg(flame.budget(CALL_GRAPH_NODES)))
             }
             FlameFormat::Dot => document(TEXT, merged.dot(flame.budget(CALL_GRAPH_NODES))),
-            FlameFormat::Pprof => {
-                download(&format!("{}.pb.gz", merged.summary.type_name), merged.pprof()?)
-            }
+            FlameFormat::Pprof => download(
+                &format!("{}.pb.gz", merged.summary.type_name),
+                merged.pprof(labelled.as_ref())?,
+            ),
+            FlameFormat::Speedscope => download(
+                &format!("{}.speedscope.json", merged.summary.type_name),
+                merged.speedscope()?,
+            ),
         };
         Ok(with_notes(&merged.summary.lines(), response))
     })

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use flamelake_api::QueryError;
 use flamelake_api::query::Selection;
 use flamelake_model::labels::{INSTANCE, SERVICE};
-use flamelake_model::measure::{CPU, STANDARD_TYPES};
+use flamelake_model::measure::{CPU, CYCLES, SAMPLES, STANDARD_TYPES, WALL};
 use flamelake_model::selector::Matcher;
 use flamelake_model::{Selector, Status};
 use flamelake_render::units;
@@ -47,9 +47,32 @@ fn stored_types(catalog: &State) -> BTreeSet<&str> {
     types.filter(|of| of.profiles > 0).map(|of| of.name.as_str()).collect()
 }
 
+/// What stands for CPU time among the types of the selected services.
+fn usual_type(catalog: &State, selector: &Selector) -> Option<&'static str> {
+    let of_service =
+        Vec::from_iter(selector.matchers.iter().filter(|matcher| matcher.name == SERVICE));
+    let blocks = || {
+        catalog
+            .blocks()
+            .filter(|block| of_service.iter().all(|matcher| matcher.matches(&block.service)))
+    };
+    [CPU, CYCLES, WALL, SAMPLES]
+        .into_iter()
+        .find(|name| blocks().any(|block| block.types.iter().any(|of| of.name == *name)))
+}
+
 /// A standard type is never misspelt, only absent so far, and gives an empty result.
-pub fn resolve_type(catalog: &State, asked: Option<&str>) -> Result<String, QueryError> {
+pub fn resolve_type(
+    catalog: &State,
+    asked: Option<&str>,
+    selector: &Selector,
+) -> Result<String, QueryError> {
     let stored = stored_types(catalog);
+    if asked.is_none()
+        && let Some(usual) = usual_type(catalog, selector)
+    {
+        return Ok(usual.to_owned());
+    }
     let attempted =
         |name| catalog.blocks().any(|block| block.types.iter().any(|of| of.name == name));
     match (asked, stored.first()) {

@@ -63,7 +63,7 @@ impl SelectedProfiles {
         let (type_name, mut notes) = match &selection.type_name {
             Some(name) if !selection.hints => (name.clone(), Vec::new()),
             asked => (
-                hints::resolve_type(&snapshot.catalog, asked.as_deref())?,
+                hints::resolve_type(&snapshot.catalog, asked.as_deref(), selector)?,
                 hints::check_selector(&snapshot.catalog, selector)?,
             ),
         };
@@ -313,6 +313,11 @@ fn summarize(
             "About {} is in stacks that the profiler probably cut at its depth limit; they show as false roots.",
             units::percent(truncated),
         ));
+    }
+    if rows().any(|row| {
+        row.sample_label_names.iter().any(|name| name == flamelake_model::labels::NARROW_FRAMES)
+    }) {
+        notes.push("Read from a picture: frames too narrow to draw are missing, and count as their callers' own.".to_owned());
     }
     if rows().any(|row| row.header.time_substituted) {
         notes.push("A profile without a time of its own is filed under its arrival.".to_owned());

@@ -22,7 +22,7 @@ use flamelake_model::pin::Pin;
 use flamelake_model::record::Original;
 use flamelake_model::time::Clock;
 use flamelake_model::{ProfileId, UnixNanos};
-use flamelake_render::{Comparison, Costs, Merged};
+use flamelake_render::{Comparison, Costs, LabelledValues, Merged};
 use flamelake_store::Store;
 use flamelake_store::cache::cache;
 use futures::future::BoxFuture;
@@ -123,6 +123,27 @@ impl Engine {
                 plan.finish(self.start(plan.inputs())?).await
             })
             .await
+        })
+    }
+
+    /// As [`Self::merge`], with the samples' labels. If they are too many, a note says that they are left out.
+    pub fn merge_with_labels<'a>(
+        &'a self,
+        query: &'a TreeQuery,
+    ) -> BoxFuture<'a, Result<(Merged, Option<LabelledValues>), QueryError>> {
+        Box::pin(async move {
+            if !query.shape.is_upright() {
+                return Ok((self.merge(query).await?, None));
+            }
+            let labelled = self.limited("tree", |scope| async move {
+                crate::plan::labelled::merge(&scope, query).await
+            });
+            if let Some((merged, labelled)) = labelled.await? {
+                return Ok((merged, Some(labelled)));
+            }
+            let mut merged = self.merge(query).await?;
+            merged.summary.notes.push("Sample labels are left out, since they are too many. Ask for a shorter window to keep them.".to_owned());
+            Ok((merged, None))
         })
     }
 

@@ -10,6 +10,7 @@
 
 pub mod columns;
 mod handover;
+pub(crate) mod labelled;
 pub(crate) mod merge;
 pub mod reduce;
 pub(crate) mod rollups;

@@ -45,6 +45,14 @@ impl SampleFilter {
         !self.reads_labels() && self.stacks.is_empty()
     }
 
+    /// All but the condition. `kept_nodes` is what the stack filter makes of the block's tree.
+    pub fn apply(&self, samples: &mut Samples, kept_nodes: Option<&[bool]>, profiles: &Profiles) {
+        if let Some(kept) = kept_nodes {
+            samples.rows.retain(|sample| kept[sample.node as usize]);
+        }
+        self.matchers.iter().for_each(|matcher| keep_matches(samples, matcher, profiles));
+    }
+
     fn reads_labels(&self) -> bool {
         !self.matchers.is_empty() || self.condition.is_some()
     }
@@ -159,13 +167,7 @@ impl SampleScanExec {
         let pieces = self.store.blocks.samples(meta, wanted);
         let batches = pieces.map(move |samples| {
             let mut samples = samples?;
-            if let Some(kept) = &kept_nodes {
-                samples.rows.retain(|sample| kept[sample.node as usize]);
-            }
-            self.filter
-                .matchers
-                .iter()
-                .for_each(|matcher| keep_matches(&mut samples, matcher, &source.profiles));
+            self.filter.apply(&mut samples, kept_nodes.as_deref(), &source.profiles);
             if let Some(condition) = &self.filter.condition {
                 keep_meeting(&mut samples, condition, &source).map_err(query_error)?;
             }

@@ -284,6 +284,7 @@ export interface ImportReport {
 export interface Receipt {
   instance: string;
   name: string | null;
+  notes?: string[];
   profile_id: string;
   service: string;
   stored_before?: boolean;

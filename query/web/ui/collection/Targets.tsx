@@ -106,7 +106,12 @@ function Row({ target }: { target: Target }): JSX.Element {
       </td>
       <td>
         <State state={health} />
-{pushes && <Text span inherit c="dimmed"> pushes</Text>}
+        {pushes && (
+          <Text span inherit c="dimmed">
+            {" "}
+            pushes
+          </Text>
+        )}
       </td>
       <td>{shown.map(([name, value]) => `${name}=${value}`).join(" ")}</td>
       <td className="number">

@@ -147,6 +147,7 @@ function exports(type: string, params: Params, shape: Params): [string, string, 
     ["pprof", url({ format: "pprof" }), `${type}.pb.gz`],
     ["Flame graph as SVG", url({ ...shape, format: "svg" }), `${type}.svg`],
     ["Call graph as SVG", url({ format: "callgraph" }), `${type}-calls.svg`],
+    ["speedscope", url({ format: "speedscope" }), `${type}.speedscope.json`],
     ["Folded text", url({ format: "folded" }), `${type}.folded`],
   ];
 }

@@ -55,7 +55,10 @@ function defaults(search: URLSearchParams, all: ServiceStatus[]): Params {
   const service = search.get("service") ?? best?.service ?? ALL_SERVICES;
   const own = servicesOf(all, service);
   const types = own.flatMap((one) => one.types);
-  const type = search.get("type") ?? ["cpu", "inuse_space", ...types].find((one) => types.includes(one)) ?? "cpu";
+  const type =
+    search.get("type") ??
+    ["cpu", "cycles", "wall", "inuse_space", ...types].find((one) => types.includes(one)) ??
+    "cpu";
   const hasRange = parseTime(search.get("from"), 0) !== null;
   return { service, type, ...(hasRange ? {} : openingRange(extent(own), serverNow())) };
 }

@@ -58,8 +58,9 @@ export function useImporter(): Importer {
             (error: Error) => ({ error }),
           );
     setOutcome(found);
-    // A refusal must be read first.
-    if (found.url && receipts.length === own.length && currentPage() === "import") go(found.url);
+    // A refusal or a note must be read first.
+    const isPlain = receipts.length === own.length && receipts.every(({ notes }) => !notes?.length);
+    if (found.url && isPlain && currentPage() === "import") go(found.url);
   };
 
   const hasFiles = (event: DragEvent): boolean => event.dataTransfer?.types.includes("Files") ?? false;
@@ -94,6 +95,11 @@ function Outcome({ entry: { receipt, error } }: { entry: Entry }): JSX.Element {
   return (
     <>
       {receipt.service}: {receipt.types.map(({ type, total, unit }) => `${type} ${amount(total, unit)}`).join(", ")}
+      {receipt.notes?.map((note) => (
+        <Text key={note} size="sm" c="dimmed">
+          {note}
+        </Text>
+      ))}
     </>
   );
 }
@@ -107,8 +113,8 @@ export function Import({ importer: { names, setNames, entries, outcome, take } }
             Drop profiles here, or on any page
           </Title>
           <Text size="sm" c="dimmed" ta="center">
-            pprof, folded stacks, perf script, JFR, jeprof --raw, Go's text, or a zip of them, up to 64 MiB. They are
-            kept, whatever their age.
+            pprof, .cpuprofile, speedscope, folded stacks, perf script, JFR and more, or an archive of them, up to 64
+            MiB. They are kept, whatever their age.
           </Text>
           <FileButton
             key={entries.length + String(outcome === null)}

@@ -15,7 +15,7 @@ const MAX_FILE_BYTES = 64 << 20;
 /** Their ids go into a URL. */
 const MAX_SHOWN_TOGETHER = 100;
 const PATIENCE_MS = 45_000;
-const FAVOURITES = ["cpu", "inuse_space", "mutex_delay", "block_delay"];
+const FAVOURITES = ["cpu", "cycles", "wall", "inuse_space", "mutex_delay", "block_delay"];
 
 export async function upload(file: File, names: Names): Promise<ImportReport> {
   // The server would close the connection, and the browser then hides its reason.
