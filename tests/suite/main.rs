@@ -33,6 +33,7 @@ mod ngm;
 mod numbers;
 mod pipeline;
 mod postgres;
+mod profilers;
 mod reference;
 mod restoring;
 mod rollups;
