@@ -217,9 +217,13 @@ fn every_surface_agrees_with_the_kernel() {
     at(40);
     steady[0].start_regression();
     at(60);
-    *used.get_mut("steady").unwrap() += kernel_seconds(&steady[1]);
-    steady[1] = load(220, &[]);
+    // As in a rolling update. The agent reads the file every two seconds, so it changes over at about 61.
+    let old = std::mem::replace(&mut steady[1], load(220, &[]));
     write_targets(&targets, &mut steady, &mut periodic);
+    at(61);
+    *used.get_mut("steady").unwrap() += kernel_seconds(&old) - kernel_seconds(&steady[1]);
+    at(68);
+    drop(old);
     at(WINDOW as u64);
     for (service, seconds) in
         others(&periodic).into_iter().chain([("steady", steady.iter().map(kernel_seconds).sum())])

@@ -43,7 +43,7 @@ test.describe("with a Go program, and a target that is down", () => {
 
     const row = (kind) => page.getByRole("row", { name: `${instance} ${kind}` });
     await row("cpu").getByRole("link", { name: "Flame graph" }).click();
-    await expect(page.getByTestId("summary")).toContainText(/in 10\.\d+ s profiled · 1 profile$/);
+    await expect(page.getByTestId("summary")).toContainText(/in 10\.\d+ s · 1 profile$/);
     await expect(page.getByTitle("main.plantedHot")).toBeVisible();
     await page.goBack();
     await row("heap").getByRole("link", { name: "Call graph" }).click();
@@ -106,7 +106,7 @@ test.describe("with a Go program, and a target that is down", () => {
     await page.goto(`${server.url}/rounds`);
 
     const stored = async () => (await fetch(`${server.url}/api/v1/settings`)).json();
-    await expect(page.getByText(/It grows by less than .* a day/)).toBeVisible();
+    await expect(page.getByText(/Its growth is not known yet/)).toBeVisible();
     await page.getByLabel("Retention (days)").fill("5");
     await page.getByLabel("CPU duration (s)").fill("9");
     await page.getByRole("button", { name: "Save" }).click();

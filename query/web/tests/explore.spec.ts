@@ -44,7 +44,7 @@ const firstRow = (page) => page.getByRole("table", { name: "Functions" }).locato
 test("from the home page to the slow function, and back", async ({ page }) => {
   await open(page, "/");
   await expect(summary(page)).toContainText(
-    "0.200 cores per instance80.00 s in 6.67 min profiled · 40 profiles of 2 instances",
+    "0.400 cores in all0.200 cores per instance · 80.00 s in 3.33 min · 40 profiles of 2 instances",
   );
   await expectUsable(page);
 
@@ -197,6 +197,8 @@ test("windows, instances and versions are compared", async ({ page }) => {
   await open(page, `/?service=api&type=cpu&${RANGE}&start=${START + 10 * MINUTE}&end=${START + 20 * MINUTE}`);
   await page.getByRole("link", { name: "Compare with before" }).click();
   const verdict = page.getByTestId("verdict");
+  await expect(verdict).toHaveText("+0.400 cores (+200%)0.200 cores → 0.600 cores in all");
+  await page.getByRole("switch", { name: "Per instance" }).click({ force: true });
   await expect(verdict).toHaveText("+0.200 cores (+200%)0.100 cores → 0.300 cores per instance");
   await expect(firstRow(page)).toContainText(/^regression\+0\.200\s+new/);
   const graph = page.getByRole("application", { name: "Diff flame graph" });

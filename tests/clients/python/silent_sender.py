@@ -38,8 +38,10 @@ if __name__ == "__main__":
         start = (int(time.time()) // 8 + 1) * 8 + 1
         time.sleep(start - time.time())
         until = time.process_time() + 0.8
-        while time.process_time() < until:
-            sum(range(20_000))
+        while (left := until - time.process_time()) > 0:
+            end = time.monotonic() + left
+            while time.monotonic() < end:
+                sum(range(2_000))
         ticks = time.process_time_ns() // PERIOD_NANOS
         taken, sent = ticks - sent, ticks
         send(sys.argv[1], start, taken)

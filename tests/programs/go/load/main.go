@@ -46,9 +46,13 @@ func work(cores float64, period, busy, phase time.Duration) {
 		if time.Duration(last.UnixNano())%period < busy {
 			due = max(due, cpuTime()) + time.Duration(cores*float64(tick))
 		}
-		for cpuTime() < due {
-			for i := 0; i < 2_000_000; i++ {
-				sink = sink*31 ^ sink>>7 + 1
+		// Each reading of the CPU clock lets the kernel switch threads between two of its ticks. The
+		// profiler's timer fires only at a tick, so frequent readings would make it lose samples.
+		for left := due - cpuTime(); left > 0; left = due - cpuTime() {
+			for start := time.Now(); time.Since(start) < left; {
+				for i := 0; i < 20_000; i++ {
+					sink = sink*31 ^ sink>>7 + 1
+				}
 			}
 		}
 	}
