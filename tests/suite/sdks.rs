@@ -188,7 +188,7 @@ fn text_and_batches_are_read_as_pyroscope_reads_them() {
         ("format=pprof", b"", 400, "cannot read the name"),
         ("name=a", b"f;g many", 422, "line 1"),
         ("name=a&format=pprof", &file[..30], 422, "truncated"),
-        ("name=a&format=trie", b"x", 422, "the format trie is not read"),
+        ("name=a&format=trie", b"x", 422, "in the middle of a node"),
     ] {
         let (actual, message) = ingest(query, body);
         assert_has(message, expected);
