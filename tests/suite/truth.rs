@@ -254,7 +254,13 @@ fn every_surface_agrees_with_the_kernel() {
         .map(|(surface, error)| format!("{surface}: {:+.1}%\n", error * 100.0))
         .collect();
     println!("{report}");
-    assert!(errors.iter().all(|(_, error)| error.abs() < 0.05), "the kernel counted {used:?}");
+    // A turn that follows the last one at once starts up to 0.2 s late. At this pace, that can be
+    // half of a periodic burst. A turn that never moved would be wrong by up to 100%.
+    let bound = |surface: &str| if surface.starts_with("periodic") { 0.25 } else { 0.05 };
+    assert!(
+        errors.iter().all(|(surface, error)| error.abs() < bound(surface)),
+        "the kernel counted {used:?}"
+    );
 
     let notes = cli.ok(&["top", "--service", "steady"]).stdout;
     assert_has(&notes, "failed, the last");
