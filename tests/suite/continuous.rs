@@ -179,9 +179,16 @@ fn roles_run_apart_take_orders_and_two_agents_double_nothing() {
     eventually("the schedule to go on", || (count(&later) >= 2).then_some(()));
     let inside = "SELECT count(*) FROM profiles a JOIN profiles b ON a.type = b.type \
                   WHERE a.type IN ('cpu', 'alloc_space') AND a.source = 'capture' AND b.source = 'scrape' AND b.status = 'ok' \
-                  AND CAST(b.time AS BIGINT) < CAST(a.time AS BIGINT) + a.duration \
-                  AND CAST(b.time AS BIGINT) + b.duration > CAST(a.time AS BIGINT) + 2000000000";
-    assert_eq!(cli.number(inside), 0, "both agents left the capture's time to it");
+                  AND CAST(b.time AS BIGINT) < CAST(a.time AS BIGINT) + a.observed_duration \
+                  AND CAST(b.time AS BIGINT) + b.observed_duration > CAST(a.time AS BIGINT) + 2000000000";
+    let rows = "SELECT type, source, time, observed_duration FROM profiles \
+                WHERE type IN ('cpu', 'alloc_space') AND status = 'ok' ORDER BY type, time";
+    assert_eq!(
+        cli.number(inside),
+        0,
+        "an agent scraped during the capture:\n{}",
+        cli.ok(&["sql", rows]).stdout
+    );
 
     cli.ok(&["capture", "delete", "last"]);
     agents.iter_mut().for_each(|agent| assert!(agent.terminate().success()));
