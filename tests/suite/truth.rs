@@ -16,7 +16,9 @@ use crate::support::{assert_has, cpu_turn, eventually, now};
 /// A multiple of the two rounds in which a target's turn visits each second of the interval.
 const WINDOW: i64 = 96;
 const CYCLE: Duration = Duration::from_secs(16);
-const SERVICES: [&str; 4] = ["steady", "periodic", "pushed", "silent"];
+const SERVICES: [&str; 3] = ["steady", "pushed", "silent"];
+/// The five rounds in which the periodic load's turn visits each second of its period.
+const PERIODIC_CYCLE: Duration = Duration::from_secs(25);
 
 /// As far as it may, so that other tests do not make its load uneven.
 fn start_first_in_line(command: &mut Command) -> Process {
@@ -46,11 +48,28 @@ fn sleep_until(time: UnixNanos) {
     std::thread::sleep(time.since(now()));
 }
 
-fn write_targets(file: &Path, steady: &mut [Process], periodic: &mut Process) {
-    let group = |service, addresses: Vec<String>| json!({"targets": addresses, "labels": {"service": service}});
-    let steady = group("steady", steady.iter_mut().map(Process::address).collect());
-    std::fs::write(file, json!([steady, group("periodic", vec![periodic.address()])]).to_string())
-        .unwrap();
+fn write_targets(file: &Path, steady: &mut [Process]) {
+    let addresses = Vec::from_iter(steady.iter_mut().map(Process::address));
+    let groups = json!([{"targets": addresses, "labels": {"service": "steady"}}]);
+    std::fs::write(file, groups.to_string()).unwrap();
+}
+
+/// As by default, its profiles are a small part of the interval. That is also the load's period, so
+/// a turn that never moved would see two and a half times the truth, or nothing.
+fn scrape_periodic(load: &mut Process, store: &Path) -> Process {
+    let target = format!("periodic={}", load.address());
+    let pace = ["serve", "--listen", "127.0.0.1:0", "--interval", "5s", "--duration", "1s"];
+    start_first_in_line(
+        binary("flamelake", &pace).args(["--target", &target, "--store"]).arg(store),
+    )
+}
+
+/// In the whole cycles that follow `from`.
+fn periodic_cores(server: &mut Process, from: UnixNanos) -> f64 {
+    let start = from.floor(PERIODIC_CYCLE) + PERIODIC_CYCLE;
+    let (from, to) = (start.to_string(), (start + PERIODIC_CYCLE * 3).to_string());
+    let top = Cli::server(&server.url()).json(&["top", "--from", &from, "--to", &to]);
+    number(&top["summary"]["rate"])
 }
 
 struct Check {
@@ -175,8 +194,9 @@ fn every_surface_agrees_with_the_kernel() {
     );
     let _turn = cpu_turn();
     let mut steady = Vec::from([0, 220, 440].map(|phase| load(phase, &[])));
-    let mut periodic = load(580, &["-cores", "0.4", "-period", "4s", "-busy", "2s"]);
-    write_targets(&targets, &mut steady, &mut periodic);
+    let mut periodic = load(580, &["-cores", "0.4", "-period", "5s", "-busy", "2s"]);
+    let mut periodic_server = scrape_periodic(&mut periodic, &folder.path().join("periodic"));
+    write_targets(&targets, &mut steady);
     std::fs::write(&rules, format!("[[rule]]\nname = 'all'\nwindow = '{WINDOW}s'\n")).unwrap();
     let mut command = binary(
         "flamelake",
@@ -196,7 +216,7 @@ fn every_surface_agrees_with_the_kernel() {
     let pushed = [660, 800].map(|phase| load(phase, &["-cores", "0.1", "-push", &push]));
     let silent = start_first_in_line(sender.arg(&url));
     eventually("every service", || {
-        (cli.number("SELECT count(DISTINCT service) FROM profiles WHERE type = 'cpu'") == 4)
+        (cli.number("SELECT count(DISTINCT service) FROM profiles WHERE type = 'cpu'") == 3)
             .then_some(())
     });
 
@@ -204,14 +224,11 @@ fn every_surface_agrees_with_the_kernel() {
     let at = |second: u64| sleep_until(from + Duration::from_secs(second));
     at(0);
     let mut used = BTreeMap::from([("steady", -steady.iter().map(kernel_seconds).sum::<f64>())]);
-    let others = |periodic: &Process| {
-        [
-            ("periodic", kernel_seconds(periodic)),
-            ("pushed", pushed.iter().map(kernel_seconds).sum()),
-            ("silent", kernel_seconds(&silent)),
-        ]
+    let others = || {
+        [("pushed", pushed.iter().map(kernel_seconds).sum()), ("silent", kernel_seconds(&silent))]
     };
-    used.extend(others(&periodic).map(|(service, seconds)| (service, -seconds)));
+    used.extend(others().map(|(service, seconds): (_, f64)| (service, -seconds)));
+    let periodic_before = kernel_seconds(&periodic);
     at(20);
     cli.ok(&["capture", "--detach", "--service", "steady", "--kind", "cpu", "--duration", "9s"]);
     at(40);
@@ -219,14 +236,16 @@ fn every_surface_agrees_with_the_kernel() {
     at(60);
     // As in a rolling update. The agent reads the file every two seconds, so it changes over at about 61.
     let old = std::mem::replace(&mut steady[1], load(220, &[]));
-    write_targets(&targets, &mut steady, &mut periodic);
+    write_targets(&targets, &mut steady);
     at(61);
     *used.get_mut("steady").unwrap() += kernel_seconds(&old) - kernel_seconds(&steady[1]);
     at(68);
     drop(old);
+    at(95);
+    let periodic_rate = (kernel_seconds(&periodic) - periodic_before) / 95.0;
     at(WINDOW as u64);
     for (service, seconds) in
-        others(&periodic).into_iter().chain([("steady", steady.iter().map(kernel_seconds).sum())])
+        others().into_iter().chain([("steady", steady.iter().map(kernel_seconds).sum())])
     {
         *used.get_mut(service).unwrap() += seconds;
     }
@@ -235,7 +254,8 @@ fn every_surface_agrees_with_the_kernel() {
     let metrics = http().get(format!("{url}/metrics")).send().unwrap().text().unwrap();
     at(WINDOW as u64 + 12);
     drop((steady, periodic, pushed, silent));
-    let mut errors = Vec::new();
+    let periodic_error = periodic_cores(&mut periodic_server, from) / periodic_rate - 1.0;
+    let mut errors = vec![("periodic top's rate".to_owned(), periodic_error)];
     for service in SERVICES {
         let missing = if service == "steady" { 0.2 * 4.0 } else { 0.0 };
         let mut check = Check { service, seconds: used[service], missing, errors: Vec::new() };
@@ -254,13 +274,7 @@ fn every_surface_agrees_with_the_kernel() {
         .map(|(surface, error)| format!("{surface}: {:+.1}%\n", error * 100.0))
         .collect();
     println!("{report}");
-    // A turn that follows the last one at once starts up to 0.2 s late. At this pace, that can be
-    // half of a periodic burst. A turn that never moved would be wrong by up to 100%.
-    let bound = |surface: &str| if surface.starts_with("periodic") { 0.25 } else { 0.05 };
-    assert!(
-        errors.iter().all(|(surface, error)| error.abs() < bound(surface)),
-        "the kernel counted {used:?}"
-    );
+    assert!(errors.iter().all(|(_, error)| error.abs() < 0.05), "the kernel counted {used:?}");
 
     let notes = cli.ok(&["top", "--service", "steady"]).stdout;
     assert_has(&notes, "failed, the last");

@@ -1,9 +1,12 @@
 //! When a target is scraped. No IO, no clock.
 //!
-//! A round is cut into slots as long as a CPU profile. A target takes the next slot in each round, so
+//! A round is cut into slots as long as a CPU profile. A target takes another slot in each round, so
 //! that work which comes at the same second of each minute gets its true share. For example, with
 //! 10 s in 60 s, six rounds see each second of the minute once. Each such cycle starts at another
 //! slot, or work that comes every few rounds would always be seen, or never.
+//!
+//! The slots are taken backwards. Forwards, the first would follow the last at once, and start late
+//! because that reply is still being written. The same moment of each minute would never be seen.
 
 use std::time::Duration;
 
@@ -66,7 +69,7 @@ impl Schedule {
         let shift = i128::from(part(width, self.seed.rotate_left(32).wrapping_add(jumps)))
             + i128::from(cycle) * i128::from(length);
         let within_slot = shift.rem_euclid(width.into()) as i64;
-        start + duration((round + first_slot).rem_euclid(slots) * width + within_slot)
+        start + duration((first_slot - round).rem_euclid(slots) * width + within_slot)
     }
 
     /// For a target that is enabled, with as many others as make up `fleet`.
@@ -200,6 +203,17 @@ mod tests {
                     "{error} at {length} s in {interval} s, every {period} s"
                 );
             }
+        }
+    }
+
+    #[test]
+    fn a_slow_reply_does_not_delay_the_next_turn() {
+        let (pace, busy) = (pace(60, 10), Duration::from_millis(10_200));
+        for instance in 0..20 {
+            let turn = |round| schedule(instance).turn(UnixNanos::from_seconds(round), pace);
+            let all = scrapes(schedule(instance), pace, busy).skip(2).take(600);
+            // Only a jump can bring two turns that close.
+            assert!(all.filter(|(round, time)| *time != turn(*round)).count() <= 1);
         }
     }
 
