@@ -35,7 +35,11 @@ fn threads(process: &Process) -> Vec<std::ffi::OsString> {
 
 /// The loads take turns. When threads fight for a core, Go's profiler loses some of its signals.
 fn load(phase_millis: u32, flags: &[&str]) -> Process {
-    start_first_in_line(go_binary("load").args(flags).arg(format!("-phase={phase_millis}ms")))
+    let mut command = go_binary("load");
+    let load = start_first_in_line(command.args(flags).arg(format!("-phase={phase_millis}ms")));
+    // Where it is allowed, no other test can then take the core in the middle of a burst.
+    let _ = Command::new("chrt").args(["-a", "-r", "-p", "1", &load.id().to_string()]).output();
+    load
 }
 
 fn kernel_seconds(process: &Process) -> f64 {
@@ -55,7 +59,7 @@ fn write_targets(file: &Path, steady: &mut [Process]) {
 }
 
 /// As by default, its profiles are a small part of the interval. That is also the load's period, so
-/// a turn that never moved would see two and a half times the truth, or nothing.
+/// a turn that never moved would see two thirds too much, or nothing.
 fn scrape_periodic(load: &mut Process, store: &Path) -> Process {
     let target = format!("periodic={}", load.address());
     let pace = ["serve", "--listen", "127.0.0.1:0", "--interval", "5s", "--duration", "1s"];
@@ -194,7 +198,7 @@ fn every_surface_agrees_with_the_kernel() {
     );
     let _turn = cpu_turn();
     let mut steady = Vec::from([0, 220, 440].map(|phase| load(phase, &[])));
-    let mut periodic = load(580, &["-cores", "0.4", "-period", "5s", "-busy", "2s"]);
+    let mut periodic = load(580, &["-cores", "0.6", "-period", "5s", "-busy", "3s"]);
     let mut periodic_server = scrape_periodic(&mut periodic, &folder.path().join("periodic"));
     write_targets(&targets, &mut steady);
     std::fs::write(&rules, format!("[[rule]]\nname = 'all'\nwindow = '{WINDOW}s'\n")).unwrap();
