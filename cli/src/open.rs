@@ -33,7 +33,13 @@ pub async fn run(OpenArgs { files, listen, no_browser, access }: OpenArgs) -> an
     ensure!(!outcome.imported.is_empty(), "there is nothing to show");
     print(outcome.report())?;
 
-    let page = listener.url();
+    let page = match &outcome.imported[..] {
+        [before, after] => {
+            let [before, after] = [before, after].map(|file| &file.receipt.profile_id);
+            format!("{}/import?compare={before}&compare={after}", listener.url())
+        }
+        _ => listener.url(),
+    };
     print(format!("\n    {page}\n\nCtrl-C stops it, and deletes its copy of the files.\n"))?;
     if !no_browser && std::io::stdout().is_terminal() {
         let opener = if cfg!(target_os = "macos") { "open" } else { "xdg-open" };

@@ -1,4 +1,5 @@
-//! What a query server offers beside HTTP: the Postgres and Flight SQL ports, and rules as metrics.
+//! What a query server offers beside HTTP: the Postgres and Flight SQL ports, rules as metrics, and
+//! links to traces.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -20,6 +21,7 @@ pub struct Outlets {
     postgres: Option<Listener>,
     flight: Option<Listener>,
     rules: Rules,
+    pub trace_url: Option<flamelake_web::TraceUrl>,
 }
 
 impl Outlets {
@@ -38,7 +40,8 @@ impl Outlets {
             let rules = Rules::parse(&String::from_utf8_lossy(&read(&path)?));
             rules.map_err(|why| anyhow!("cannot use {}: {why}", path.display()))
         });
-        Ok(Self { postgres, flight, rules: rules.transpose()?.unwrap_or_default() })
+        let rules = rules.transpose()?.unwrap_or_default();
+        Ok(Self { postgres, flight, rules, trace_url: args.trace_url })
     }
 
     pub fn metrics(&mut self, engine: &Arc<Engine>) -> Metrics {

@@ -192,7 +192,7 @@ impl AllInOne {
         let runners = SqlRunners::new(engine.clone(), &location, &WorkerOptions::default());
         let routes = flamelake_server::router(engine.clone(), runners.clone())
             .merge(flamelake_receiver::router(ingester.publisher(bus.clone()), control.clone()))
-            .merge(flamelake_web::router().merge(ngm_routes.clone()));
+            .merge(flamelake_web::router(outlets.trace_url.take()).merge(ngm_routes.clone()));
 
         let mut metrics = outlets.metrics(&engine);
         ingester.counts.register(&mut metrics.registry);
@@ -268,7 +268,8 @@ pub async fn query(
         .route(Need::Admin, "/api/v1/captures", receiver.on(MethodFilter::POST))
         .route(Need::Admin, "/api/v1/captures/{id}", receiver.on(MethodFilter::DELETE))
         .route(Need::Admin, "/api/v1/captures/{id}/cancel", receiver.on(MethodFilter::POST));
-    let others = writes.merge(flamelake_web::router()).merge(ngm_routes.clone());
+    let others =
+        writes.merge(flamelake_web::router(outlets.trace_url.take())).merge(ngm_routes.clone());
     let routes = flamelake_server::router(engine.clone(), runners.clone()).merge(others);
     let stop = stop_signal()?;
     let main = listener.serve(routes, outlets.metrics(&engine), readiness, stop.clone());

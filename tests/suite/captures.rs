@@ -191,7 +191,10 @@ fn a_cancelled_capture_lets_its_request_end_and_the_next_one_waits_for_it() {
         ("cancelled", "cpu=cancelled heap=finished")
     );
 
-    cli.ok(&["capture", "--service", "tikv", "--kind", "cpu", "--duration", "1"]);
+    let next = detached(&cli, &["--service", "tikv", "--kind", "cpu", "--duration", "1"]);
+    let task = || cli.json(&["capture", "show", &next])["tasks"][0].take();
+    assert_has(task()["waiting"].to_string(), "waiting");
+    eventually("the next capture", || (task()["state"] == "finished").then_some(()));
     let counts = cluster.counts(&tikv);
     assert_eq!(
         ["cpu_finished", "cpu_dropped", "cpu_refused"].map(|name| counts[name].as_i64().unwrap()),

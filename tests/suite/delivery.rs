@@ -168,3 +168,22 @@ async fn a_damaged_or_missing_file_is_named_and_gives_no_number() {
         assert_has(error().await, &format!("{path} is damaged: its checksum"));
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_earlier_state_can_be_asked_for_after_its_blocks_are_merged_with_later_ones() {
+    let lake = Lake::new();
+    let mut states = Vec::new();
+    for (second, stacks) in [(100, "f 1"), (50, "f 10"), (200, "f 100")] {
+        lake.add([cpu("instance=a", second, stacks).record()]).await;
+        states.push(format!("as_of={}", lake.engine.status().await.unwrap().as_of));
+    }
+    for _before_and_after_sealing in 0..2 {
+        for (state, expected) in states.iter().zip(["f 1", "f 11", "f 111"]) {
+            assert_eq!(lake.folded(state).await, expected);
+        }
+        lake.ingester.maintain(Sealing::Everything).await.unwrap();
+    }
+    let status = lake.engine.status().await.unwrap();
+    assert_eq!((status.sealed_blocks, status.services[0].last_commit), (1, 3));
+    assert_has(lake.merge("as_of=3").await.unwrap_err().to_string(), "as the status gives it");
+}

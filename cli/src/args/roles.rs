@@ -149,6 +149,9 @@ pub struct OutletArgs {
     /// A TOML file of rules, each of which exports some code's cost at /metrics
     #[arg(long, value_name = "FILE")]
     pub rules: Option<PathBuf>,
+    /// Where the UI links a trace to, with {trace} or {span} in place of its id
+    #[arg(long, value_name = "URL")]
+    pub trace_url: Option<flamelake_web::TraceUrl>,
 }
 
 #[derive(clap::Args, Default)]

@@ -20,7 +20,7 @@ use crate::output::{print, progress_bar};
 
 pub struct Imported {
     name: String,
-    receipt: Receipt,
+    pub receipt: Receipt,
 }
 
 #[derive(Default)]

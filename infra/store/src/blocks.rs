@@ -1,5 +1,6 @@
 //! Reads and writes block files. They never change, so what is decoded is cached.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -9,8 +10,8 @@ use flamelake_model::{ProfileId, Tree};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
-use crate::block::{Block, BlockId, BlockMeta, FileMeta, RowId, Samples, Table};
-use crate::cache::{Cache, cache};
+use crate::block::{Block, BlockId, BlockMeta, FileMeta, ProfileRow, RowId, Samples, Table};
+use crate::cache::{Cache, Weighed, cache};
 use crate::catalog::State;
 use crate::rollup::{Digest, Rollup};
 use crate::tables::profiles::Profiles;
@@ -21,12 +22,23 @@ use crate::{Objects, StoreError, blocking};
 const ROLLUP_CACHE_BYTES: u64 = 256 << 20;
 const TREE_CACHE_BYTES: u64 = 128 << 20;
 const PROFILES_CACHE_BYTES: u64 = 512 << 20;
+const FILE_NAMES_CACHE_BYTES: u64 = 16 << 20;
+
+/// Of a block's original files.
+pub struct FileNames(pub BTreeMap<ProfileId, String>);
+
+impl Weighed for FileNames {
+    fn memory_bytes(&self) -> usize {
+        self.0.values().map(|name| name.len() + size_of::<(ProfileId, String)>()).sum()
+    }
+}
 
 pub struct Blocks {
     objects: Objects,
     trees: Cache<BlockId, Tree>,
     profiles: Cache<BlockId, Profiles>,
     rollups: Cache<RollupKey, Rollup>,
+    file_names: Cache<BlockId, FileNames>,
     /// The catalog's version.
     forgotten_at: AtomicU64,
 }
@@ -55,6 +67,7 @@ impl Blocks {
             trees: cache(TREE_CACHE_BYTES),
             profiles: cache(PROFILES_CACHE_BYTES),
             rollups: cache(ROLLUP_CACHE_BYTES),
+            file_names: cache(FILE_NAMES_CACHE_BYTES),
             forgotten_at: AtomicU64::new(0),
         }
     }
@@ -68,6 +81,7 @@ impl Blocks {
         if self.forgotten_at.fetch_max(state.version, Ordering::Relaxed) < state.version {
             self.trees.retain(|id, _| state.blocks.contains_key(id));
             self.profiles.retain(|id, _| state.blocks.contains_key(id));
+            self.file_names.retain(|id, _| state.blocks.contains_key(id));
             self.rollups.retain(|key, _| state.blocks.contains_key(&key.block));
         }
     }
@@ -210,16 +224,26 @@ impl Blocks {
         }
     }
 
+    pub async fn file_names(&self, block: &BlockMeta) -> Result<Arc<FileNames>, StoreError> {
+        let read = async {
+            let originals = self.originals(block).await?.into_iter();
+            Ok(Arc::new(FileNames(originals.map(|(id, file)| (id, file.name)).collect())))
+        };
+        self.file_names.get_or_insert_async(&block.id, read).await
+    }
+
     /// The whole block, to be merged. Its tree is about to be replaced, so it is not cached.
     pub async fn load(&self, block: &BlockMeta) -> Result<Block, StoreError> {
         let profiles = self.profiles(block).await?;
         let rows = vec![true; profiles.rows.len()].into();
         let wanted = SampleRequest { profiles: profiles.clone(), rows, labels: true };
+        let with_commit =
+            |row: &ProfileRow| ProfileRow { commit: Some(block.commit_of(row)), ..row.clone() };
         Ok(Block {
             service: block.service.clone(),
             hour: block.hour(),
             tree: self.read_tree(block).await?,
-            profiles: profiles.rows.clone(),
+            profiles: profiles.rows.iter().map(with_commit).collect(),
             samples: self.samples(block, wanted).try_collect().await?,
             originals: self.originals(block).await?,
         })

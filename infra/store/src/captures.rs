@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use flamelake_api::captures::{CaptureDetail, CaptureSummary, LAST};
 use flamelake_api::tasks::{Tally, Task, TaskState};
 use flamelake_model::capture::{Assignment, Capture};
-use flamelake_model::fleet::{TargetId, TargetReport};
+use flamelake_model::fleet::{Capturing, TargetId, TargetReport};
 use flamelake_model::{ProfileId, UnixNanos};
 
 use crate::block::ProfileRow;
@@ -40,7 +40,8 @@ impl Store {
         let reports = state.agents.values().filter(|_| capture.is_open(now)).flat_map(|report| {
             report.targets.iter().map(|target| ((report.agent.as_str(), target.id()), target))
         });
-        let tasks = tasks_of(capture, tables.iter().flat_map(|t| &t.rows), &reports.collect(), now);
+        let tasks =
+            tasks_of(state, capture, tables.iter().flat_map(|t| &t.rows), &reports.collect(), now);
         let tally = Tally::of(tasks.iter().map(|task| task.state));
         let running = tasks.iter().filter(|task| task.state == TaskState::Running);
         let summary = CaptureSummary {
@@ -64,6 +65,7 @@ impl Store {
 type Reports<'a> = BTreeMap<(&'a str, TargetId), &'a TargetReport>;
 
 fn tasks_of<'a>(
+    state: &State,
     capture: &Capture,
     rows: impl Iterator<Item = &'a ProfileRow> + Clone,
     reports: &Reports<'_>,
@@ -89,11 +91,29 @@ fn tasks_of<'a>(
             if !kind.parts().iter().copied().all(is_stored) {
                 (task.state, task.error) = without_result(capture, agent, now);
                 task.progress = progress.min(ALMOST_DONE);
+                if task.state == TaskState::Running && elapsed.is_none() {
+                    task.waiting = Some(awaited(state, begun, agent, now));
+                }
             }
             all.push(task);
         }
     }
     all
+}
+
+/// Why a target has not begun. `last` is the last capture that it did begin.
+fn awaited(state: &State, last: Option<&Capturing>, agent: &str, now: UnixNanos) -> String {
+    let end =
+        last.and_then(|last| Some(last.since + state.captures.get(&last.capture)?.duration()));
+    match end.filter(|end| *end > now) {
+        Some(end) => format!(
+            "waiting about {} s for an earlier capture's CPU profile, which cannot be cut short",
+            end.since(now).as_secs() + 1
+        ),
+        None => {
+            format!("waiting for the agent {agent}, which first finishes any profile under way")
+        }
+    }
 }
 
 fn without_result(capture: &Capture, agent: &str, now: UnixNanos) -> (TaskState, Option<String>) {

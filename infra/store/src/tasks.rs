@@ -48,6 +48,7 @@ pub fn task(target: TargetId, kind: Endpoint, rows: &[&ProfileRow]) -> Task {
         target,
         labels,
         kind,
+        waiting: None,
         state,
         progress: 1.0,
         error: error.map(str::to_owned),

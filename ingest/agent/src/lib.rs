@@ -150,6 +150,7 @@ impl Agent {
             let reporting =
                 reporting::report(publisher, reports, outbox.tally.clone(), clock.clone());
             let (capturing, mut captures) = watch::channel(Default::default());
+            let (absent, mut unreachable) = watch::channel(Default::default());
             let orders_confirmed = (takes_orders && shard.is_some()).then_some(orders_confirmed);
             let mut roster = Roster::new(
                 ScraperContext {
@@ -157,6 +158,7 @@ impl Agent {
                     clock,
                     started: Instant::now(),
                     capturing,
+                    absent,
                     orders_confirmed,
                 },
                 http,
@@ -187,6 +189,7 @@ impl Agent {
                         Ok(()) = found.changed() => {}
                         Ok(()) = orders.changed() => {}
                         Ok(()) = captures.changed() => {}
+                        Ok(()) = unreachable.changed() => {}
                         () = stop.cancelled() => {}
                     }
                 }

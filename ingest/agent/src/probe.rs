@@ -82,6 +82,13 @@ impl Probe {
         })
     }
 
+    /// Why the target cannot be reached, if it cannot. Any answer will do, so the request is for
+    /// nothing that costs it work.
+    pub async fn absence(&self, target: &Target, timeout: Duration) -> Option<String> {
+        let failure = fetch(self.http.client().head(target.url("cmdline")), timeout).await.err()?;
+        matches!(failure.cause, Cause::Unreachable | Cause::Silent).then_some(failure.reason)
+    }
+
     async fn cpu(
         &self,
         target: &Target,

@@ -85,6 +85,10 @@ impl Roster {
             all.retain(|id, _| self.members.contains_key(id));
             false
         });
+        self.context.absent.send_if_modified(|all| {
+            all.retain(|id, _| self.members.contains_key(id));
+            false
+        });
         self.cpu_turns.retain(|_, turn| turn.strong_count() > 0);
         while self.scrapers.try_join_next().is_some() {}
     }
@@ -104,7 +108,7 @@ impl Roster {
     }
 
     pub fn report(&self) -> Vec<TargetReport> {
-        let capturing = self.context.capturing.borrow();
+        let (capturing, absent) = (self.context.capturing.borrow(), self.context.absent.borrow());
         let report = |(id, member): (&TargetId, &Member)| {
             let brief = member.brief.borrow();
             let Brief { target, excluded, .. } = &**brief;
@@ -113,7 +117,7 @@ impl Roster {
                 instance: id.instance.clone(),
                 labels: target.origin.labels.clone(),
                 url: target.shown_url(),
-                presence: target.presence.clone(),
+                presence: absent.get(id).cloned().map_or(target.presence.clone(), Presence::Down),
                 excluded: excluded.clone(),
                 capturing: capturing.get(id).cloned(),
             }

@@ -170,6 +170,7 @@ mod tests {
             samples,
             nodes: 0,
             files: vec![],
+            commit: None,
         })
     }
 

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use flamelake_api::QueryError;
+use flamelake_api::query::AsOf;
 use flamelake_api::status::{ServiceStatus, Status};
 use flamelake_model::record::Original;
 use flamelake_model::{ProfileId, UnixNanos};
@@ -24,20 +25,26 @@ pub fn status(catalog: &State, now: UnixNanos) -> Status {
             oldest: block.oldest,
             newest: block.newest,
             types: BTreeSet::new(),
+            newest_of_types: BTreeMap::new(),
+            last_commit: 0,
         });
+        service.last_commit = service.last_commit.max(block.commit.unwrap_or(0));
         service.profiles += block.profiles;
         service.failures += block.failures;
         service.stored_bytes += block.bytes();
         service.oldest = service.oldest.min(block.oldest);
         service.newest = service.newest.max(block.newest);
-        service
-            .types
-            .extend(block.types.iter().filter(|of| of.profiles > 0).map(|of| of.name.clone()));
+        for of in block.types.iter().filter(|of| of.profiles > 0) {
+            service.types.insert(of.name.clone());
+            let newest = service.newest_of_types.entry(of.name.clone()).or_insert(block.newest);
+            *newest = block.newest.max(*newest);
+        }
     }
     let sum = |of: fn(&BlockMeta) -> u64| catalog.blocks().map(|block| of(block)).sum();
     Status {
         format: catalog.format.max(1),
         commits: catalog.version,
+        as_of: AsOf { commit: catalog.version, time: now }.to_string(),
         stored_bytes: catalog.stored_bytes(),
         replaced_bytes: catalog.retired_bytes(),
         fresh_blocks: sum(|block| u64::from(!block.sealed)),

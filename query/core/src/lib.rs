@@ -7,6 +7,7 @@ mod budget_notes;
 pub mod collection;
 pub mod costs;
 pub mod findings;
+pub mod imports;
 pub mod inventory;
 pub mod labels;
 pub mod limits;

@@ -39,6 +39,7 @@ pub fn row(kind: Kind, instance: &str, second: i64, total: i64) -> ProfileRow {
         truncated_total: 0,
         scale: 1,
         sample_label_names: [].into(),
+        commit: None,
     }
 }
 

@@ -41,6 +41,9 @@ impl TreeView {
     }
 
     pub fn describe(&self, mut tree: CallTree) -> Result<Merged, QueryError> {
+        if self.shape.fold_recursion {
+            tree = tree.without_recursion();
+        }
         if self.shape.invert {
             tree = tree.inverted(MAX_TREE_NODES).ok_or_else(too_many_nodes)?;
         }

@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::merged::{label, whole_values};
-use crate::{Basis, Comparison, Merged, Overflow, Summary};
+use crate::{Basis, Comparison, DiffRow, Merged, Overflow, Summary, TopRow};
 
 const ROOT_LABEL: &str = "total";
 const OTHER_LABEL: &str = "(other)";
@@ -19,6 +19,10 @@ pub struct FlameGraph {
     pub summary: Summary,
     /// Depth first, under one root. Empty when nothing matched.
     pub nodes: Vec<FlameNode>,
+    /// With `table`: every function of the selection, as in a top table.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    pub rows: Option<Vec<TopRow>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -28,6 +32,14 @@ pub struct DiffFlameGraph {
     pub basis: Basis,
     /// Over the stacks of both sides. Empty when either matched nothing.
     pub nodes: Vec<FlameNode>,
+    /// With `table`: every function of both sides, as in a diff.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    pub rows: Option<Vec<DiffRow>>,
+    /// With `table`: the few functions that account for the change, the best first.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    pub causes: Option<Vec<String>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -92,7 +104,11 @@ impl Merged {
         let side = Side::new(&self.tree.tree, &self.tree.values, self.divisor, 1.0)?;
         let nodes =
             self.summary.total.map(|_| nodes(&self.tree.tree, &side, None, max_nodes, zoom));
-        Ok(FlameGraph { summary: self.summary.clone(), nodes: nodes.unwrap_or_default() })
+        Ok(FlameGraph {
+            summary: self.summary.clone(),
+            nodes: nodes.unwrap_or_default(),
+            rows: None,
+        })
     }
 }
 
@@ -119,6 +135,8 @@ impl Comparison {
             summary: current.summary.clone(),
             basis: basis.clone(),
             nodes: nodes.unwrap_or_default(),
+            rows: None,
+            causes: None,
         })
     }
 }

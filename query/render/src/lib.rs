@@ -2,6 +2,7 @@
 //!
 //! Invariant: no IO, no clock, no Arrow types. Trees arrive whole; anything cut is cut here, last.
 
+mod causes;
 pub mod csv;
 mod diff;
 mod export;
@@ -16,6 +17,7 @@ pub mod table;
 pub mod text;
 mod top;
 pub mod units;
+mod zoomed;
 
 #[cfg(test)]
 mod tests;

@@ -37,7 +37,7 @@ pub fn escape(text: &str) -> String {
 
 impl FlameGraph {
     pub fn svg(&self) -> String {
-        let Self { summary, nodes } = self;
+        let Self { summary, nodes, .. } = self;
         let size = nodes.first().map_or(1.0, |root| root.width.max(1.0));
         let amount = |value: i64| units::amount(value as f64, &summary.unit);
         let describe = |node: &FlameNode| {
@@ -64,7 +64,7 @@ impl FlameGraph {
 
 impl DiffFlameGraph {
     pub fn svg(&self) -> String {
-        let Self { base, summary, basis, nodes } = self;
+        let Self { base, summary, basis, nodes, .. } = self;
         let amount = |value: i64| units::amount(value as f64, &summary.unit);
         let describe = |node: &FlameNode| {
             let line = |what: &str, before: Option<i64>, after: i64| {

@@ -206,3 +206,44 @@ fn a_tree_rooted_at_a_function_has_that_functions_total() {
     let nodes = merged.flame_graph(99).unwrap().nodes;
     assert_eq!(outline(&nodes), "total 7, .f 7, ..g 7, ...f 5, ....h 5");
 }
+
+#[test]
+fn a_change_is_put_down_to_the_function_that_explains_it() {
+    let causes = |before: &str, after: &str| {
+        Comparison::new(merged(before), merged(after), true, Per::Total).causes().join(" ")
+    };
+    let calm = "main|serve|parse 50, main|serve|log|hash 30, main|flush 20";
+    assert_eq!(causes(calm, calm), "");
+    assert_eq!(causes(calm, &format!("{calm}, main|serve|check|each|hash 40")), "check");
+    assert_eq!(causes(&format!("{calm}, main|serve|check|each|hash 40"), calm), "check");
+    assert_eq!(
+        causes(calm, &format!("{calm}, main|serve|parse 100, main|flush -15")),
+        "parse flush"
+    );
+    assert_eq!(causes(calm, &format!("{calm}, main|flush 1")), "");
+}
+
+#[test]
+fn a_zoomed_export_holds_the_stacks_that_are_on_screen() {
+    let whole = merged("a 1, a|b|c 8, a|b 2, a|d 4, a|e|c 3, f 5");
+    let nodes = whole.flame_graph(3).unwrap().nodes;
+    let export = |zoom: &str| {
+        let mut part = whole.clone();
+        part.keep_zoomed(zoom, false, None).unwrap();
+        part.folded().unwrap().replace('\n', ", ")
+    };
+    let id =
+        |name: &str, level| &nodes.iter().find(|n| n.name == name && n.level == level).unwrap().id;
+    assert_eq!(export(id("b", 2)), "a;b 2, a;b;c 8, ");
+    assert_eq!(export(id("(other)", 2)), "a;d 4, a;e;c 3, ");
+    assert_eq!(export(id("(other)", 1)), "f 5, ");
+    assert_eq!(export("123"), export(""));
+}
+
+#[test]
+fn folding_recursion_changes_no_functions_figures() {
+    let whole = merged("f|f|f|g 1, f|g|g|f 2, f|f 4");
+    let folded = Merged { tree: whole.tree.without_recursion(), ..whole.clone() };
+    assert_eq!(folded.folded().unwrap(), "f 4\nf;g 1\nf;g;f 2\n");
+    assert_eq!(folded.top(false, 9), whole.top(false, 9));
+}

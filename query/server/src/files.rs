@@ -144,6 +144,7 @@ pub async fn merged(engine: &Engine, task: &Task, type_name: Option<&str>) -> Re
     let TaskProfile { profile_id, type_name, time, .. } = profile(task, type_name)?;
     let (service, instance) = (quote(&task.target.service), quote(&task.target.instance));
     let selection = SelectionParams {
+        as_of: None,
         type_name: Some(type_name.clone()),
         service: Vec::new(),
         select: Some(format!(

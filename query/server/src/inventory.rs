@@ -4,15 +4,18 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::{Path, State};
+use flamelake_api::imports::ImportList;
 use flamelake_api::params::SelectionParams;
 use flamelake_api::status::{LabelList, Status};
 use flamelake_engine::Engine;
 use flamelake_http::{ApiError, Params};
-
+use flamelake_model::ProfileId;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
 use crate::reply::{Reply, download};
+
+const IMPORTS_LISTED: usize = 100;
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -47,6 +50,32 @@ pub async fn status(State(engine): State<Arc<Engine>>) -> Reply<Json<Status>> {
     Ok(Json(engine.status().await?))
 }
 
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct ImportParams {
+    /// Only the files with these profile ids (repeatable)
+    #[serde(default)]
+    #[param(required = false)]
+    id: Vec<String>,
+    /// How many; by default 100
+    limit: Option<usize>,
+}
+
+fn profile_id_of(text: &str) -> Result<ProfileId, ApiError> {
+    text.parse().map_err(|_| ApiError::invalid("a profile id is 32 hexadecimal digits"))
+}
+
+/// The imported files
+#[utoipa::path(
+    get, path = "/api/v1/imports", tag = "query", params(ImportParams),
+    responses((status = OK, description = "Their names, types and totals", body = ImportList), ApiError),
+)]
+pub async fn imports(State(engine): State<Arc<Engine>>, params: Params) -> Reply<Json<ImportList>> {
+    let ImportParams { id, limit } = params.finish()?;
+    let ids = id.iter().map(|text| profile_id_of(text)).collect::<Result<_, _>>()?;
+    Ok(Json(engine.imports(&ids, limit.unwrap_or(IMPORTS_LISTED)).await?))
+}
+
 /// An imported or captured file, byte for byte
 #[utoipa::path(
     get, path = "/api/v1/profiles/{profile_id}/original", tag = "query",
@@ -57,9 +86,7 @@ pub async fn status(State(engine): State<Arc<Engine>>) -> Reply<Json<Status>> {
     ),
 )]
 pub async fn original(State(engine): State<Arc<Engine>>, Path(profile_id): Path<String>) -> Reply {
-    let id = profile_id
-        .parse()
-        .map_err(|_| ApiError::invalid("a profile id is 32 hexadecimal digits"))?;
+    let id = profile_id_of(&profile_id)?;
     let missing = || ApiError::not_found(format!("no file is kept under the id {id}"));
     let file = engine.original(id).await?.ok_or_else(missing)?;
     Ok(download(if file.name.is_empty() { &profile_id } else { &file.name }, file.bytes))

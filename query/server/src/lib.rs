@@ -48,6 +48,7 @@ pub fn router(engine: Arc<Engine>, runners: Arc<SqlRunners>) -> Routes {
         .route(Need::Read, "/api/v1/symbolz", axum::routing::post(pprof::no_symbols))
         .documented(Need::Read, routes!(inventory::labels))
         .documented(Need::Read, routes!(inventory::status))
+        .documented(Need::Read, routes!(inventory::imports))
         .documented(Need::Read, routes!(inventory::original))
         .documented(Need::Read, routes!(fleet::targets))
         .documented(Need::Read, routes!(fleet::settings))

@@ -9,7 +9,8 @@ use flamelake_api::params::{
     BaseParams, DEFAULT_MAX_NODES, FilterParams, FlameParams, FrameParams, SelectionParams,
     SeriesParams, TableParams, TreeParams,
 };
-use flamelake_api::query::{Granularity, TreeQuery};
+use flamelake_api::query::{DiffQuery, Granularity, TreeQuery};
+use flamelake_core::limits::{MAX_TREE_NODES, too_many_nodes};
 use flamelake_core::series::TimeSeries;
 use flamelake_engine::Engine;
 use flamelake_http::{ApiError, Params};
@@ -40,7 +41,7 @@ pub enum FlameFormat {
 #[serde(default)]
 #[into_params(parameter_in = Query)]
 pub struct FlameFormatParams {
-    /// `folded`, `pprof` and `speedscope` are always whole, and the call graph is `callgraph` as SVG, or `dot`
+    /// `folded`, `pprof` and `speedscope` have no node budget, and the call graph is `callgraph` as SVG, or `dot`
     #[param(inline)]
     pub format: FlameFormat,
 }
@@ -64,7 +65,8 @@ pub struct DiffFormatParams {
 #[derive(Debug, Default, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct PartParams {
-    /// A node's `id`: the budget is spent below that node, and above it come only its callers
+    /// A node's `id`: the budget is spent below that node, and above it come only its callers.
+    /// An export holds only the stacks through it
     zoom: Option<String>,
     /// A function's whole name: show what it calls, wherever it is called; with `invert`, its callers
     root: Option<String>,
@@ -76,6 +78,14 @@ impl PartParams {
         self.root.iter().filter(|root| !root.is_empty()).for_each(|root| query.root_at(root));
         self.zoom.unwrap_or_default()
     }
+}
+
+#[derive(Debug, Default, Deserialize, IntoParams)]
+#[serde(default)]
+#[into_params(parameter_in = Query)]
+pub struct TableBesideParams {
+    /// In JSON, add the table of functions
+    table: bool,
 }
 
 #[derive(Debug, Default, Deserialize, IntoParams)]
@@ -92,7 +102,7 @@ pub fn tree_params(params: &mut Params) -> Result<TreeParams, ApiError> {
 /// The flame graph of a selection, or its export
 #[utoipa::path(
     get, path = "/api/v1/flamegraph", tag = "query",
-    params(SelectionParams, FilterParams, FrameParams, FlameParams, PartParams, FlameFormatParams),
+    params(SelectionParams, FilterParams, FrameParams, FlameParams, PartParams, TableBesideParams, FlameFormatParams),
     responses(
         (status = OK, description = "The graph, in the format asked for", content(
             (FlameGraph = "application/json"), (String = "image/svg+xml"), (String = "text/plain"),
@@ -105,39 +115,62 @@ pub async fn flamegraph(State(engine): State<Arc<Engine>>, mut params: Params) -
     let (tree, flame) = (tree_params(&mut params)?, params.group::<FlameParams>()?);
     let mut query = tree.parse(flame.invert, engine.now())?;
     let zoom = params.group::<PartParams>()?.apply(&mut query);
+    let TableBesideParams { table } = params.group()?;
     let FlameFormatParams { format } = params.finish()?;
-    match format {
-        FlameFormat::Json | FlameFormat::Svg => {
-            query.outline(flame.budget(DEFAULT_MAX_NODES), &zoom)
-        }
-        FlameFormat::Pprof => query.shape.granularity = Granularity::Frame,
-        FlameFormat::Folded
-        | FlameFormat::Speedscope
-        | FlameFormat::Callgraph
-        | FlameFormat::Dot => {}
+    if !matches!(format, FlameFormat::Json | FlameFormat::Svg) {
+        return export(&engine, query, zoom, format, flame.budget(CALL_GRAPH_NODES)).await;
     }
-    let (merged, labelled) = match format {
-        FlameFormat::Pprof => engine.merge_with_labels(&query).await?,
-        _ => (engine.merge(&query).await?, None),
+    let budget = flame.budget(DEFAULT_MAX_NODES);
+    query.outline(budget, &zoom);
+    let (merged, costs) = match table {
+        true => engine.merge_with_costs(&query).await.map(|(tree, costs)| (tree, Some(costs)))?,
+        false => (engine.merge(&query).await?, None),
     };
     render(move || {
-        let graph = || merged.zoomed_flame_graph(flame.budget(DEFAULT_MAX_NODES), &zoom);
+        let mut graph = merged.zoomed_flame_graph(budget, &zoom)?;
+        if format == FlameFormat::Svg {
+            return Ok(with_notes(&merged.summary.lines(), document(SVG, graph.svg())));
+        }
+        if let Some(costs) = costs {
+            graph.rows = Some(costs.top(false, usize::MAX)?.rows);
+        }
+        Ok(Json(graph).into_response())
+    })
+    .await
+}
+
+/// The formats that are made of whole stacks.
+async fn export(
+    engine: &Engine,
+    mut query: TreeQuery,
+    zoom: String,
+    format: FlameFormat,
+    call_graph_nodes: usize,
+) -> Reply {
+    let granularity = query.shape.granularity;
+    let (mut merged, mut labelled) = if format == FlameFormat::Pprof && !granularity.is_group() {
+        query.shape.granularity = Granularity::Frame;
+        engine.merge_with_labels(&query).await?
+    } else {
+        (engine.merge(&query).await?, None)
+    };
+    render(move || {
+        merged.keep_zoomed(&zoom, granularity == Granularity::Line, labelled.as_mut())?;
+        // The zoom was taken in an inverted graph, but other tools would take its callers for callees.
+        if query.shape.invert && !zoom.is_empty() && format != FlameFormat::Folded {
+            merged.tree = merged.tree.inverted(MAX_TREE_NODES).ok_or_else(too_many_nodes)?;
+        }
+        let name = &merged.summary.type_name;
         let response = match format {
-            FlameFormat::Json => return Ok(Json(graph()?).into_response()),
-            FlameFormat::Svg => document(SVG, graph()?.svg()),
-            FlameFormat::Folded => document(TEXT, merged.folded()?),
-            FlameFormat::Callgraph => {
-                document(SVG, merged.call_graph_svg(flame.budget(CALL_GRAPH_NODES)))
+            FlameFormat::Callgraph => document(SVG, merged.call_graph_svg(call_graph_nodes)),
+            FlameFormat::Dot => document(TEXT, merged.dot(call_graph_nodes)),
+            FlameFormat::Pprof => {
+                download(&format!("{name}.pb.gz"), merged.pprof(labelled.as_ref())?)
             }
-            FlameFormat::Dot => document(TEXT, merged.dot(flame.budget(CALL_GRAPH_NODES))),
-            FlameFormat::Pprof => download(
-                &format!("{}.pb.gz", merged.summary.type_name),
-                merged.pprof(labelled.as_ref())?,
-            ),
-            FlameFormat::Speedscope => download(
-                &format!("{}.speedscope.json", merged.summary.type_name),
-                merged.speedscope()?,
-            ),
+            FlameFormat::Speedscope => {
+                download(&format!("{name}.speedscope.json"), merged.speedscope()?)
+            }
+            _ => document(TEXT, merged.folded()?),
         };
         Ok(with_notes(&merged.summary.lines(), response))
     })
@@ -197,7 +230,7 @@ pub async fn diff(State(engine): State<Arc<Engine>>, mut params: Params) -> Repl
 /// One flame graph of a selection and its baseline
 #[utoipa::path(
     get, path = "/api/v1/diff-flamegraph", tag = "query",
-    params(SelectionParams, BaseParams, FilterParams, FrameParams, FlameParams, PartParams, DiffFormatParams),
+    params(SelectionParams, BaseParams, FilterParams, FrameParams, FlameParams, PartParams, TableBesideParams, DiffFormatParams),
     responses(
         (status = OK, description = "The graph, in the format asked for", content((DiffFlameGraph = "application/json"), (String = "image/svg+xml"))),
         ApiError,
@@ -208,11 +241,25 @@ pub async fn diff_flamegraph(State(engine): State<Arc<Engine>>, mut params: Para
     let mut query =
         tree_params(&mut params)?.parse_diff(&params.group()?, flame.invert, engine.now())?;
     let zoom = params.group::<PartParams>()?.apply(&mut query.current);
+    let TableBesideParams { table } = params.group()?;
     let DiffFormatParams { format } = params.finish()?;
-    query.current.outline(flame.budget(DEFAULT_MAX_NODES), &zoom);
+    // A table needs the whole trees, the right way up.
+    if !table {
+        query.current.outline(flame.budget(DEFAULT_MAX_NODES), &zoom);
+    }
     let comparison = engine.compare(&query).await?;
+    let mut unturned = None;
+    if table && (flame.invert || query.current.shape.root.is_some()) {
+        let query = DiffQuery { current: query.current.unturned(), ..query };
+        unturned = Some(engine.compare(&query).await?);
+    }
     render(move || {
-        let graph = comparison.zoomed_flame_graph(flame.budget(DEFAULT_MAX_NODES), &zoom)?;
+        let mut graph = comparison.zoomed_flame_graph(flame.budget(DEFAULT_MAX_NODES), &zoom)?;
+        if table {
+            let whole = unturned.as_ref().unwrap_or(&comparison);
+            graph.rows = Some(whole.table(false, usize::MAX)?.rows);
+            graph.causes = Some(whole.causes());
+        }
         Ok(match format {
             DiffFormat::Json => Json(graph).into_response(),
             DiffFormat::Svg => {

@@ -6,6 +6,7 @@
 
 pub mod captures;
 mod error;
+pub mod imports;
 mod inquiry;
 pub mod params;
 pub mod pick;

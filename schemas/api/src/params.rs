@@ -40,6 +40,9 @@ pub struct SelectionParams {
     /// The end, which is not included; by default the newest data
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     pub to: Option<String>,
+    /// The `as_of` of an earlier status: what was stored after it is left out
+    #[arg(skip)]
+    pub as_of: Option<String>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams, clap::Args)]
@@ -59,6 +62,9 @@ pub struct FilterParams {
 pub enum By {
     Function,
     Line,
+    Package,
+    File,
+    Binary,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams, clap::Args)]
@@ -68,10 +74,14 @@ pub struct FrameParams {
     /// Leave out frames that match; their own values go to their callers (repeatable)
     #[arg(long, value_name = "FUNCTION")]
     pub hide: Vec<String>,
-    /// Tell frames apart by function, the default, or by line
+    /// Tell frames apart by function, the default, or by line; or group them. Only code without names has a binary
     #[arg(long)]
     #[param(inline)]
     pub by: Option<By>,
+    /// Draw a function that calls itself as one frame
+    #[arg(long)]
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub fold_recursion: bool,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams, clap::Args)]
@@ -290,6 +300,7 @@ impl SelectionParams {
             selector,
             range: TimeRange::between(time(&self.from)?, time(&self.to)?)?,
             hints: true,
+            as_of: given(&self.as_of).map(str::parse).transpose()?,
         })
     }
 }
@@ -354,6 +365,9 @@ impl TreeParams {
         let granularity = match self.frames.by {
             None | Some(By::Function) => Granularity::Function,
             Some(By::Line) => Granularity::Line,
+            Some(By::Package) => Granularity::Package,
+            Some(By::File) => Granularity::File,
+            Some(By::Binary) => Granularity::Binary,
         };
         Ok(TreeQuery {
             selection: self.selection.parse(now)?,
@@ -361,6 +375,8 @@ impl TreeParams {
             shape: Shape {
                 hide: patterns(&self.frames.hide)?,
                 granularity,
+                // A call within a group is no call of the group.
+                fold_recursion: self.frames.fold_recursion || granularity.is_group(),
                 invert,
                 ..Shape::default()
             },
@@ -375,14 +391,18 @@ impl TreeParams {
     ) -> Result<DiffQuery, QueryError> {
         let or_ours = |theirs, ours| given(theirs).or(given(ours)).map(str::to_owned);
         let ours = &self.selection;
+        let current = self.parse(invert, now)?;
+        let end = given(&base.base_to).and_then(|text| UnixNanos::parse(text, now).ok());
+        // With the other side's start, it would be empty.
+        let ends_first = end.is_some_and(|end| end <= current.selection.range.start());
         let selection = SelectionParams {
             type_name: ours.type_name.clone(),
             service: ours.service.clone(),
             select: or_ours(&base.base_select, &ours.select),
-            from: or_ours(&base.base_from, &ours.from),
+            from: or_ours(&base.base_from, if ends_first { &None } else { &ours.from }),
             to: or_ours(&base.base_to, &ours.to),
+            as_of: ours.as_of.clone(),
         };
-        let current = self.parse(invert, now)?;
         let in_baseline = |error| {
             QueryError::Invalid(format!(
                 "in the baseline, which takes what it is not given from the other side: {error}"
@@ -401,5 +421,27 @@ impl TreeParams {
             absolute: base.absolute,
             per: base.per.unwrap_or(usual),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_baseline_that_ends_before_the_other_side_starts_with_the_oldest_data() {
+        let baseline = |base_to: &str| {
+            let selection = SelectionParams { from: Some("1h".into()), ..Default::default() };
+            let base = BaseParams { base_to: Some(base_to.into()), ..Default::default() };
+            let params = TreeParams { selection, ..Default::default() };
+            params
+                .parse_diff(&base, false, UnixNanos::from_seconds(7200))
+                .unwrap()
+                .base
+                .range
+                .start()
+        };
+        assert_eq!(baseline("1h"), UnixNanos::MIN);
+        assert_eq!(baseline("30m"), UnixNanos::from_seconds(3600));
     }
 }

@@ -1,13 +1,18 @@
 //! What can be asked. [`crate::params`] reads these from text.
 
+use std::fmt;
 use std::hash::{Hash, Hasher};
+use std::str::FromStr;
 use std::time::Duration;
 
+use flamelake_model::frame::{base_name, package_of};
 use flamelake_model::tree::Edge;
 use flamelake_model::{Frame, Function, Selector, TimeRange, UnixNanos};
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
+
+use crate::QueryError;
 
 /// Which profiles.
 #[derive(Debug, Clone)]
@@ -19,6 +24,36 @@ pub struct Selection {
     /// Refuse a type or label that the store lacks, and explain an empty answer. Without it such a
     /// name matches nothing, as dashboards and alerts expect.
     pub hints: bool,
+    pub as_of: Option<AsOf>,
+}
+
+/// The store as it was at one moment, written `COMMIT-MILLISECONDS`. What came later is left out, so
+/// that several requests describe the same profiles.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct AsOf {
+    pub commit: u64,
+    pub time: UnixNanos,
+}
+
+impl fmt::Display for AsOf {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", self.commit, self.time.millis())
+    }
+}
+
+impl FromStr for AsOf {
+    type Err = QueryError;
+
+    fn from_str(text: &str) -> Result<Self, QueryError> {
+        let read = || {
+            let (commit, millis) = text.split_once('-')?;
+            let time = UnixNanos(millis.parse::<i64>().ok()?.checked_mul(1_000_000)?);
+            Some(Self { commit: commit.parse().ok()?, time })
+        };
+        read().ok_or_else(|| {
+            QueryError::Invalid(format!("as_of must be as the status gives it, not {text:?}"))
+        })
+    }
 }
 
 /// Matches functions: by a regular expression anywhere in the name, or by the name itself.
@@ -155,6 +190,17 @@ pub enum Granularity {
     Frame,
     /// The same, but code without a name is a function like any other.
     NamedFrame,
+    Package,
+    File,
+    /// Code without a name is grouped by its binary. A named frame does not record one, and stays.
+    Binary,
+}
+
+impl Granularity {
+    /// Whether a frame stands for several functions.
+    pub fn is_group(self) -> bool {
+        matches!(self, Self::Package | Self::File | Self::Binary)
+    }
 }
 
 /// How the kept stacks are drawn.
@@ -163,6 +209,8 @@ pub struct Shape {
     /// These frames are left out, and their own values go to their callers.
     pub hide: Vec<Pattern>,
     pub granularity: Granularity,
+    /// A frame that calls itself is drawn once.
+    pub fold_recursion: bool,
     pub invert: bool,
     /// The one function that all stacks start from, once they are inverted or not.
     pub root: Option<String>,
@@ -185,7 +233,7 @@ impl Shape {
 
     /// Whether the tree is drawn as it is merged.
     pub fn is_upright(&self) -> bool {
-        !self.invert && self.root.is_none()
+        !self.invert && self.root.is_none() && !self.fold_recursion
     }
 
     pub fn usable_outline(&self) -> Option<&Outline> {
@@ -193,7 +241,7 @@ impl Shape {
     }
 
     pub fn rewrite(&self, frame: &Frame) -> Option<Frame> {
-        let Function { name, file, .. } = &*frame.function;
+        let Function { name, file, address, .. } = &*frame.function;
         if self.hide.iter().any(|pattern| pattern.matches(name)) {
             return None;
         }
@@ -206,6 +254,16 @@ impl Shape {
             }
             Granularity::NamedFrame if frame.function.address.is_some() => Frame::named(name),
             Granularity::Frame | Granularity::NamedFrame => frame.clone(),
+            Granularity::Package | Granularity::Binary if let Some(address) = address => {
+                Frame::named(
+                    Some(base_name(&address.binary))
+                        .filter(|name| !name.is_empty())
+                        .unwrap_or("[no binary]"),
+                )
+            }
+            Granularity::Package => Frame::named(package_of(name)),
+            Granularity::File => Frame::named(if file.is_empty() { "[no file]" } else { file }),
+            Granularity::Binary => Frame::named(name),
         })
     }
 }
@@ -221,6 +279,12 @@ impl TreeQuery {
     /// See [`Shape::outline`].
     pub fn outline(&mut self, max_nodes: usize, zoom: &str) {
         self.shape.outline = Some(Outline { max_nodes, zoom: zoom.to_owned() });
+    }
+
+    /// The same stacks, whole and the right way up.
+    pub fn unturned(&self) -> Self {
+        let shape = Shape { invert: false, root: None, outline: None, ..self.shape.clone() };
+        Self { shape, ..self.clone() }
     }
 
     /// Keeps only the stacks through this function, and starts them there.

@@ -11,6 +11,10 @@ pub struct Status {
     /// The version of the stored format.
     pub format: u32,
     pub commits: u64,
+    /// The store at this moment. A query that is given it leaves out what is stored later.
+    #[serde(default)]
+    #[schema(required)]
+    pub as_of: String,
     /// All live files.
     pub stored_bytes: u64,
     /// Files that a merge has replaced, which are deleted after a few minutes.
@@ -45,6 +49,14 @@ pub struct ServiceStatus {
     pub newest: UnixNanos,
     /// Those with at least one successful profile.
     pub types: BTreeSet<String>,
+    /// For each type, a time that is at most an hour after its newest profile.
+    #[serde(default)]
+    #[schema(required)]
+    pub newest_of_types: BTreeMap<String, UnixNanos>,
+    /// The commit that brought its latest profile.
+    #[serde(default)]
+    #[schema(required)]
+    pub last_commit: u64,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]

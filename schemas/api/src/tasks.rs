@@ -27,6 +27,8 @@ pub struct Task {
     pub state: TaskState,
     /// From 0 to 1. It stays at 0 while the target finishes what it was asked before.
     pub progress: f64,
+    /// What a capture's task waits for, until it begins.
+    pub waiting: Option<String>,
     /// Why it failed, or does not apply.
     pub error: Option<String>,
     /// What is stored, by type. The first is the one shown by default.

@@ -96,6 +96,32 @@ pub fn base_name(path: &str) -> &str {
     path.rsplit(['/', '\\']).next().unwrap_or(path)
 }
 
+/// A function's Go or Java package, Rust crate or C++ namespace. A name without one is its own.
+pub fn package_of(name: &str) -> &str {
+    let bare = name.trim_start_matches(['<', '&', ' ']);
+    let bare = bare.strip_prefix("dyn ").or(bare.strip_prefix("mut ")).unwrap_or(bare);
+    let is_word = |text: &str| text.chars().all(|letter| letter.is_alphanumeric() || letter == '_');
+    if let Some((first, _)) = bare.split_once("::").filter(|(first, _)| is_word(first)) {
+        return first;
+    }
+    // Receivers, generics and arguments have dots and slashes of their own.
+    let path = name.split(['(', '[', '<', ' ']).next().unwrap_or(name);
+    let last = path.rfind('/').map_or(0, |slash| slash + 1);
+    let Some(dot) = path[last..].find('.') else { return name };
+    let is_class = |part: &str| part.starts_with(char::is_uppercase);
+    let parts = Vec::from_iter(path[last..].split('.'));
+    let end = match parts.iter().position(|part| is_class(part)) {
+        // Java's, as java/util/HashMap.get.
+        Some(0) if last > 0 => last - 1,
+        // Java's, as java.util.HashMap.get. In Go, such a name is a method of a value.
+        Some(class @ 2..) if class + 1 < parts.len() => {
+            last + parts[..class].iter().map(|part| part.len() + 1).sum::<usize>() - 1
+        }
+        _ => last + dot,
+    };
+    if end == 0 { name } else { &name[..end] }
+}
+
 /// The name of a mapped file that could be the program itself.
 pub fn program_name(path: &str) -> Option<String> {
     let name = base_name(path).trim_end_matches(" (deleted)");
@@ -138,5 +164,26 @@ mod tests {
             |binary: &str| Address { binary: binary.into(), offset: 0x2a, ..Address::default() };
         assert_eq!(Frame::unnamed(at("/usr/lib/libc.so.6")).name(), "libc.so.6+0x2a");
         assert_eq!(Frame::unnamed(at("")).name(), "0x2a");
+    }
+
+    #[test]
+    fn a_package_is_found_in_each_language() {
+        for (name, package) in [
+            (
+                "github.com/pingcap/tidb/session.(*session).Execute",
+                "github.com/pingcap/tidb/session",
+            ),
+            ("slices.SortFunc[go.shape.[]a/b.C]", "slices"),
+            ("time.Time.Add", "time"),
+            ("main.run.func1.2", "main"),
+            ("<alloc::vec::Vec<T> as core::ops::Drop>::drop", "alloc"),
+            ("DB::Block::rows() const", "DB"),
+            ("java.util.HashMap.get", "java.util"),
+            ("java/util/HashMap.get", "java/util"),
+            ("memcpy", "memcpy"),
+            (".L12", ".L12"),
+        ] {
+            assert_eq!(package_of(name), package);
+        }
     }
 }

@@ -382,6 +382,24 @@ impl CallTree {
         sum.finish()
     }
 
+    /// With each run of frames of one name drawn as one frame. No name's self or total changes.
+    pub fn without_recursion(&self) -> Self {
+        let (tree, mut sum) = (&self.tree, TreeSum::default());
+        let frames: Vec<_> = tree.frames.iter().map(|frame| sum.builder.frame(frame)).collect();
+        let mut places = vec![ROOT; tree.node_count()];
+        sum.credit(ROOT, self.values[ROOT as usize]);
+        for node in tree.nodes() {
+            let parent = tree.parent(node);
+            let mut place = places[parent as usize];
+            if parent == ROOT || tree.frame(parent).name() != tree.frame(node).name() {
+                place = sum.builder.child(place, frames[tree.frame_id(node) as usize]);
+            }
+            places[node as usize] = place;
+            sum.credit(place, self.values[node as usize]);
+        }
+        sum.finish()
+    }
+
     /// Each stack cut down to its last `calls` real frames, with what was inlined into them. Go's
     /// PGO reads no more than two.
     pub fn leaf_ends(&self, calls: usize) -> Self {

@@ -92,6 +92,7 @@ impl BlockBuilder {
                 truncated_total,
                 scale,
                 sample_label_names: names.into_iter().map(str::to_owned).collect(),
+                commit: None,
             });
         }
         self.originals.extend(originals.into_iter().map(|original| (header.id, original)));

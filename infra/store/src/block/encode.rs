@@ -217,6 +217,7 @@ impl Block {
             samples,
             nodes: self.tree.node_count() as u64,
             files: Vec::new(),
+            commit: self.profiles.iter().try_fold(0, |last, row| Some(row.commit?.max(last))),
         }
     }
 }

@@ -10,7 +10,7 @@ use flamelake_model::{Hour, Kind, Source, TimeRange, UnixNanos};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{RowId, Stage};
+use super::{ProfileRow, RowId, Stage};
 
 /// A version 7 UUID, which holds the millisecond at which the block was begun.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -160,9 +160,19 @@ pub struct BlockMeta {
     /// With the root.
     pub nodes: u64,
     pub files: Vec<FileMeta>,
+    /// The commit that brought its latest profile into the store. The catalog sets it for new
+    /// profiles, and a merge keeps it. `None` in the first release's snapshots.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub commit: Option<u64>,
 }
 
 impl BlockMeta {
+    /// The commit that brought one of its rows into the store. A rebuilt catalog may count from 1
+    /// again, so a row is never taken to be later than its block.
+    pub fn commit_of(&self, row: &ProfileRow) -> u64 {
+        row.commit.unwrap_or(u64::MAX).min(self.commit.unwrap_or(0))
+    }
+
     pub fn hour(&self) -> Hour {
         self.oldest.hour()
     }

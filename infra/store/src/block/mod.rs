@@ -32,6 +32,8 @@ pub struct ProfileRow {
     pub scale: i64,
     /// Sorted.
     pub sample_label_names: Arc<[String]>,
+    /// Known once the row has been merged. Read it through [`BlockMeta::commit_of`].
+    pub commit: Option<u64>,
 }
 
 /// Columns of `profiles` that a selector can name. Users' labels cannot start with `__`.

@@ -137,7 +137,12 @@ impl State {
             self.retired
                 .insert(block.id, Retired { since: commit.time, paths, bytes: block.bytes() });
         }
-        self.blocks.extend(commit.added.into_iter().map(|block| (block.id, block)));
+        for mut block in commit.added {
+            if block.commit.is_none() {
+                Arc::make_mut(&mut block).commit = Some(self.version);
+            }
+            self.blocks.insert(block.id, block);
+        }
         for id in &commit.purged {
             self.retired.remove(id);
         }

@@ -58,6 +58,8 @@ fn describe(stray: &Stray, mut files: Vec<(FileMeta, Bytes)>) -> Option<BlockMet
         originals: Vec::new(),
     };
     let mut meta = block.meta(stray.id, Stage { sealed: !stray.is_fresh(), level: 0 }, count);
+    // Its rows hold the numbers of the catalog that was lost.
+    meta.commit = None;
     for (mut file, _) in files {
         if let Some(number) = layout::digest_number(&file.path) {
             let same_name = meta.types.chunk_by(|a, b| a.name == b.name).nth(number)?;

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use arrow::array::{
     Array, AsArray, BooleanArray, Int64Array, ListArray, ListBuilder, MapArray, MapBuilder,
     MapFieldNames, RecordBatch, StringArray, StringBuilder, TimestampNanosecondArray, UInt32Array,
+    UInt64Array,
 };
 use arrow::error::ArrowError;
 use bytes::Bytes;
@@ -106,9 +107,11 @@ pub fn write(writer: Writer, rows: &[ProfileRow]) -> Result<Bytes, TableError> {
     let own = [
         required("profile", UInt32Array::from_iter_values(0..rows.len() as u32)),
         required("scale", Int64Array::from_iter_values(rows.iter().map(|row| row.scale))),
+        optional("commit", UInt64Array::from_iter(rows.iter().map(|row| row.commit))),
     ];
     let batch = RecordBatch::try_from_iter_with_nullable(own.into_iter().chain(public));
-    let packed = ["profile", "time", "round"].map(|name| (name, Encoding::DELTA_BINARY_PACKED));
+    let packed =
+        ["profile", "time", "round", "commit"].map(|name| (name, Encoding::DELTA_BINARY_PACKED));
     let encodings = [&packed[..], &[("total", Encoding::BYTE_STREAM_SPLIT)]].concat();
     writer.write([batch], &encodings, &["time"])
 }
@@ -148,6 +151,8 @@ pub fn read(bytes: Bytes) -> Result<Profiles, TableError> {
     let times = column::<TimestampNanosecondArray>(&stored, "time")?;
     let labels = column::<MapArray>(&stored, "labels")?;
     let label_names = column::<ListArray>(&stored, "sample_label_names")?;
+    // The first release did not write it.
+    let commits = column::<UInt64Array>(&stored, "commit").ok();
 
     let (mut origins, mut measures, mut names) = Default::default();
     let (mut origin, mut measure, mut sample_label_names) = (None, None, None);
@@ -216,6 +221,7 @@ pub fn read(bytes: Bytes) -> Result<Profiles, TableError> {
             truncated_total: truncated.value(at),
             scale: scales.value(at),
             sample_label_names: Arc::clone(sample_label_names),
+            commit: commits.filter(|all| all.is_valid(at)).map(|all| all.value(at)),
         })
     };
     let mut rows = (0..stored.num_rows()).map(row).collect::<Result<Vec<_>, TableError>>()?;

@@ -29,6 +29,8 @@ use crate::target::Target;
 
 /// The wall clock may jump, or the machine sleep, during a longer wait.
 const LONGEST_SLEEP: Duration = Duration::from_secs(5);
+/// A capture may have to wait this long.
+const PRESENCE_TIMEOUT: Duration = Duration::from_secs(3);
 const ORDERS_STALE_AFTER: Duration = Duration::from_millis(2500);
 const ORDERS_COME_WITHIN: Duration = Duration::from_millis(1500);
 
@@ -71,6 +73,8 @@ pub(crate) struct ScraperContext {
     /// When the agent did.
     pub started: Instant,
     pub capturing: watch::Sender<BTreeMap<TargetId, Capturing>>,
+    /// While continuous profiling is off, the targets that cannot be reached, and why.
+    pub absent: watch::Sender<BTreeMap<TargetId, String>>,
     /// For a sharded agent that takes orders: when it last got them.
     pub orders_confirmed: Option<watch::Receiver<Instant>>,
 }
@@ -91,6 +95,7 @@ pub(crate) struct Scraper {
     last_round_start: Option<UnixNanos>,
     /// The first round that has no record yet, while the schedule runs without a break.
     unaccounted: Option<Round>,
+    last_checked: Option<Instant>,
 }
 
 impl Scraper {
@@ -115,6 +120,7 @@ impl Scraper {
             captures_begun,
             last_round_start: None,
             unaccounted: None,
+            last_checked: None,
         }
     }
 
@@ -131,6 +137,7 @@ impl Scraper {
                 }
                 continue;
             }
+            self.check_presence(&brief).await;
             let due = match brief.is_scheduled() {
                 true => self.schedule.take_due(self.now(), brief.pace()),
                 false => Err(LONGEST_SLEEP),
@@ -150,6 +157,22 @@ impl Scraper {
                 },
             }
         }
+    }
+
+    /// With the schedule off, no failed scrape would tell that a target has died.
+    async fn check_presence(&mut self, Brief { target, settings, .. }: &Brief) {
+        let mut absence = None;
+        if !settings.enabled && target.presence == Presence::Up {
+            if self.last_checked.is_some_and(|last| last.elapsed() < settings.interval()) {
+                return;
+            }
+            self.last_checked = Some(Instant::now());
+            absence = self.probe.absence(target, PRESENCE_TIMEOUT).await;
+        }
+        self.context.absent.send_if_modified(|all| match absence {
+            Some(reason) => all.insert(target.id(), reason.clone()) != Some(reason),
+            None => !all.is_empty() && all.remove(&target.id()).is_some(),
+        });
     }
 
     async fn round_if_ours(&mut self, brief: &Brief, round: Round) {

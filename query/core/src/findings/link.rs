@@ -46,6 +46,8 @@ pub fn to_proof(inquiry: &Inquiry, study: &Study, finding: &Finding) -> String {
         query.extend_pairs(filters.map(|matcher| (format!("{prefix}filter"), matcher.to_string())));
     }
     query.append_pair("per", if inquiry.per == Per::Instance { "instance" } else { "total" });
+    query.extend_pairs(inquiry.selection.as_of.map(|as_of| ("as_of", as_of.to_string())));
+    query.extend_pairs(finding.function.as_deref().map(|name| ("show", name)));
     let focus =
         inquiry.filter.focus.iter().map(|pattern| pattern.text()).chain(proof.focus.as_deref());
     query.extend_pairs(focus.map(|text| ("focus", text)));

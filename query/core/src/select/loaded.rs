@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use flamelake_api::QueryError;
+use flamelake_api::query::AsOf;
 use flamelake_model::TimeRange;
 use flamelake_store::block::{BlockMeta, ProfileRow};
 use flamelake_store::tables::profiles::Profiles;
@@ -64,6 +65,14 @@ impl LoadedBlocks {
 
     pub fn row(&self, address: RowAddress) -> &ProfileRow {
         &self.tables[address.block as usize].rows[address.row as usize]
+    }
+
+    pub fn commit_of(&self, address: RowAddress) -> u64 {
+        self.blocks[address.block as usize].commit_of(self.row(address))
+    }
+
+    pub fn was_stored(&self, address: RowAddress, as_of: Option<AsOf>) -> bool {
+        as_of.is_none_or(|as_of| self.commit_of(address) <= as_of.commit)
     }
 
     pub fn rows(&self) -> impl Iterator<Item = (RowAddress, &ProfileRow)> + Clone {

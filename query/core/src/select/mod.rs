@@ -19,7 +19,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use flamelake_api::QueryError;
-use flamelake_api::query::Selection;
+use flamelake_api::query::{AsOf, Selection};
 use flamelake_model::fleet::{Presence, TargetReport};
 use flamelake_model::labels::PROFILE_ID;
 use flamelake_model::measure::{ALLOC_SPACE, NANOSECONDS};
@@ -74,7 +74,9 @@ impl SelectedProfiles {
 
         let matcher = RowMatcher::new(selector, &snapshot.catalog);
         let candidate = |(address, row)| Candidate { address, row, selected: matcher.matches(row) };
-        let mut candidates: Vec<_> = loaded.rows_of_type(&type_name).map(candidate).collect();
+        let rows = loaded.rows_of_type(&type_name);
+        let rows = rows.filter(|(address, _)| loaded.was_stored(*address, selection.as_of));
+        let mut candidates: Vec<_> = rows.map(candidate).collect();
         // By time alone, so that no answer depends on how profiles are packed into blocks.
         candidates.retain(|Candidate { row, .. }| {
             !matches!(row.header.status, Status::NotApplicable(_))
@@ -96,7 +98,7 @@ impl SelectedProfiles {
                 restarted: &restarted,
                 range: *range,
                 is_own_view: is_own_view(selector),
-                surroundings: &surroundings(snapshot, &counters),
+                surroundings: &surroundings(snapshot, &counters, selection.as_of),
             },
             &mut notes,
         )?;
@@ -220,13 +222,17 @@ fn is_own_view(selector: &Selector) -> bool {
     })
 }
 
-fn surroundings<'a>(snapshot: &Snapshot, counters: &'a LoadedBlocks) -> Surroundings<'a> {
+fn surroundings<'a>(
+    snapshot: &Snapshot,
+    counters: &'a LoadedBlocks,
+    as_of: Option<AsOf>,
+) -> Surroundings<'a> {
     let reported = snapshot.catalog.targets(|agent| !agent.is_silent(snapshot.now));
     let has_agents = snapshot.catalog.agents.values().any(|agent| !agent.is_silent(snapshot.now));
     let is_up = |target: &TargetReport| target.presence == Presence::Up;
     let scheduled = reported.into_iter().filter(|(_, (target, _))| is_up(target)).map(|(id, _)| id);
     Surroundings {
-        now: snapshot.now,
+        now: as_of.map_or(snapshot.now, |as_of| as_of.time),
         scheduled: has_agents.then(|| scheduled.collect()),
         tables: counters.tables.iter().map(|table| &table.rows[..]).collect(),
     }

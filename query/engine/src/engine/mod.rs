@@ -12,19 +12,20 @@ use std::sync::Arc;
 
 use datafusion::execution::SessionState;
 use flamelake_analysis::Findings;
+use flamelake_api::imports::ImportList;
 use flamelake_api::query::{DiffQuery, Selection, SeriesQuery, StackFilter, TreeQuery};
 use flamelake_api::status::{LabelList, Status};
 use flamelake_api::{Inquiry, QueryError};
 use flamelake_core::labels::LabelSet;
 use flamelake_core::series::{Share, TimeSeries};
-use flamelake_core::{Snapshot, inventory};
+use flamelake_core::{Snapshot, imports, inventory};
 use flamelake_model::pin::Pin;
 use flamelake_model::record::Original;
 use flamelake_model::time::Clock;
 use flamelake_model::{ProfileId, UnixNanos};
 use flamelake_render::{Comparison, Costs, LabelledValues, Merged};
-use flamelake_store::Store;
 use flamelake_store::cache::cache;
+use flamelake_store::{Store, blocking};
 use futures::future::BoxFuture;
 use prometheus_client::metrics::counter::Counter;
 use url::Url;
@@ -158,6 +159,31 @@ impl Engine {
         })
     }
 
+    /// A flame graph's tree and the table beside it, from one state of the store. The table is of
+    /// the stacks as they are, however the graph turns them.
+    pub fn merge_with_costs<'a>(
+        &'a self,
+        query: &'a TreeQuery,
+    ) -> BoxFuture<'a, Result<(Merged, Costs), QueryError>> {
+        Box::pin(async move {
+            self.limited("tree", |scope| async move {
+                let plan = TreePlan::new(&scope, query).await?;
+                let merged = plan.finish(self.start(plan.inputs())?).await?;
+                if plan.merges_every_stack() {
+                    let costs = |merged: Merged| (merged.costs(), merged);
+                    let (costs, merged) = blocking(move || costs(merged)).await;
+                    return Ok((merged, costs));
+                }
+                let plan = match query.shape.is_upright() {
+                    true => plan,
+                    false => TreePlan::new(&scope, &query.unturned()).await?,
+                };
+                Ok((merged, plan.costs(self.start(plan.cost_inputs())?).await?))
+            })
+            .await
+        })
+    }
+
     pub fn compare<'a>(
         &'a self,
         query: &'a DiffQuery,
@@ -251,6 +277,18 @@ impl Engine {
                 labels::sets(&scope, selection, names, self.session.task_ctx()).await
             })
             .await
+        })
+    }
+
+    /// Without `ids`, all of them.
+    pub fn imports<'a>(
+        &'a self,
+        ids: &'a BTreeSet<ProfileId>,
+        limit: usize,
+    ) -> BoxFuture<'a, Result<ImportList, QueryError>> {
+        Box::pin(async move {
+            self.limited("files", |scope| async move { imports::list(&scope, ids, limit).await })
+                .await
         })
     }
 

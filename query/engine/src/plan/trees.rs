@@ -120,6 +120,13 @@ impl TreePlan {
         blocking(move || view.describe(tree)).await
     }
 
+    /// Whether [`Self::finish`] gives all stacks the right way up, so that a table can be made of them.
+    pub fn merges_every_stack(&self) -> bool {
+        let shape = &self.view.shape;
+        let is_cut = matches!(self.merge, Merge::Walk(_)) && shape.usable_outline().is_some();
+        !shape.invert && shape.root.is_none() && !is_cut
+    }
+
     /// The plans whose outputs [`Self::costs`] takes.
     pub fn cost_inputs(&self) -> Vec<Plan> {
         self.upright_rollups.as_ref().map_or_else(|| self.inputs(), |scan| vec![scan.plan()])

@@ -112,7 +112,13 @@ impl Rule {
         let range = TimeRange::between(Some(now - self.window), Some(now))?;
         let type_name = Some(self.type_name.clone());
         let query = SeriesQuery {
-            selection: Selection { type_name, selector: self.selector.clone(), range, hints: true },
+            selection: Selection {
+                type_name,
+                selector: self.selector.clone(),
+                range,
+                hints: true,
+                as_of: None,
+            },
             filter: self.filter.clone(),
             step: Some(self.window),
             origin: now,

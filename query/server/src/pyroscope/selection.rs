@@ -133,7 +133,7 @@ impl Matchers {
             matchers.extend((!self.admits(id)).then(|| Matcher::equal(PROFILE_ID, "")));
         }
         let type_name = self.type_id.as_ref().map(TypeId::type_name);
-        Selection { type_name, selector: Selector { matchers }, range, hints: false }
+        Selection { type_name, selector: Selector { matchers }, range, hints: false, as_of: None }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::mem::take;
 
 use arrow::array::{Array, RecordBatch};
-use arrow::datatypes::{FieldRef, SchemaRef};
+use arrow::datatypes::{DataType, FieldRef, SchemaRef};
 use arrow::error::ArrowError;
 use arrow::ipc::writer::StreamWriter;
 use arrow::json::writer::JsonArray;
@@ -16,6 +16,7 @@ use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::basic::Compression;
 use parquet::file::properties::WriterProperties;
+use serde_json::{Value, json};
 
 use super::SqlFormat;
 
@@ -24,7 +25,7 @@ const ROW_GROUP_BYTES: usize = 32 << 20;
 impl SqlFormat {
     pub(super) fn content_type(self) -> &'static str {
         match self {
-            Self::Json => "application/json",
+            Self::Json | Self::Grid => "application/json",
             Self::Csv => "text/csv; charset=utf-8",
             Self::Arrow => "application/vnd.apache.arrow.stream",
             Self::Parquet => "application/vnd.apache.parquet",
@@ -34,6 +35,7 @@ impl SqlFormat {
 
 pub enum Encoder {
     Json(Writer<Vec<u8>, JsonArray>),
+    Grid { out: Vec<u8>, has_rows: bool },
     Csv(Vec<u8>),
     Arrow(Box<StreamWriter<Vec<u8>>>),
     Parquet(Box<ArrowWriter<Vec<u8>>>),
@@ -45,6 +47,15 @@ impl Encoder {
         Ok(match format {
             SqlFormat::Json => {
                 Self::Json(WriterBuilder::new().with_explicit_nulls(true).build(out))
+            }
+            SqlFormat::Grid => {
+                let columns = schema.fields().iter();
+                let columns =
+                    columns.map(|field| json!({"name": field.name(), "kind": kind(field)}));
+                out.extend(
+                    format!(r#"{{"columns":{},"rows":["#, Value::from_iter(columns)).bytes(),
+                );
+                Self::Grid { out, has_rows: false }
             }
             SqlFormat::Csv => {
                 let names = schema.fields().iter().map(|field| Cell::Text(field.name().clone()));
@@ -72,6 +83,9 @@ impl Encoder {
             Self::Json(writer) => {
                 writer.write(batch).map(|()| writer.get_mut()).map_err(unwritable)?
             }
+            Self::Grid { out, has_rows } => {
+                write_grid(out, has_rows, batch).map(|()| out).map_err(unwritable)?
+            }
             Self::Csv(out) => write_csv(out, batch).map(|()| out).map_err(unwritable)?,
             Self::Arrow(writer) => {
                 writer.write(batch).map(|()| writer.get_mut()).map_err(unwritable)?
@@ -93,6 +107,7 @@ impl Encoder {
                 writer.get_mut().push(b'\n');
                 Ok(writer.into_inner())
             }
+            Self::Grid { out, .. } => Ok([&out[..], b"]}\n"].concat()),
             Self::Csv(out) => Ok(out),
             Self::Arrow(writer) => writer.into_inner().map_err(unwritable),
             Self::Parquet(writer) => writer.into_inner().map_err(unwritable),
@@ -106,6 +121,38 @@ fn write_csv(out: &mut Vec<u8>, batch: &RecordBatch) -> Result<(), ArrowError> {
     let mut columns = columns.collect::<Result<Vec<_>, _>>()?;
     for _ in 0..batch.num_rows() {
         csv::write_row(out, columns.iter_mut().filter_map(Iterator::next));
+    }
+    Ok(())
+}
+
+/// What a column can be drawn as.
+fn kind(field: &FieldRef) -> &'static str {
+    match field.data_type() {
+        DataType::Timestamp(..) | DataType::Date32 | DataType::Date64 => "time",
+        DataType::List(_) | DataType::LargeList(_) | DataType::FixedSizeList(..) => "list",
+        other if other.is_numeric() => "number",
+        _ => "text",
+    }
+}
+
+fn write_grid(
+    out: &mut Vec<u8>,
+    has_rows: &mut bool,
+    batch: &RecordBatch,
+) -> Result<(), ArrowError> {
+    let mut rows = vec![Vec::new(); batch.num_rows()];
+    for (field, array) in batch.schema_ref().fields().iter().zip(batch.columns()) {
+        let nulls = array.logical_nulls();
+        for (at, Cell::Text(text) | Cell::Plain(text)) in
+            cells(field, array)?.into_iter().enumerate()
+        {
+            let is_null = nulls.as_ref().is_some_and(|nulls| nulls.is_null(at));
+            rows[at].push(if is_null { Value::Null } else { Value::String(text) });
+        }
+    }
+    for row in rows {
+        out.extend(std::mem::replace(has_rows, true).then_some(b','));
+        out.extend(Value::Array(row).to_string().bytes());
     }
     Ok(())
 }

@@ -28,6 +28,7 @@ const HELD_BYTES: usize = 4 << 20;
 pub enum SqlFormat {
     #[default]
     Json,
+    Grid,
     Csv,
     Arrow,
     Parquet,
@@ -37,7 +38,8 @@ pub enum SqlFormat {
 #[serde(default)]
 #[into_params(parameter_in = Query)]
 pub struct SqlParams {
-    /// `json` is a list of row objects, and `arrow` an IPC stream
+    /// `json` is a list of row objects, and `arrow` an IPC stream. `grid` is JSON too: `columns`, each with a `name`
+    /// and a `kind`, and `rows` of texts, so it keeps repeated names, long integers and infinities
     #[param(inline)]
     pub format: SqlFormat,
 }
