@@ -1,11 +1,23 @@
 import { execSync } from "node:child_process";
-import { defineConfig } from "@playwright/test";
+import { defineConfig, type PlaywrightTestConfig } from "@playwright/test";
 
-const executablePath: string =
-  process.env.CHROMIUM ??
-  execSync("command -v chromium || command -v chromium-browser || command -v google-chrome", {
-    encoding: "utf8",
-  }).trim();
+function found(...names: string[]): string {
+  return execSync(names.map((name) => `command -v ${name}`).join(" || "), { encoding: "utf8" }).trim();
+}
+
+/** Each is the system's own. Playwright drives a stock Firefox through WebDriver BiDi. */
+const browser: PlaywrightTestConfig["use"] = process.env.FLAMELAKE_FIREFOX
+  ? {
+      browserName: "firefox",
+      channel: "moz-firefox",
+      launchOptions: { executablePath: found("firefox-esr", "firefox") },
+    }
+  : {
+      launchOptions: {
+        executablePath: process.env.CHROMIUM ?? found("chromium", "chromium-browser", "google-chrome"),
+        args: ["--disable-quic"],
+      },
+    };
 
 export default defineConfig({
   testDir: "tests",
@@ -26,6 +38,6 @@ export default defineConfig({
     viewport: { width: 1280, height: 800 },
     timezoneId: "UTC",
     screenshot: "only-on-failure",
-    launchOptions: { executablePath, args: ["--disable-quic"] },
+    ...browser,
   },
 });

@@ -1,7 +1,9 @@
 //! Serves the web UI from the binary. The UI itself is in `ui/`, and speaks only the HTTP API.
 
 use std::io::Read;
+use std::str::FromStr;
 
+use axum::Json;
 use axum::extract::Path;
 use axum::http::header::{
     ACCEPT_ENCODING, CACHE_CONTROL, CONTENT_ENCODING, CONTENT_SECURITY_POLICY, CONTENT_TYPE,
@@ -25,8 +27,27 @@ const POLICY: &str = "default-src 'self'; script-src 'self' 'wasm-unsafe-eval'; 
                       style-src 'self' 'unsafe-inline'; img-src 'self' data:; base-uri 'none'; \
                       form-action 'none'; frame-ancestors 'self'";
 
-pub fn router() -> Routes {
-    let assets = Routes::new().route(Need::Nothing, "/assets/{name}", get(asset));
+/// The page of a trace in the user's tracing system, with `{trace}` or `{span}` in place of the id.
+#[derive(Debug, Clone)]
+pub struct TraceUrl(String);
+
+impl FromStr for TraceUrl {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let is_web = ["http://", "https://"].iter().any(|scheme| text.starts_with(scheme));
+        match is_web && (text.contains("{trace}") || text.contains("{span}")) {
+            true => Ok(Self(text.to_owned())),
+            false => Err("write it like https://jaeger.example.com/trace/{trace}"),
+        }
+    }
+}
+
+pub fn router(trace_url: Option<TraceUrl>) -> Routes {
+    let template = trace_url.map(|TraceUrl(text)| text);
+    let assets = Routes::new()
+        .route(Need::Read, "/api/v1/trace-url", get(async move || Json(template)))
+        .route(Need::Nothing, "/assets/{name}", get(asset));
     PAGES.into_iter().fold(assets, |router, path| router.route(Need::Nothing, path, get(page)))
 }
 

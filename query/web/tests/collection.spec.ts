@@ -1,7 +1,7 @@
 // Manual profiling, continuous profiling and targets, on a real Go program; and the demo.
 
 import { expect } from "@playwright/test";
-import { downloaded, expectUsable, HOSTILE, serve, setting, start, test } from "./support";
+import { byKeyboard, downloaded, expectUsable, HOSTILE, serve, setting, start, test } from "./support";
 
 test.describe("with a Go program, and a target that is down", () => {
   let [program, server, instance, down] = [];
@@ -31,9 +31,9 @@ test.describe("with a Go program, and a target that is down", () => {
     await expectUsable(page);
     await page.getByText("10 s", { exact: true }).click();
     await page.getByLabel("Each goroutine's state and wait").check();
-    await page.getByRole("button", { name: "Profile 1 instance" }).click();
+    await byKeyboard(page, page.getByRole("button", { name: "Profile 1 instance" }));
     await expect(page.getByRole("dialog")).toContainText("stops every goroutine");
-    await page.getByRole("button", { name: "Take the dump" }).click();
+    await byKeyboard(page, page.getByRole("button", { name: "Take the dump" }));
     const progress = page.getByRole("progressbar", { name: "Progress of the capture" });
     await expect(progress).toBeAttached();
     await page.reload();
@@ -43,8 +43,11 @@ test.describe("with a Go program, and a target that is down", () => {
 
     const row = (kind) => page.getByRole("row", { name: `${instance} ${kind}` });
     await row("cpu").getByRole("link", { name: "Flame graph" }).click();
-    await expect(page.getByTestId("summary")).toContainText(/in 10\.\d+ s · 1 profile$/);
+    await expect(page.getByTestId("summary")).toContainText(/in 10\.\d+ s · 1 profile of 1 instance$/);
     await expect(page.getByTitle("main.plantedHot")).toBeVisible();
+    await page.getByLabel("Type", { exact: true }).selectOption("inuse_space");
+    await expect(page.getByTestId("summary")).toContainText(/^Level.*1 profile of/);
+    await page.goBack();
     await page.goBack();
     await row("heap").getByRole("link", { name: "Call graph" }).click();
     await expect(page.getByRole("img", { name: "Call graph" })).toContainText("main.plantedRetention");
@@ -59,7 +62,9 @@ test.describe("with a Go program, and a target that is down", () => {
 
     await page.getByRole("link", { name: "All captures" }).click();
     await page.getByText("10 s", { exact: true }).first().click();
-    await page.getByRole("button", { name: "Profile 2 instances" }).click();
+    await page
+      .getByRole("button", { name: "Profile 2 instances" })
+      .evaluate((button) => [button.click(), button.click()]);
     await expect(page.getByRole("row", { name: `${down} heap` })).toContainText("cannot connect");
     await page.getByRole("button", { name: "Cancel" }).click();
     await expect(row("cpu")).toContainText("cancelled");
@@ -107,12 +112,14 @@ test.describe("with a Go program, and a target that is down", () => {
 
     const stored = async () => (await fetch(`${server.url}/api/v1/settings`)).json();
     await expect(page.getByText(/Its growth is not known yet/)).toBeVisible();
+    await page.getByLabel("CPU duration (s)").fill("1.5");
+    await expect(page.getByText("Give whole seconds")).toBeVisible();
     await page.getByLabel("Retention (days)").fill("5");
     await page.getByLabel("CPU duration (s)").fill("9");
     await page.getByRole("button", { name: "Save" }).click();
     await expect(page.getByRole("alert")).toContainText("must not be longer than the interval");
     await page.getByLabel("CPU duration (s)").fill("2");
-    await page.getByRole("button", { name: "Save" }).click();
+    await byKeyboard(page, page.getByRole("button", { name: "Save" }));
     await expect
       .poll(stored)
       .toMatchObject({ retention_seconds: 432_000, duration_seconds: 2, budget_bytes: 10 * 2 ** 30 });
@@ -125,6 +132,11 @@ test.describe("with a Go program, and a target that is down", () => {
     await page.getByRole("button", { name: "Disable it" }).click();
     await expect(enabled).not.toBeChecked();
     expect((await stored()).enabled).toBe(false);
+
+    await byKeyboard(page, page.getByRole("link", { name: "Targets" }));
+    await byKeyboard(page, page.getByRole("switch", { name: "Only those in trouble" }), "Space");
+    const listed = page.getByRole("table", { name: "Targets" }).locator("tr:has(a)");
+    await expect(listed).toHaveText([new RegExp(`${down}down.*cannot connect`)]);
   });
 });
 
@@ -147,6 +159,11 @@ test("the demo opens on data, and its link leads to its regression and its leak"
     await section("What changed?").getByRole("link", { name: "check_for_fraud" }).click();
     await expect(page.getByRole("application", { name: "Diff flame graph" })).toBeVisible();
     await expect(page.getByTestId("verdict")).toContainText("(new)");
+    await page.getByRole("button", { name: /^Remove focus/ }).click();
+    await expect(page.getByTestId("verdict")).not.toContainText("(new)");
+    await expect(page.getByRole("table", { name: "Functions" }).locator("tbody tr").first()).toContainText(
+      "check_for_fraud",
+    );
   } finally {
     await demo.stop("SIGTERM");
   }

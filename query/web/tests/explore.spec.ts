@@ -2,7 +2,20 @@
 
 import { gunzipSync } from "node:zlib";
 import { expect } from "@playwright/test";
-import { at, cpuProfile, downloaded, drag, expectUsable, HOSTILE, importAll, serve, test } from "./support";
+import {
+  at,
+  byKeyboard,
+  cpuProfile,
+  downloaded,
+  drag,
+  drop,
+  expectUsable,
+  exported,
+  HOSTILE,
+  importAll,
+  serve,
+  test,
+} from "./support";
 
 const START = Date.parse("2026-01-01T03:00:00Z");
 const MINUTE = 60_000;
@@ -44,7 +57,7 @@ const firstRow = (page) => page.getByRole("table", { name: "Functions" }).locato
 test("from the home page to the slow function, and back", async ({ page }) => {
   await open(page, "/");
   await expect(summary(page)).toContainText(
-    "0.400 cores in all0.200 cores per instance · 80.00 s in 3.33 min · 40 profiles of 2 instances",
+    "Rate 0.400 cores in all0.200 cores per instance · 80.00 s in 3.33 min · 40 profiles of 2 instances",
   );
   await expectUsable(page);
 
@@ -90,7 +103,7 @@ test("the flame graph answers to the mouse and to keys", async ({ page }) => {
   await page.getByRole("switch", { name: "Invert" }).click({ force: true });
   await expect(async () => {
     await graph.hover(await at(graph, 0.1, 1));
-    await expect(page.getByRole("tooltip")).toContainText("parsetotal14.00 s", { timeout: 500 });
+    await expect(page.getByRole("tooltip")).toHaveText("parsetotal14.00 s70.0%0.070 cores", { timeout: 500 });
   }).toPass();
 });
 
@@ -134,8 +147,8 @@ test("filters complete, and the time zone moves the clock and not the data", asy
 
   await page.getByRole("button", { name: /^Time range/ }).click();
   await page.getByRole("button", { name: "Last 5m" }).click();
-  await page.getByRole("button", { name: "Go to the newest data" }).click();
-  await expect(summary(page)).toContainText("40 profiles");
+  await page.getByRole("button", { name: /^Go to the nearest data/ }).click();
+  await expect(summary(page)).toContainText("5 profiles of 1 instance");
   await page.getByRole("button", { name: "Dark theme" }).click();
   await page.reload();
   await expect(page.locator("html")).toHaveAttribute("data-mantine-color-scheme", "dark");
@@ -145,7 +158,7 @@ test("a late reply never replaces a newer one, and a failure says what to do", a
   await open(page, `/?service=api&type=cpu&${RANGE}`);
   await expect(summary(page)).toContainText("40 profiles");
   const held = [];
-  await page.route(/api\/v1\/top.*instance%3D%22b/, (route) => held.push(route));
+  await page.route(/api\/v1\/flamegraph.*instance%3D%22b/, (route) => held.push(route));
   await page.getByTitle("Show only b").click();
   await expect.poll(() => held.length).toBe(1);
   await expect(page.locator("[aria-busy=true]").filter({ has: summary(page) })).toBeVisible();
@@ -156,14 +169,15 @@ test("a late reply never replaces a newer one, and a failure says what to do", a
   await page.waitForTimeout(1000);
   await expect(summary(page)).toContainText("20.00 s");
 
-  await page.route(/api\/v1\/top/, (route) => route.abort());
+  await page.route(/api\/v1\/(flamegraph|series)/, (route) => route.abort());
   await page.getByRole("button", { name: "Earlier" }).click();
   await expect(page.getByText("The server cannot be reached")).toBeVisible();
   await page.unrouteAll();
   await page.getByRole("button", { name: "Try again" }).click();
+  await expect(page.getByRole("alert")).toHaveCount(0);
   await expect(summary(page)).toContainText("10 profiles");
   await open(page, `/?service=api&type=cpu&${RANGE}&filter=zone%3Da`);
-  await expect(page.getByRole("alert").last()).toContainText("zone");
+  await expect(page.getByRole("alert")).toContainText("zone");
 });
 
 test("a name that looks like markup is text in the call graph, the table and every export", async ({ page }) => {
@@ -175,19 +189,15 @@ test("a name that looks like markup is text in the call graph, the table and eve
   await expect(page.getByRole("heading", { name: HOSTILE })).toBeVisible();
   await expect(page.getByTestId("function-cost")).toContainText("Total 12.00 s (15.0%)");
 
-  const exported = async (name) => {
-    await page.getByRole("button", { name: "Export" }).click();
-    return downloaded(page, page.getByRole("menuitem", { name }));
-  };
-  expect(String(await exported("Folded text"))).toContain(`main;serve;${HOSTILE} 12000000000\n`);
-  expect(gunzipSync(await exported("pprof")).includes(HOSTILE)).toBe(true);
-  for (const name of ["Flame graph as SVG", "Call graph as SVG"]) {
+  expect(String(await exported(page, "Folded text"))).toBe(`main;serve;${HOSTILE} 12000000000\n`);
+  expect(gunzipSync(await exported(page, "pprof")).includes(HOSTILE)).toBe(true);
+  for (const name of ["Callers as SVG", "Callees as SVG"]) {
     const parsed = await page.evaluate(
       (svg) => {
         const { documentElement: root } = new DOMParser().parseFromString(svg, "image/svg+xml");
         return { text: root.textContent, active: root.querySelectorAll("script, img, parsererror").length };
       },
-      String(await exported(name)),
+      String(await exported(page, name)),
     );
     expect(parsed).toEqual({ text: expect.stringContaining(HOSTILE), active: 0 });
   }
@@ -200,7 +210,7 @@ test("windows, instances and versions are compared", async ({ page }) => {
   await expect(verdict).toHaveText("+0.400 cores (+200%)0.200 cores → 0.600 cores in all");
   await page.getByRole("switch", { name: "Per instance" }).click({ force: true });
   await expect(verdict).toHaveText("+0.200 cores (+200%)0.100 cores → 0.300 cores per instance");
-  await expect(firstRow(page)).toContainText(/^regression\+0\.200\s+new/);
+  await expect(firstRow(page)).toContainText(/^regressionexplains\+0\.200\s+new/);
   const graph = page.getByRole("application", { name: "Diff flame graph" });
   await graph.hover(await at(graph, 0.5, 2));
   await expect(page.getByRole("tooltip")).toContainText("servetotal0.090 cores → 0.290 cores+0.200 cores+222%");
@@ -263,15 +273,7 @@ test("a file dropped on an empty store's page lands on its flame graph, and a ba
     await page.goto(empty.url);
     await expect(page.getByRole("heading", { name: "Waiting for the first profile" })).toBeVisible();
     const file = cpuProfile(Date.parse("2020-06-01T00:00:00Z"), [[["main", "dropped"], 70]]);
-    const dataTransfer = await page.evaluateHandle(
-      (bytes) => {
-        const transfer = new DataTransfer();
-        transfer.items.add(new File([new Uint8Array(bytes)], "cpu.pb"));
-        return transfer;
-      },
-      [...file],
-    );
-    await page.getByRole("main").dispatchEvent("drop", { dataTransfer });
+    await drop(page, [["cpu.pb", file]]);
     await expect(firstRow(page)).toContainText("dropped70.00 ms");
 
     await page.getByRole("link", { name: "Import" }).click();
@@ -282,7 +284,7 @@ test("a file dropped on an empty store's page lands on its flame graph, and a ba
     await expect(page.getByRole("row", { name: "<b>.svg" })).toContainText(
       "It is not a pprof profile but an SVG image",
     );
-    await page.getByRole("link", { name: "Open the flame graph" }).click();
+    await page.getByRole("table", { name: "Imported files" }).getByRole("link", { name: "cpu.pb" }).click();
     await expect(page.getByLabel("Service")).toHaveValue("named");
     await expect(firstRow(page)).toContainText("dropped70.00 ms");
 
@@ -294,4 +296,111 @@ test("a file dropped on an empty store's page lands on its flame graph, and a ba
   } finally {
     await empty.stop();
   }
+});
+
+test("SQL keeps its columns as they came, its drafts, and the chart's columns as chosen", async ({ page }) => {
+  const run = (sql, rest = "") => open(page, `/sql?q=${encodeURIComponent(sql)}${rest}`);
+  const result = page.getByRole("table", { name: "Result", exact: true });
+  await run(
+    `SELECT a.self, b.self, 'inf'::double AS x, '=1' AS "2026" FROM (SELECT 1 AS self) a, (SELECT 2 AS self) b`,
+  );
+  await expect(result.getByRole("columnheader")).toHaveText(["self", "self", "x", "2026"]);
+  await expect(result.getByRole("cell")).toHaveText(["1", "2", "inf", "=1"]);
+  const download = page.getByRole("button", { name: "Download CSV" });
+  expect(String(await downloaded(page, download))).toBe("self,self,x,2026\n1,2,inf,'=1\n");
+
+  const editor = page.getByRole("textbox", { name: "SQL" });
+  await editor.fill("SELECT 'a draft'");
+  await expect(download).toBeDisabled();
+  await page.getByRole("link", { name: "Targets" }).click();
+  await page.goBack();
+  await expect(editor).toHaveText("SELECT 'a draft'");
+
+  await run("SELECT function, line, self, total FROM top('cpu', '{service=\"api\"}', by => 'line')", "&view=chart");
+  const bar = page.getByRole("table", { name: "Result chart" }).getByRole("row", { name: /^serve/ });
+  await page.getByLabel("Value").selectOption("total");
+  await page.getByLabel("Unit").selectOption("nanoseconds");
+  await expect(bar).toContainText("76.00 s");
+  await expectUsable(page);
+
+  await run(
+    `SELECT * FROM diff_flamegraph('cpu', '{instance="b"}', base_select => '{instance="a"}')`,
+    "&view=flame&unit=nanoseconds",
+  );
+  const graph = page.getByRole("application", { name: "Result flame graph" });
+  await graph.hover(await at(graph, 0.5, 1));
+  await expect(page.getByRole("tooltip")).toContainText("maintotal20.00 s → 60.00 s");
+});
+
+test("a link's times are read as other tools write them, or refused", async ({ page }) => {
+  for (const range of [
+    `from=${START / 1000}&to=2026-01-01T11:05:00+08:00`,
+    "from=2026-01-01 03:00&to=2026-01-01T03:05:00.000Z",
+  ]) {
+    await open(page, `/?service=api&type=cpu&${range}`);
+    await expect(summary(page)).toContainText("10 profiles");
+  }
+  await open(page, "/?service=api&type=cpu&from=now-520w");
+  await expect(summary(page)).toContainText("40 profiles");
+  for (const [link, problem] of [
+    ["/?from=yesterday", "from, “yesterday”, is no time"],
+    ["/compare?from=2026-02-31", "is no time"],
+    ["/rounds?from=1h&to=2h", "from is not before its to"],
+    ["/?tz=Mars", "is no time zone"],
+  ]) {
+    await open(page, link);
+    await expect(page.getByRole("alert")).toContainText(problem);
+  }
+  await page.getByRole("button", { name: "Show the newest data instead" }).click();
+  await expect(summary(page)).toBeVisible();
+});
+
+test("Compare lists what grew or shrank, and a function that is gone opens where it was", async ({ page }) => {
+  await open(page, `/compare?service=api&type=cpu&${RANGE}`);
+  await expect(firstRow(page)).toContainText("regressionexplains");
+  await page.getByText("Shrank", { exact: true }).click();
+  await expect(page.getByText("No function matches.")).toBeVisible();
+  await page.getByRole("button", { name: "Swap sides" }).click();
+  await expect(firstRow(page)).toContainText("gone");
+  await firstRow(page).getByRole("link").click();
+  await expect(page.getByTestId("function-cost")).toContainText("Total 40.00 s");
+});
+
+test("Findings splits its window where the change began", async ({ page }) => {
+  await open(
+    page,
+    `/findings?service=api&type=cpu&from=${START}&to=${START + 14 * MINUTE}&filter=instance%3Db&base_filter=instance%3Db`,
+  );
+  const changed = page.getByRole("region", { name: "What changed?" });
+  await expect(changed).toContainText(/03:(09|10):\d\d to 03:14:00, since the change began/);
+  await expect(changed.locator("tbody tr").first()).toContainText("regression");
+});
+
+test("from the heat map to an export and a comparison, by keyboard alone", async ({ page }) => {
+  await open(page, `/?service=api&type=cpu&${RANGE}`);
+  const hottest = page.getByRole("region", { name: "Heat map" }).getByRole("button").first();
+  await expect(hottest).toHaveText("b");
+  await byKeyboard(page, hottest);
+  await expect(summary(page)).toContainText("20 profiles of 1 instance");
+  await byKeyboard(page, page.getByRole("button", { name: /^Window/ }));
+  await byKeyboard(page, page.getByLabel("From"), "Control+a");
+  await page.keyboard.type("2026-01-01 03:10");
+  await page.keyboard.press("Enter");
+  await expect(summary(page)).toContainText("10 profiles");
+  await byKeyboard(page, page.getByRole("button", { name: "Export" }));
+  await expect(async () => {
+    await page.keyboard.press("ArrowDown");
+    await expect(page.getByRole("menuitem").and(page.locator(":focus"))).toBeVisible({ timeout: 500 });
+  }).toPass();
+  await Promise.all([page.waitForEvent("download"), page.keyboard.press("Enter")]);
+  await byKeyboard(page, page.getByRole("link", { name: "Compare with before" }));
+  await expect(page.getByTestId("verdict")).toContainText("+0.400 cores");
+  await byKeyboard(page, page.getByRole("link", { name: "Which changes are real?" }));
+  await byKeyboard(page, page.getByRole("region", { name: "What changed?" }).getByRole("link", { name: "regression" }));
+  await expect(page.locator(".outline.sought")).toBeInViewport();
+  await byKeyboard(page, page.getByRole("link", { name: "SQL" }));
+  await byKeyboard(page, page.getByRole("textbox", { name: "SQL" }), "Control+a");
+  await page.keyboard.type("SELECT 12345");
+  await byKeyboard(page, page.getByRole("button", { name: "Run" }));
+  await expect(page.getByRole("cell", { name: "12345" })).toBeVisible();
 });

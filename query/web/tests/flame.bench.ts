@@ -55,9 +55,9 @@ test("a flame graph of 50,000 nodes", async ({ page }) => {
     };
     await measure("hover", (step) => page.mouse.move(box.x + (box.width * step) / 60, box.y + 30 + step * 4));
     await graph.focus();
-    await measure("move and zoom", (step) =>
-      page.keyboard.press(["ArrowDown", "ArrowDown", "Enter", "Escape"][step % 4]),
-    );
+    await measure("move", (step) => page.keyboard.press(step % 4 < 2 ? "ArrowDown" : "ArrowUp"));
+    for (let row = 0; row < 3; row++) await page.keyboard.press("ArrowDown");
+    await measure("zoom", (step) => page.keyboard.press(step % 2 ? "Escape" : "Enter"));
     await page.getByLabel("Search functions").focus();
     await measure("search", (step) => page.keyboard.press(step % 2 ? "Backspace" : String(step % 10)));
   } finally {

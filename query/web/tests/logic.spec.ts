@@ -2,12 +2,12 @@
 
 import { expect, test } from "@playwright/test";
 import { buildTree, findMatches, layOut } from "../ui/flame/layout";
-import { packageOf, shortName } from "../ui/lib/names";
+import { packageOf, shorterNames, shortName } from "../ui/lib/names";
 import { exactly, patternText, searchPattern } from "../ui/lib/selector";
-import { fromWallClock, openingRange, wallClock } from "../ui/lib/time";
+import { fromWallClock, openingRange, parseTime, wallClock } from "../ui/lib/time";
 import { amount } from "../ui/lib/units";
-import { flameOf, parseRows } from "../ui/sql/shapes";
-import { align, lonePoints, withWholeSteps } from "../ui/timeline/align";
+import { flameOf } from "../ui/sql/shapes";
+import { align, heatRows, lonePoints, withWholeSteps } from "../ui/timeline/align";
 
 test("names are shortened and grouped", () => {
   for (const [name, short, group] of [
@@ -19,12 +19,22 @@ test("names are shortened and grouped", () => {
     ["slices.SortFunc[go.shape.[]int,go.shape.int]", "slices.SortFunc", "slices"],
     ["tikv::storage::txn::Scheduler<E>::run", "Scheduler::run", "tikv"],
     ["std::thread::local::spawn::{{closure}}", "local::spawn::{{closure}}", "std"],
-    ["<alloc::vec::Vec<T> as core::ops::drop::Drop>::drop", "<vec::Vec as drop::Drop>::drop", "alloc"],
+    ["<alloc::vec::Vec<T> as core::ops::drop::Drop>::drop", "Vec::drop", "alloc"],
     ["libc.so.6+0x12", "libc.so.6+0x12", "libc"],
     ["a<b", "a<b", "a<b"],
   ]) {
     expect([shortName(name), packageOf(name)]).toEqual([short, group]);
   }
+});
+
+test("a name that does not fit loses whole parts of its path", () => {
+  expect(shorterNames("a.com/b/session.(*session).Run.func1")).toEqual([
+    "session.(*session).Run.func1",
+    "(*session).Run.func1",
+    "Run.func1",
+  ]);
+  expect(shorterNames("<I as core::iter::Iterator>::next")).toEqual(["Iterator::next", "next"]);
+  expect(shorterNames("std::rt::start::{{closure}}")).toEqual(["rt::start::{{closure}}", "start::{{closure}}"]);
 });
 
 test("numbers read as on the command line", () => {
@@ -51,7 +61,26 @@ test("a time is read in its zone, on either side of a change of the clocks", () 
     expect(wallClock(fromWallClock(text, "Europe/Berlin"), "Europe/Berlin")).toBe(text);
   }
   expect(fromWallClock("2026-12-25 3:00", "Asia/Shanghai")).toBe(Date.parse("2026-12-24T19:00:00Z"));
-  expect(["3 a.m.", "2026-13-01"].map((text) => fromWallClock(text, "UTC"))).toEqual([null, null]);
+  expect(["3 a.m.", "2026-13-01", "2026-02-31"].map((text) => fromWallClock(text, "UTC"))).toEqual([null, null, null]);
+  const noon = Date.parse("2026-06-01T12:00:00Z");
+  for (const text of [
+    "now-1h",
+    "60m",
+    "0.5h30m",
+    "1780311600",
+    "1780311600000",
+    "1780311600000000000",
+    "2026-06-01T19:00:00 08:00",
+    "2026-06-01 13:00",
+  ]) {
+    expect(parseTime(text, noon, "Europe/Berlin"), text).toBe(noon - 3_600_000);
+  }
+  expect(["60", "20260601", "1y", "June 1"].map((text) => parseTime(text, noon, "UTC"))).toEqual([
+    null,
+    null,
+    null,
+    null,
+  ]);
   expect(openingRange({ from: 9e6, to: 9.5e6 }, 9.5e6)).toEqual({ from: "15m", to: "" });
   expect(openingRange({ from: 9e6, to: 9e6 }, 9e9)).toEqual({ from: "8940000", to: "9060000" });
 });
@@ -81,31 +110,56 @@ test("a window drawn around a point holds that point's whole step", () => {
   expect(withWholeSteps({ from: 41, to: 44 }, lines, 10, 55)).toEqual({ from: 41, to: 44 });
 });
 
+const grid = (kinds, rows) => ({ columns: Object.entries(kinds).map(([name, kind]) => ({ name, kind })), rows });
+
+function drawn(stacks, zoomName, staysApart = () => false) {
+  const rows = Object.entries(stacks).map(([stack, value]) => [JSON.stringify(stack.split(" ")), value]);
+  const tree = buildTree(flameOf(grid({ stack: "list", value: "number" }, rows)).nodes);
+  const nameOf = (node) => tree.nodes[node].name;
+  const zoom = tree.nodes.findIndex(({ name }) => name === zoomName);
+  const text = ({ node, last, x, width }) => `${nameOf(node)}${last === node ? "" : `…${nameOf(last)}`}@${x}+${width}`;
+  return layOut(tree, zoom, 120, (node) => staysApart(nameOf(node))).map((row) => row.map(text).join(" "));
+}
+
 test("children fill their parent from the widest on, and a zoom takes the whole width", () => {
-  const tree = buildTree(
-    flameOf([
-      { stack: ["a", "b"], value: 1 },
-      { stack: ["a", "c"], value: 2 },
-      { stack: ["d"], value: 1 },
-    ]),
-  );
-  const drawn = (zoom) =>
-    layOut(tree, zoom, 120).map((row) =>
-      row.map(({ node, x, width }) => `${tree.nodes[node].name}@${x}+${width}`).join(" "),
-    );
-  const a = tree.nodes.findIndex(({ name }) => name === "a");
-  expect(drawn(0)).toEqual(["total@0+120", "a@0+90 d@90+30", "c@0+60 b@60+30"]);
-  expect(drawn(a)).toEqual(["total@0+120", "a@0+120", "c@0+80 b@80+40"]);
-  expect(findMatches(tree, /b/)[a]).toBe(1);
+  const stacks = { "a b": 1, "a c": 2, d: 1 };
+  expect(drawn(stacks, "total")).toEqual(["total@0+120", "a@0+90 d@90+30", "c@0+60 b@60+30"]);
+  expect(drawn(stacks, "a")).toEqual(["total@0+120", "a@0+120", "c@0+80 b@80+40"]);
 });
 
-test("rows that were sorted or cut make no flame graph, and a large integer stays whole", () => {
+test("a chain collapses around the user's function, and never over a match", () => {
+  const stacks = { "std::a core::b std::c shop::run json::a json::b json::c": 1 };
+  expect(drawn(stacks, "total").slice(1)).toEqual(["std::a…std::c@0+120", "shop::run@0+120", "json::a…json::c@0+120"]);
+  expect(drawn(stacks, "json::b")).toHaveLength(6);
+  expect(drawn(stacks, "total", (name) => name === "core::b")).toHaveLength(6);
+});
+
+test("rows that were sorted or cut make no flame graph", () => {
   const rows = [
     [0, "total", 0, 3],
     [1, "a", 1, 3],
     [2, "b", 2, 2],
-  ].map(([level, label, self, value]) => ({ level, label, self, value }));
-  expect(flameOf(rows).map(({ total }) => total)).toEqual([3, 3, 2]);
-  expect([flameOf(rows.toReversed()), flameOf(rows.slice(0, 2))]).toEqual([null, null]);
-  expect(parseRows('[{"a": 12}]')).toEqual([{ a: 12 }]);
+  ];
+  const flame = (some) => flameOf(grid({ level: "number", label: "text", self: "number", value: "number" }, some));
+  expect(flame(rows).nodes.map(({ total }) => total)).toEqual([3, 3, 2]);
+  expect([...findMatches(buildTree(flame(rows).nodes), /b/)]).toEqual([1, 1, 2]);
+  expect([flame(rows.toReversed()), flame(rows.slice(0, 2))]).toEqual([null, null]);
+});
+
+test("a heat map has its hottest row first, and no colour where there is no data", () => {
+  const lines = [
+    {
+      name: "calm",
+      points: [
+        [0, 2],
+        [10, 2],
+        [20, 2],
+      ],
+    },
+    { name: "spike", points: [[10, 3]] },
+  ];
+  expect(heatRows(lines, { from: 0, to: 30 }, 10)).toEqual([
+    { name: "spike", cells: [null, 3, null], peak: 3 },
+    { name: "calm", cells: [2, 2, 2], peak: 2 },
+  ]);
 });

@@ -21,8 +21,19 @@ test("a shared link opens after the login, which has its token's rights and can 
     await logIn("reader");
     await expect(page.getByRole("main", { name: "Import" })).toBeVisible();
     await expectUsable(page);
-    await upload();
-    await expect(page.getByText("needs the write or admin token")).toBeVisible();
+    await expect(page.getByText("To import files, log in with the admin token.")).toBeVisible();
+    await expect(page.getByRole("main").getByRole("button")).toHaveCount(0);
+    await page.getByRole("link", { name: "Continuous profiling" }).click();
+    await expect(page.getByLabel("Interval (s)")).toBeDisabled();
+
+    // A login on another port of this host leaves this one alone.
+    const other = await serve("--read-token", "another");
+    await page.goto(other.url);
+    await logIn("another");
+    await expect(page.getByRole("button", { name: "Log out" }))
+      .toBeVisible()
+      .finally(other.stop);
+    await page.goto(`${server.url}/import`);
 
     await page.getByRole("button", { name: "Log out" }).click();
     await logIn("keeper");

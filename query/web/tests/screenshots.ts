@@ -4,9 +4,6 @@ import { fileURLToPath } from "node:url";
 import { expect } from "@playwright/test";
 import { setting, start, test } from "./support";
 
-/** Rust's own frames, which would push the shop's out of the picture. */
-const RUNTIME = "std::|core::|alloc::|closure|__rust|clone3|start_thread|do_call";
-
 test.use({ viewport: { width: 1280, height: 720 } });
 
 test("the tutorial's screenshots", async ({ page }) => {
@@ -16,18 +13,12 @@ test("the tutorial's screenshots", async ({ page }) => {
     const path = fileURLToPath(new URL(`../../../docs/${name}`, import.meta.url));
     await page.screenshot({ path, animations: "disabled" });
   };
-  const hideRuntime = () => {
-    const url = new URL(page.url());
-    url.searchParams.set("hide", RUNTIME);
-    return page.goto(url.href);
-  };
   const section = (name) => page.getByRole("region", { name });
   const demo = await start(setting("FLAMELAKE_BIN"), ["demo", "--listen", "127.0.0.1:0"]);
   try {
     const findings = await demo.said(/http:\S+findings\S+(?=\n)/);
 
     await page.goto(demo.url);
-    await hideRuntime();
     await expect(page.getByRole("application", { name: "Flame graph" })).toBeVisible();
     await save("images/explore.png");
 
@@ -42,7 +33,6 @@ test("the tutorial's screenshots", async ({ page }) => {
     await expect(page.getByTestId("verdict")).toContainText("(new)");
     await page.getByRole("button", { name: /^Remove focus/ }).click();
     await expect(page.getByTestId("verdict")).not.toContainText("(new)");
-    await hideRuntime();
     await expect(page.getByRole("application", { name: "Diff flame graph" })).toBeVisible();
     await save("compare.png");
 

@@ -5,6 +5,7 @@ import { once } from "node:events";
 import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import AxeBuilder from "@axe-core/playwright";
 import { test as base, expect } from "@playwright/test";
 
 /** A function's name that runs code if it is ever taken for markup. */
@@ -16,8 +17,8 @@ export function setting(name) {
   return value;
 }
 
-export async function start(program, args) {
-  const child = spawn(program, args, { env: {} });
+export function launch(program, args, options = { env: {} }) {
+  const child = spawn(program, args, options);
   const ended = once(child, "exit");
   let log = "";
   for (const stream of [child.stdout, child.stderr]) {
@@ -29,12 +30,16 @@ export async function start(program, args) {
     await expect.poll(() => log, { timeout: 120_000 }).toMatch(pattern);
     return pattern.exec(log)[0];
   };
-  const url = await said(/http:\/\/127\.0\.0\.1:\d+(?=\s)/);
   const stop = async (signal = "SIGKILL") => {
     child.kill(signal);
     await ended;
   };
-  return { url, said, stop };
+  return { said, stop };
+}
+
+export async function start(program, args, options) {
+  const running = launch(program, args, options);
+  return { ...running, url: await running.said(/http:\/\/127\.0\.0\.1:\d+(?=[\s/])/) };
 }
 
 export async function serve(...flags) {
@@ -65,7 +70,7 @@ const number = (tag, value) => Buffer.concat([varint(tag << 3), varint(value)]);
 const nested = (tag, ...parts) =>
   Buffer.concat([varint((tag << 3) | 2), varint(Buffer.concat(parts).length), ...parts]);
 
-/** Ten seconds of CPU. Each sample is its stack from the root, its milliseconds, and perhaps its thread. */
+/** Ten seconds of CPU. Each sample is its stack from the root, its milliseconds, and perhaps its thread or other labels. */
 export function cpuProfile(time, samples) {
   const [strings, functions] = [new Map([["", 0]]), new Map()];
   const place = (table, key, first) => table.get(key) ?? table.set(key, table.size + first).get(key);
@@ -73,7 +78,8 @@ export function cpuProfile(time, samples) {
   const parts = [nested(1, number(1, text("cpu")), number(2, text("nanoseconds")))];
   for (const [stack, ms, thread] of samples) {
     const locations = stack.toReversed().map((name) => number(1, place(functions, name, 1)));
-    const labels = thread ? [nested(3, number(1, text("thread")), number(2, text(thread)))] : [];
+    const pairs = Object.entries(typeof thread === "string" ? { thread } : (thread ?? {}));
+    const labels = pairs.map(([name, value]) => nested(3, number(1, text(name)), number(2, text(value))));
     parts.push(nested(2, ...locations, number(2, ms * 1e6), ...labels));
   }
   for (const [name, id] of functions) {
@@ -107,11 +113,54 @@ export const test = base.extend({
   },
 });
 
-/** Every control has a name, and nothing sticks out at 1280 px. */
+/** Every control has a name, axe finds nothing serious, and nothing sticks out at 800 px. */
 export async function expectUsable(page) {
   const nameless = /^\s*- (button|link|textbox|combobox|checkbox|switch|radio|progressbar)( \[.*\])?:?$/gm;
   expect((await page.locator("body").ariaSnapshot()).match(nameless)).toBeNull();
-  expect(await page.evaluate(() => document.documentElement.scrollWidth)).toBeLessThanOrEqual(1280);
+  // What is loading or fading is faint on purpose.
+  await page.mouse.move(0, 0);
+  await expect(page.locator("[aria-busy=true], [data-loading]")).toHaveCount(0);
+  await page.waitForTimeout(300);
+  const { violations } = await new AxeBuilder({ page }).setLegacyMode().analyze();
+  const serious = violations.filter(({ impact }) => ["serious", "critical"].includes(impact));
+  expect(
+    serious.flatMap(({ id, nodes }) => nodes.slice(0, 3).map((node) => `${id}: ${node.html} ${node.failureSummary}`)),
+  ).toEqual([]);
+  const size = page.viewportSize();
+  for (const width of [800, size.width]) {
+    await page.setViewportSize({ ...size, width });
+    await expect.poll(() => page.evaluate(() => document.documentElement.scrollWidth)).toBeLessThanOrEqual(width);
+  }
+}
+
+/** Presses Tab until it has the focus, and then `key`. */
+export async function byKeyboard(page, target, key = "Enter") {
+  await expect(target).toBeAttached();
+  for (let presses = 0; !(await target.evaluate((own) => own === document.activeElement)); presses++) {
+    expect(presses, "Tab does not reach it").toBeLessThan(120);
+    const isBefore = await target.evaluate(
+      (own) => own.compareDocumentPosition(document.activeElement) === Node.DOCUMENT_POSITION_FOLLOWING,
+    );
+    await page.keyboard.press(isBefore ? "Shift+Tab" : "Tab");
+  }
+  if (key) await page.keyboard.press(key);
+}
+
+/** Drops files on the page, as from a file manager. Each is a name and its bytes. */
+export function drop(page, files) {
+  return page.evaluate(
+    (all) => {
+      const dataTransfer = new DataTransfer();
+      for (const [name, bytes] of all) dataTransfer.items.add(new File([new Uint8Array(bytes)], name));
+      document.body.dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true }));
+    },
+    files.map(([name, bytes]) => [name, [...bytes]]),
+  );
+}
+
+export async function exported(page, name) {
+  await page.getByRole("button", { name: "Export" }).click();
+  return downloaded(page, page.getByRole("menuitem", { name }));
 }
 
 /** A point of a flame graph: a share of its width, and a level. */

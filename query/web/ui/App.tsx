@@ -1,21 +1,21 @@
-import { Button, Group, NativeSelect, useMantineColorScheme } from "@mantine/core";
+import { Button, Group, NativeSelect, useMantineColorScheme, VisuallyHidden } from "@mantine/core";
 import { useClipboard, useDocumentTitle, useWindowEvent } from "@mantine/hooks";
 import type { JSX } from "react";
-import { serverNow } from "./api/client";
 import { Captures } from "./collection/Captures";
 import { Rounds } from "./collection/Rounds";
 import { Targets } from "./collection/Targets";
 import { Compare } from "./explore/Compare";
 import { Explore } from "./explore/Explore";
 import { Findings } from "./findings/Findings";
-import { Import, useImporter } from "./import/Import";
+import { Import } from "./import/Import";
+import { useImporter } from "./import/useImporter";
 import { LogOut } from "./Login";
 import { LOCAL_ZONE, useDark, useZone } from "./lib/hooks";
-import { lengthOf } from "./lib/time";
-import { changed, currentPage, go, href, PAGES, type Page, update, useSearch } from "./lib/url";
+import { currentPage, go, hasSelection, href, lastingLink, PAGES, type Page, update, useSearch } from "./lib/url";
 import logo from "./logo.svg";
 import { Guard } from "./parts/Async";
 import { BudgetWarning } from "./parts/BudgetWarning";
+import { Downloads, download } from "./parts/Downloads";
 import { Sql } from "./sql/Sql";
 
 const TITLES: Record<Page, string> = {
@@ -34,36 +34,29 @@ const ZONES = [...new Set([LOCAL_ZONE, "UTC", ...Intl.supportedValuesOf("timeZon
 function followLink(event: MouseEvent): void {
   const link = (event.target as Element).closest("a");
   const isPlain = event.button === 0 && !event.ctrlKey && !event.metaKey && !event.shiftKey && !event.altKey;
-  if (!isPlain || event.defaultPrevented || !link?.getAttribute("href")?.startsWith("./")) return;
+  const url = link?.getAttribute("href") ?? "";
+  if (!link || !isPlain || event.defaultPrevented) return;
+  if (url.startsWith("api/") && link.hasAttribute("download")) {
+    event.preventDefault();
+    void download(url, link.download);
+  }
+  if (!url.startsWith("./")) return;
   event.preventDefault();
   const page = currentPage();
   go(link.href);
   if (page !== currentPage()) scrollTo(0, 0);
 }
 
-/** Explore, Compare and Findings hand each other what is being looked at. */
 function navLink(page: Page, search: URLSearchParams): string {
-  const shares = [page, currentPage()].every((one) => ["explore", "compare", "findings"].includes(one));
-  return href(
-    page,
-    shares ? Object.fromEntries(["service", "type", "from", "to"].map((name) => [name, search.get(name)])) : {},
-  );
-}
-
-/** "The last hour" would be another one by the time that a colleague opens it. */
-function lastingLink(search: URLSearchParams, zone: string): string {
-  const [ago, now] = [lengthOf(search.get("from") ?? ""), serverNow()];
-  return new URL(
-    changed({ tz: zone, ...(ago && !search.has("to") ? { from: now - ago, to: now } : {}) }),
-    location.href,
-  ).href;
+  const shared = hasSelection(page) && hasSelection(currentPage()) ? ["service", "type", "from", "to", "as_of"] : [];
+  return href(page, Object.fromEntries(shared.map((name) => [name, search.get(name)])));
 }
 
 function Header({ page }: { page: Page }): JSX.Element {
   const [search, zone, dark, clipboard] = [useSearch(), useZone(), useDark(), useClipboard()];
   const { setColorScheme } = useMantineColorScheme();
   const copy = (): void => {
-    const link = lastingLink(search, zone);
+    const link = lastingLink(zone);
     // Only a secure page has a clipboard. The address bar is always there.
     if (navigator.clipboard) clipboard.copy(link);
     else go(link, true);
@@ -91,7 +84,7 @@ function Header({ page }: { page: Page }): JSX.Element {
           value={zone}
           onChange={(event) => update({ tz: event.target.value }, true)}
         />
-        <Button size="xs" variant="default" miw={92} onClick={copy} title="A link to this very time">
+        <Button size="xs" variant="default" miw={92} onClick={copy} title="A link to these very profiles">
           {clipboard.copied ? "Copied" : navigator.clipboard ? "Copy link" : "Pin time"}
         </Button>
         <Button
@@ -127,9 +120,11 @@ export function App(): JSX.Element {
     <>
       <Header page={page} />
       <main aria-label={TITLES[page]}>
+        <VisuallyHidden component="h1">{TITLES[page]}</VisuallyHidden>
         <BudgetWarning />
         <Guard key={page}>{bodies[page]}</Guard>
       </main>
+      <Downloads />
       {importer.isDragging && <div className="dropping">Drop to import</div>}
     </>
   );

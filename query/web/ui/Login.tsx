@@ -2,11 +2,7 @@ import { Button, PasswordInput, Stack, Text, Title } from "@mantine/core";
 import { useMutation, useQueryClient } from "@tanstack/react-query";
 import { type JSX, type ReactNode, useState } from "react";
 import { apiUrl, call, useApi } from "./api/client";
-
-interface Standing {
-  needs_token: boolean;
-  may_read: boolean;
-}
+import type { Standing } from "./api/types";
 
 function Form(): JSX.Element {
   const [[token, setToken], queries] = [useState(""), useQueryClient()];
@@ -61,5 +57,19 @@ export function LogOut(): ReactNode {
         Log out
       </Button>
     )
+  );
+}
+
+/** So that nobody is offered what the server would refuse. */
+export function useRights(): Pick<Standing, "may_write" | "may_administer"> {
+  const standing = useQueryClient().getQueryData<Standing>(["login", apiUrl("login")]);
+  return standing ?? { may_write: true, may_administer: true };
+}
+
+export function NeedsToken({ to, token = "admin" }: { to: string; token?: string }): JSX.Element {
+  return (
+    <Text size="sm" c="dimmed">
+      To {to}, log in with the {token} token.
+    </Text>
   );
 }

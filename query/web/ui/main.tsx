@@ -5,6 +5,7 @@ import { createRoot } from "react-dom/client";
 import { App } from "./App";
 import { ApiError } from "./api/client";
 import { LoggedIn } from "./Login";
+import { remember } from "./lib/url";
 import "./style.css";
 
 const theme = createTheme({ primaryColor: "blue", primaryShade: { light: 8, dark: 8 }, defaultRadius: "sm" });
@@ -24,6 +25,9 @@ const queries = new QueryClient({
     mutations: { networkMode: "always" },
   },
 });
+
+// Back returns to a view as it was, but a reload asks for the newest data.
+if ((performance.getEntriesByType("navigation")[0] as PerformanceNavigationTiming)?.type === "reload") remember(null);
 
 createRoot(document.getElementById("root") as HTMLElement).render(
   <MantineProvider theme={theme} defaultColorScheme="auto">

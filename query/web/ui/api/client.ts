@@ -54,13 +54,19 @@ interface Options<T> {
 
 export type Reply<T> = UseQueryResult<T, Error>;
 
+export async function get<T>(route: string, params: Params = {}, signal?: AbortSignal): Promise<T> {
+  return (await send(apiUrl(route, params), { signal })).json();
+}
+
 export function useApi<T>(route: string, params: Params = {}, options: Options<T> = {}): Reply<T> {
   const url = apiUrl(route, params);
   return useQuery({
     queryKey: [route, url],
-    queryFn: async ({ signal }): Promise<T> => (await send(url, { signal })).json(),
+    queryFn: ({ signal }) => get<T>(route, params, signal),
     enabled: options.when ?? true,
     refetchInterval: (query) => options.every?.(query.state.data) ?? false,
+    // The store as it was at one moment does not change.
+    staleTime: params.as_of ? Infinity : 0,
     placeholderData: options.keep ? keepPreviousData : undefined,
   });
 }

@@ -33,6 +33,7 @@ export type Task = TargetId & {
   profiles: TaskProfile[];
   progress: number;
   state: TaskState;
+  waiting: string | null;
 };
 export type TaskState = "running" | "finished" | "failed" | "not_applicable" | "cancelled";
 export type EventKind = "failure" | "restart";
@@ -252,7 +253,9 @@ export interface DiffRow {
 export interface DiffFlameGraph {
   base: Summary;
   basis: Basis;
+  causes?: string[];
   nodes: FlameNode[];
+  rows?: DiffRow[];
   summary: Summary;
 }
 export interface FlameNode {
@@ -275,7 +278,38 @@ export interface Event {
 }
 export interface FlameGraph {
   nodes: FlameNode[];
+  rows?: TopRow[];
   summary: Summary;
+}
+export interface TopRow {
+  file: string | null;
+  function: string;
+  line: number | null;
+  self: number;
+  self_rate: number | null;
+  self_share: number;
+  total: number;
+  total_rate: number | null;
+  total_share: number;
+}
+export interface ImportList {
+  count: number;
+  imports: ImportedFile[];
+}
+export interface ImportedFile {
+  instance: string;
+  name: string;
+  profile_id: string;
+  service: string;
+  time: Time;
+  time_substituted: boolean;
+  types: ImportedType[];
+}
+export interface ImportedType {
+  kind: Kind;
+  total: number;
+  type: string;
+  unit: string;
 }
 export interface ImportReport {
   imported: Receipt[];
@@ -368,7 +402,11 @@ export interface Series {
 }
 export interface ServiceStatus {
   failures: number;
+  last_commit: number;
   newest: Time;
+  newest_of_types: {
+    [k: string]: Time;
+  };
   oldest: Time;
   profiles: number;
   service: string;
@@ -408,10 +446,13 @@ export interface Usage {
   stored_bytes: number;
 }
 export interface Standing {
+  may_administer: boolean;
   may_read: boolean;
+  may_write: boolean;
   needs_token: boolean;
 }
 export interface Status {
+  as_of: string;
   commits: number;
   failures: number;
   format: number;
@@ -444,15 +485,4 @@ export interface Top {
   functions: number;
   rows: TopRow[];
   summary: Summary;
-}
-export interface TopRow {
-  file: string | null;
-  function: string;
-  line: number | null;
-  self: number;
-  self_rate: number | null;
-  self_share: number;
-  total: number;
-  total_rate: number | null;
-  total_share: number;
 }

@@ -12,7 +12,7 @@ export type {
   TargetStatus as Target,
 } from "./generated";
 
-/** With `base` and `basis` it is a comparison. */
-export type FlameGraph = Api.FlameGraph & Partial<Pick<Api.DiffFlameGraph, "base" | "basis">>;
+/** With a `basis` it is a comparison. */
+export type AnyFlameGraph = Pick<Api.FlameGraph, "summary" | "nodes"> & Partial<Pick<Api.DiffFlameGraph, "basis">>;
 
 export type WithTasks<T> = T & Pick<Api.CaptureDetail, "tasks">;

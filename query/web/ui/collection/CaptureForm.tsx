@@ -1,6 +1,18 @@
-import { Anchor, Button, Checkbox, Chip, Group, Input, SegmentedControl, SimpleGrid, Stack, Text } from "@mantine/core";
+import {
+  Anchor,
+  Button,
+  Checkbox,
+  Chip,
+  Group,
+  Input,
+  SegmentedControl,
+  SimpleGrid,
+  Stack,
+  Text,
+  TextInput,
+} from "@mantine/core";
 import { useMutation } from "@tanstack/react-query";
-import { type JSX, useState } from "react";
+import { type JSX, useRef, useState } from "react";
 import { call, useApi } from "../api/client";
 import type { Capture, Target, TargetList } from "../api/types";
 import { oneOf } from "../lib/selector";
@@ -8,16 +20,22 @@ import { counted } from "../lib/units";
 import { go, href } from "../lib/url";
 import { Async, Empty, Failure } from "../parts/Async";
 import { Confirm, type Question } from "../parts/Confirm";
-import { componentOf, grouped, State } from "./State";
+import { ShowMore } from "../parts/ShowMore";
+import { componentOf, grouped, isFound, State } from "./State";
 
 const KINDS = ["cpu", "heap", "mutex", "goroutine", "block"];
 const DURATIONS = ["5", "10", "30", "60", "120"].map((value) => ({ value, label: `${value} s` }));
+const PAGE_TARGETS = 30;
 const DUMP_WARNING =
   "A full goroutine dump stops every goroutine while it is written. With thousands of connections, that has paused TiDB for 100 ms and more.";
 
 const keyOf = ({ cluster, service, instance }: Target): string => `${cluster} ${service} ${instance}`;
 
-function Form({ targets }: { targets: Target[] }): JSX.Element {
+function Form({ all }: { all: Target[] }): JSX.Element {
+  // Only what the search finds is profiled.
+  const [[search, setSearch], [limit, setLimit]] = [useState(""), useState(PAGE_TARGETS)];
+  const targets = all.filter((one) => isFound(one, search));
+  const isStarting = useRef(false);
   const [choices, setChoices] = useState<Record<string, boolean>>({});
   const [kinds, setKinds] = useState(KINDS.slice(0, 4));
   const [seconds, setSeconds] = useState("30");
@@ -45,46 +63,73 @@ function Form({ targets }: { targets: Target[] }): JSX.Element {
         confirm: dump,
       }),
     onSuccess: ({ id }) => go(href("captures", { id })),
+    onError: () => {
+      isStarting.current = false;
+    },
   });
+  // A second click can come before the button is drawn as busy.
+  const run = (): void => {
+    if (!isStarting.current) start.mutate();
+    isStarting.current = true;
+  };
   const submit = (): void =>
-    dump
-      ? setQuestion({ title: "Stop the world?", text: DUMP_WARNING, yes: "Take the dump", run: start.mutate })
-      : start.mutate();
+    dump ? setQuestion({ title: "Stop the world?", text: DUMP_WARNING, yes: "Take the dump", run }) : run();
+  const components = grouped(targets, componentOf(all));
+  const listed = new Set(targets.slice(0, limit));
 
   return (
     <Stack gap="sm">
+      {all.length > PAGE_TARGETS && (
+        <TextInput
+          size="xs"
+          w={300}
+          aria-label="Search targets"
+          placeholder="Profile only the targets that match"
+          value={search}
+          onChange={(event) => setSearch(event.target.value)}
+        />
+      )}
       <SimpleGrid cols={{ base: 2, lg: 4, xl: 5 }} spacing="sm">
-        {grouped(targets, componentOf(targets)).map(([component, own]) => (
-          <Stack key={component} gap={6} role="group" aria-label={component}>
-            <Checkbox
-              size="xs"
-              fw={700}
-              label={`${component} (${own.length})`}
-              checked={own.every(isChosen)}
-              indeterminate={own.some(isChosen) && !own.every(isChosen)}
-              onChange={(event) => choose(own, event.target.checked)}
-            />
-            <Stack gap={6} pl="md" mah={150} style={{ overflowY: "auto" }}>
-              {own.map((one) => (
-                <Group key={keyOf(one)} gap={6} wrap="nowrap">
-                  <Checkbox
-                    size="xs"
-                    label={one.instance}
-                    checked={isChosen(one)}
-                    onChange={(event) => choose([one], event.target.checked)}
-                  />
-                  {one.labels.role === "leader" && (
-                    <Text size="xs" c="dimmed">
-                      leader
-                    </Text>
-                  )}
-                  {["down", "failing"].includes(one.health) && <State state={one.health} />}
-                </Group>
-              ))}
+        {components
+          .filter(([, own]) => own.some((one) => listed.has(one)))
+          .map(([component, own]) => (
+            <Stack key={component} gap={6} role="group" aria-label={component}>
+              <Checkbox
+                size="xs"
+                fw={700}
+                label={`${component} (${own.length})`}
+                checked={own.every(isChosen)}
+                indeterminate={own.some(isChosen) && !own.every(isChosen)}
+                onChange={(event) => choose(own, event.target.checked)}
+              />
+              <Stack gap={6} pl="md" mah={150} style={{ overflowY: "auto" }}>
+                {own
+                  .filter((one) => listed.has(one))
+                  .map((one) => (
+                    <Group key={keyOf(one)} gap={6} wrap="nowrap">
+                      <Checkbox
+                        size="xs"
+                        label={one.instance}
+                        checked={isChosen(one)}
+                        onChange={(event) => choose([one], event.target.checked)}
+                      />
+                      {one.labels.role === "leader" && (
+                        <Text size="xs" c="dimmed">
+                          leader
+                        </Text>
+                      )}
+                      {["down", "failing"].includes(one.health) && <State state={one.health} />}
+                    </Group>
+                  ))}
+              </Stack>
             </Stack>
-          </Stack>
-        ))}
+          ))}
       </SimpleGrid>
+      {targets.length > limit && (
+        <ShowMore limit={limit} onLimit={setLimit}>
+          Show more of {counted(targets.length, "target")}
+        </ShowMore>
+      )}
       <Group align="end" gap="lg">
         <Input.Wrapper label="Kinds" labelElement="div" size="xs" role="group" aria-label="Kinds">
           <Chip.Group multiple value={kinds} onChange={setKinds}>
@@ -129,15 +174,15 @@ function Form({ targets }: { targets: Target[] }): JSX.Element {
 export function CaptureForm(): JSX.Element {
   const reply = useApi<TargetList>("targets", {}, { every: () => 5000 });
   return (
-    <Async reply={reply}>
+    <Async reply={reply} what="the targets">
       {({ targets }) => {
         const known = targets.filter((one) => !one.pushes && one.health !== "unknown");
-        if (known.length > 0) return <Form targets={known} />;
+        if (known.length > 0) return <Form all={known} />;
         return (
           <Empty title="There is nothing to profile yet">
             <Text size="sm">
               No running agent has reported a target.{" "}
-              <Anchor inherit href={href("targets")}>
+              <Anchor inherit underline="always" href={href("targets")}>
                 Targets
               </Anchor>{" "}
               shows why.

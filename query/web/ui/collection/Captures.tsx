@@ -3,7 +3,9 @@ import { useMutation } from "@tanstack/react-query";
 import { type JSX, useState } from "react";
 import { apiUrl, call, useApi } from "../api/client";
 import type { Capture, CaptureList, WithTasks } from "../api/types";
+import { NeedsToken, useRights } from "../Login";
 import { useZone } from "../lib/hooks";
+import { equals } from "../lib/selector";
 import { wallClock } from "../lib/time";
 import { amount } from "../lib/units";
 import { go, href, useSearch } from "../lib/url";
@@ -17,7 +19,7 @@ import { Tasks } from "./Tasks";
 const PAGE_ROWS = 25;
 
 export function Captures(): JSX.Element {
-  const id = useSearch().get("id");
+  const [id, { may_administer }] = [useSearch().get("id"), useRights()];
   if (id) return <Detail key={id} route={`captures/${encodeURIComponent(id)}`} />;
   return (
     <Stack gap="xs">
@@ -25,7 +27,7 @@ export function Captures(): JSX.Element {
         <Title order={2} size="h5" mb="xs">
           Profile now
         </Title>
-        <CaptureForm />
+        {may_administer ? <CaptureForm /> : <NeedsToken to="start a capture" />}
       </Paper>
       <Paper withBorder p="sm">
         <Title order={2} size="h5" mb={4}>
@@ -45,7 +47,7 @@ function History(): JSX.Element {
     { keep: true, every: (data) => (data?.captures.some((one) => one.state === "running") ? 1000 : 10_000) },
   );
   return (
-    <Async reply={reply}>
+    <Async reply={reply} what="the captures">
       {({ captures, more }) =>
         captures.length === 0 ? (
           <Text size="sm" c="dimmed">
@@ -107,14 +109,15 @@ function Detail({ route }: { route: string }): JSX.Element {
       yes: "Delete it",
       run: remove.mutate,
     });
+  const { may_administer } = useRights();
   const error = cancel.error ?? remove.error;
   return (
     <Paper withBorder p="sm">
       <Anchor size="xs" href={href("captures")}>
         ‹ All captures
       </Anchor>
-      <Async reply={reply}>
-        {({ requested, state, duration_seconds, instances, progress, tasks }) => (
+      <Async reply={reply} what="the capture">
+        {({ id, requested, state, duration_seconds, instances, progress, tasks }) => (
           <Stack gap="xs">
             <Group gap="xs">
               <Title order={2} size="h5">
@@ -126,14 +129,16 @@ function Detail({ route }: { route: string }): JSX.Element {
               <Text size="sm" c="dimmed" flex={1}>
                 {instancesText(instances)}, for {duration_seconds} s
               </Text>
-              {state === "running" && (
+              {may_administer && state === "running" && (
                 <Button size="xs" variant="default" loading={cancel.isPending} onClick={() => cancel.mutate()}>
                   Cancel
                 </Button>
               )}
-              <Button size="xs" variant="default" loading={remove.isPending} onClick={askToDelete}>
-                Delete
-              </Button>
+              {may_administer && (
+                <Button size="xs" variant="default" loading={remove.isPending} onClick={askToDelete}>
+                  Delete
+                </Button>
+              )}
               {state !== "running" && tasks.some((task) => task.profiles.length > 0) && (
                 <Button size="xs" component="a" href={apiUrl(`${route}/download`)} download>
                   Download all
@@ -149,7 +154,7 @@ function Detail({ route }: { route: string }): JSX.Element {
               </div>
             )}
             {error && <Failure error={error} />}
-            <Tasks route={route} tasks={tasks} />
+            <Tasks route={route} own={equals("__capture_id__", id)} tasks={tasks} />
           </Stack>
         )}
       </Async>

@@ -4,9 +4,11 @@ import { apiUrl, serverNow, useApi } from "../api/client";
 import type { Round, RoundList, WithTasks } from "../api/types";
 import { RangePicker } from "../controls/RangePicker";
 import { useZone } from "../lib/hooks";
-import { iso, lengthOf, parseTime, wallClock } from "../lib/time";
-import { changed, href, update, useSearch } from "../lib/url";
+import { equals } from "../lib/selector";
+import { iso, lengthOf, parseTime, timeProblem, wallClock } from "../lib/time";
+import { changed, href, update, useResolvedParams, useSearch } from "../lib/url";
 import { Async, Empty } from "../parts/Async";
+import { BadLink } from "../parts/BadLink";
 import { ShowMore } from "../parts/ShowMore";
 import { Settings } from "./Settings";
 import { instancesText, State } from "./State";
@@ -15,11 +17,13 @@ import { Tasks } from "./Tasks";
 const PAGE_ROWS = 60;
 
 export function Rounds(): JSX.Element {
-  const round = useSearch().get("round");
+  const search = useSearch();
+  const [round, problem] = [search.get("round"), timeProblem(search, serverNow(), useZone())];
+  if (problem) return <BadLink problem={problem} />;
   if (round) return <Detail route={`rounds/${encodeURIComponent(round)}`} />;
   return (
-    <Group gap="xs" align="start" wrap="nowrap">
-      <Paper withBorder p="sm" flex={1} miw={0}>
+    <Group gap="xs" align="start">
+      <Paper withBorder p="sm" flex="1 1 560px" miw={0}>
         <List />
       </Paper>
       <Paper withBorder p="sm" w={340} component="section" aria-label="Settings">
@@ -35,13 +39,15 @@ export function Rounds(): JSX.Element {
 function List(): JSX.Element {
   const [search, zone, [limit, setLimit]] = [useSearch(), useZone(), useState(PAGE_ROWS)];
   const now = serverNow();
-  const [from, to] = [
-    parseTime(search.get("from"), now) === null ? "1h" : (search.get("from") ?? ""),
-    search.get("to") ?? "",
-  ];
-  const range = { from: parseTime(from, now) ?? now, to: parseTime(to, now) ?? now };
+  const [from, to] = [search.get("from") || "1h", search.get("to") ?? ""];
+  const range = { from: parseTime(from, now, zone) ?? now, to: parseTime(to, now, zone) ?? now };
+  useResolvedParams({ ...range });
   // The server reads a relative time too, and the list then keeps up by itself.
-  const times = { from: lengthOf(from) ? from : iso(range.from), to: to && (lengthOf(to) ? to : iso(range.to)) };
+  const forServer = (text: string, time: number): string => {
+    const ago = text === "now" ? 0 : lengthOf(text);
+    return ago === null ? iso(time) : `now-${Math.round(ago / 1000)}s`;
+  };
+  const times = { from: forServer(from, range.from), to: to && forServer(to, range.to) };
   const reply = useApi<RoundList>("rounds", { ...times, limit }, { keep: true, every: () => !to && 3000 });
   return (
     <>
@@ -56,13 +62,13 @@ function List(): JSX.Element {
           </Button>
         )}
       </Group>
-      <Async reply={reply}>
+      <Async reply={reply} what="the rounds">
         {({ rounds, more }) =>
           rounds.length === 0 ? (
             <Empty title="No rounds in this time">
               <Text size="sm">
                 Choose another range. If there are none at all, see that profiling is enabled, and that{" "}
-                <Anchor inherit href={href("targets")}>
+                <Anchor inherit underline="always" href={href("targets")}>
                   there are targets
                 </Anchor>
                 .
@@ -119,7 +125,7 @@ function Detail({ route }: { route: string }): JSX.Element {
       <Anchor size="xs" href={changed({ round: null, text: null })}>
         ‹ All rounds
       </Anchor>
-      <Async reply={reply}>
+      <Async reply={reply} what="the round">
         {({ round, state, instances, interval_seconds, tasks }) => (
           <Stack gap="xs">
             <Group gap="xs">
@@ -136,7 +142,7 @@ function Detail({ route }: { route: string }): JSX.Element {
                 </Button>
               )}
             </Group>
-            <Tasks route={`rounds/${round}`} tasks={tasks} />
+            <Tasks route={`rounds/${round}`} own={equals("__round__", String(round))} tasks={tasks} />
           </Stack>
         )}
       </Async>

@@ -1,31 +1,14 @@
-import { Button, Checkbox, Group, NumberInput, Progress, SimpleGrid, Stack, Switch, Text } from "@mantine/core";
+import { Button, Checkbox, Group, Progress, SimpleGrid, Stack, Switch, Text, TextInput } from "@mantine/core";
 import { useMutation } from "@tanstack/react-query";
 import { type JSX, useState } from "react";
 import { call, serverNow, useApi } from "../api/client";
 import type { SettingsStatus, Settings as Values } from "../api/types";
+import { NeedsToken, useRights } from "../Login";
 import { amount } from "../lib/units";
 import { Async, Failure } from "../parts/Async";
 import { Confirm, type Question } from "../parts/Confirm";
 import { Notes } from "../parts/SummaryLine";
-
-/** Each with its label, and what one of the label's unit is in the setting's. */
-const NUMBERS = [
-  ["interval_seconds", "Interval (s)", 1],
-  ["duration_seconds", "CPU duration (s)", 1],
-  ["retention_seconds", "Retention (days)", 86_400],
-  ["budget_bytes", "Budget (GiB)", 2 ** 30],
-] as const;
-
-type Draft = Partial<Record<(typeof NUMBERS)[number][0], number | string>> & { tiflash?: boolean };
-
-/** Only what was edited, so that a rounded figure or a colleague's change is not written back. */
-function changeOf(draft: Draft): Partial<Values> {
-  const numbers = NUMBERS.filter(([name]) => name in draft).map(([name, , unit]) => [
-    name,
-    Math.round(Number(draft[name]) * unit),
-  ]);
-  return { ...Object.fromEntries(numbers), tiflash: draft.tiflash };
-}
+import { changeOf, type Draft, FIELDS, problemOf } from "./draft";
 
 function loss({ retention_seconds, budget_bytes }: Partial<Values>, { usage }: SettingsStatus): string | null {
   if (retention_seconds && usage.oldest && Date.parse(usage.oldest) < serverNow() - retention_seconds * 1000) {
@@ -59,6 +42,7 @@ function Usage({ status: { usage, budget_bytes, retention_seconds } }: { status:
 
 export function Settings(): JSX.Element {
   const reply = useApi<SettingsStatus>("settings", {}, { every: () => 10_000 });
+  const { may_administer } = useRights();
   const [draft, setDraft] = useState<Draft>({});
   const [question, setQuestion] = useState<Question | null>(null);
   const save = useMutation({
@@ -77,7 +61,7 @@ export function Settings(): JSX.Element {
   };
 
   return (
-    <Async reply={reply}>
+    <Async reply={reply} what="the settings">
       {(status) => (
         <form
           onSubmit={(event) => {
@@ -89,43 +73,50 @@ export function Settings(): JSX.Element {
           <Stack gap="sm">
             <Switch
               label="Profile continuously"
+              disabled={!may_administer}
               checked={status.enabled}
               onChange={() => saveAfter({ enabled: !status.enabled }, status.enabled ? disabling : null)}
             />
             <SimpleGrid cols={2} spacing="xs">
-              {NUMBERS.map(([name, label, unit]) => (
-                <NumberInput
-                  key={name}
+              {FIELDS.map((field) => (
+                <TextInput
+                  key={field.name}
                   size="xs"
-                  label={label}
-                  min={0}
-                  hideControls
-                  allowNegative={false}
-                  allowDecimal={unit > 1}
-                  value={draft[name] ?? Number((status[name] / unit).toPrecision(5))}
-                  onChange={(value) => setDraft({ ...draft, [name]: value })}
+                  inputMode="decimal"
+                  label={field.label}
+                  disabled={!may_administer}
+                  error={problemOf(field, draft[field.name])}
+                  value={draft[field.name] ?? Number((status[field.name] / field.unit).toPrecision(5))}
+                  onChange={(event) => setDraft({ ...draft, [field.name]: event.target.value })}
                 />
               ))}
             </SimpleGrid>
             <Checkbox
               size="xs"
               label="Profile TiFlash too"
+              disabled={!may_administer}
               checked={draft.tiflash ?? status.tiflash}
               onChange={(event) => setDraft({ ...draft, tiflash: event.target.checked })}
             />
-            <Group gap="xs">
-              <Button
-                size="xs"
-                type="submit"
-                loading={save.isPending}
-                disabled={Object.keys(draft).length === 0 || Object.values(draft).includes("")}
-              >
-                Save
-              </Button>
-              <Text size="xs" c="dimmed">
-                A budget of 0 is no limit.
-              </Text>
-            </Group>
+            {may_administer ? (
+              <Group gap="xs">
+                <Button
+                  size="xs"
+                  type="submit"
+                  loading={save.isPending}
+                  disabled={
+                    Object.keys(draft).length === 0 || FIELDS.some((field) => problemOf(field, draft[field.name]))
+                  }
+                >
+                  Save
+                </Button>
+                <Text size="xs" c="dimmed">
+                  A budget of 0 is no limit.
+                </Text>
+              </Group>
+            ) : (
+              <NeedsToken to="change these" />
+            )}
             {save.error && <Failure error={save.error} />}
             <Usage status={status} />
             <Notes notes={status.notes} />

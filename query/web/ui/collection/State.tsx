@@ -1,6 +1,7 @@
 import { Badge } from "@mantine/core";
 import type { JSX } from "react";
-import type { GroupState, Health, TaskState } from "../api/types";
+import type { GroupState, Health, Labels, TargetId, TaskState } from "../api/types";
+import { counted } from "../lib/units";
 
 type Name = GroupState | TaskState | Health;
 
@@ -24,10 +25,21 @@ export function State({ state }: { state: Name }): JSX.Element {
   );
 }
 
+const SERVICES_NAMED = 6;
+
 export function instancesText(instances: Record<string, number>): string {
-  return Object.entries(instances)
-    .map(([service, count]) => `${count} ${service}`)
-    .join(", ");
+  const services = Object.entries(instances);
+  if (services.length <= SERVICES_NAMED) return services.map(([service, count]) => `${count} ${service}`).join(", ");
+  const total = services.reduce((sum, [, count]) => sum + count, 0);
+  return `${counted(total, "instance")} of ${counted(services.length, "service")}`;
+}
+
+/** Whether a search's text is in a target's names or labels. */
+export function isFound(one: TargetId & { labels: Labels }, text: string): boolean {
+  return [one.service, one.instance, ...Object.values(one.labels)]
+    .join(" ")
+    .toLowerCase()
+    .includes(text.trim().toLowerCase());
 }
 
 /** In the order of first appearance. */
@@ -38,5 +50,5 @@ export function grouped<T>(items: T[], key: (item: T) => string): [string, T[]][
 /** A service's name, with its cluster where there are several. */
 export function componentOf(all: { cluster: string }[]): (one: { cluster: string; service: string }) => string {
   const several = new Set(all.map((one) => one.cluster)).size > 1;
-  return ({ cluster, service }) => (several && cluster ? `${service} in ${cluster}` : service);
+  return ({ cluster, service }) => (several && cluster ? `${service} (cluster ${cluster})` : service);
 }

@@ -1,14 +1,18 @@
 import { Alert, Anchor, Code, Group, Paper, SimpleGrid, Stack, Switch, Text, TextInput } from "@mantine/core";
 import type { JSX, ReactNode } from "react";
+import { useState } from "react";
 import { useApi } from "../api/client";
 import type { Status, Target, TargetList, Time } from "../api/types";
 import { useNow, useZone } from "../lib/hooks";
 import { equals } from "../lib/selector";
 import { lengthText, wallClock } from "../lib/time";
 import { counted } from "../lib/units";
-import { href, update, useSearch } from "../lib/url";
+import { href, update, useParam } from "../lib/url";
 import { Async, Empty } from "../parts/Async";
-import { componentOf, grouped, State } from "./State";
+import { ShowMore } from "../parts/ShowMore";
+import { componentOf, grouped, isFound, State } from "./State";
+
+const PAGE_ROWS = 60;
 
 const hasTrouble = ({ health, pushes }: Target): boolean => !pushes && ["failing", "down", "unknown"].includes(health);
 
@@ -113,7 +117,7 @@ function Row({ target }: { target: Target }): JSX.Element {
           </Text>
         )}
       </td>
-      <td>{shown.map(([name, value]) => `${name}=${value}`).join(" ")}</td>
+      <td className="message">{shown.map(([name, value]) => `${name}=${value}`).join(" ")}</td>
       <td className="number">
         <Ago time={last_success} />
       </td>
@@ -136,13 +140,15 @@ function Row({ target }: { target: Target }): JSX.Element {
 
 export function Targets(): JSX.Element {
   const reply = useApi<TargetList>("targets", {}, { every: () => 3000 });
-  const search = useSearch();
-  const [text, onlyTrouble] = [search.get("search") ?? "", search.has("trouble")];
-  const matches = (one: Target): boolean =>
-    (!onlyTrouble || hasTrouble(one)) &&
-    [one.service, one.instance, ...Object.values(one.labels)].join(" ").toLowerCase().includes(text.toLowerCase());
+  const [text, onlyTrouble, [limit, setLimit]] = [useParam("search"), useParam("trouble") !== "", useState(PAGE_ROWS)];
+  const found = (reply.data?.targets ?? []).filter((one) => (!onlyTrouble || hasTrouble(one)) && isFound(one, text));
+  // Those in trouble are never among the ones that are left out.
+  const shown =
+    found.length > limit
+      ? found.toSorted((a, b) => Number(hasTrouble(b)) - Number(hasTrouble(a))).slice(0, limit)
+      : found;
   return (
-    <Async reply={reply}>
+    <Async reply={reply} what="the targets">
       {(list) => (
         <Stack gap="xs">
           <Overview list={list} />
@@ -184,7 +190,7 @@ export function Targets(): JSX.Element {
                       <th style={{ width: "45%" }}>Last error, or reason</th>
                     </tr>
                   </thead>
-                  {grouped(list.targets.filter(matches), componentOf(list.targets)).map(([component, own]) => (
+                  {grouped(shown, componentOf(list.targets)).map(([component, own]) => (
                     <tbody key={component}>
                       <tr className="heading">
                         <th colSpan={5} scope="rowgroup">
@@ -197,7 +203,12 @@ export function Targets(): JSX.Element {
                     </tbody>
                   ))}
                 </table>
-                {!list.targets.some(matches) && (
+                {found.length > limit && (
+                  <ShowMore limit={limit} onLimit={setLimit}>
+                    Show more of {counted(found.length, "target")}
+                  </ShowMore>
+                )}
+                {found.length === 0 && (
                   <Text size="sm" c="dimmed" p="sm">
                     No target matches.
                   </Text>

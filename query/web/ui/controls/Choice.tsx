@@ -1,4 +1,4 @@
-import { Group, NativeSelect, Text } from "@mantine/core";
+import { Group, NativeSelect, Select, Text } from "@mantine/core";
 import type { JSX } from "react";
 
 interface Props {
@@ -8,6 +8,9 @@ interface Props {
   options: [string, string][];
   onChange: (value: string) => void;
 }
+
+/** A longer one can be searched. */
+const LONGEST_PLAIN_LIST = 30;
 
 /** A small select with its label beside it. */
 export function Choice({ label, value, options, onChange }: Props): JSX.Element {
@@ -19,14 +22,30 @@ export function Choice({ label, value, options, onChange }: Props): JSX.Element 
       <Text size="xs" c="dimmed" aria-hidden>
         {label}
       </Text>
-      <NativeSelect
-        size="xs"
-        maw={220}
-        aria-label={label}
-        value={value}
-        data={data}
-        onChange={(event) => onChange(event.target.value)}
-      />
+      {data.length > LONGEST_PLAIN_LIST ? (
+        <Select
+          size="xs"
+          w={200}
+          aria-label={label}
+          searchable
+          limit={100}
+          allowDeselect={false}
+          nothingFoundMessage="Nothing matches"
+          value={value}
+          data={data}
+          onFocus={(event) => event.target.select()}
+          onChange={(chosen) => chosen !== null && onChange(chosen)}
+        />
+      ) : (
+        <NativeSelect
+          size="xs"
+          maw={220}
+          aria-label={label}
+          value={value}
+          data={data}
+          onChange={(event) => onChange(event.target.value)}
+        />
+      )}
     </Group>
   );
 }

@@ -1,16 +1,18 @@
 import { Autocomplete, Button, Group, NativeSelect, Pill, Popover } from "@mantine/core";
 import { type JSX, useState } from "react";
 import { type Reply, useApi } from "../api/client";
-import type { LabelList, TimeSeries } from "../api/types";
+import type { ImportList, LabelList } from "../api/types";
 import type { Selection } from "../explore/selection";
-import { matcherText, OPERATORS, selector } from "../lib/selector";
+import { TraceLink, traceFilter } from "../explore/Traces";
+import { filterValue, matcherText, OPERATORS, selector } from "../lib/selector";
 import { iso } from "../lib/time";
+import { counted } from "../lib/units";
 import type { Params } from "../lib/url";
 
 const SUGGESTIONS = 50;
 
-function scope({ type, service, range }: Selection): Params {
-  return { type, select: selector(service, []), from: iso(range.from), to: iso(range.to) };
+function scope({ type, service, range, asOf }: Selection): Params {
+  return { type, select: selector(service, []), from: iso(range.from), to: iso(range.to), as_of: asOf };
 }
 
 export function useLabels(selection: Selection): Reply<LabelList> {
@@ -26,20 +28,15 @@ function NewFilter({ selection, onAdd }: { selection: Selection; onAdd: (filter:
   const labels = useLabels(selection).data;
   // A sample label's values are only found by reading samples, so they wait until it is chosen.
   const ofSamples = labels?.sample_labels.includes(matcher.name) ?? false;
-  const series = useApi<TimeSeries>(
-    "series",
-    { ...scope(selection), group_by: matcher.name, step: "3650d" },
-    { when: ofSamples },
-  );
-  const sampled = series.data?.series.map((one) => one.labels[matcher.name] ?? "") ?? [];
-  const listed = labels && Object.hasOwn(labels.labels, matcher.name) ? labels.labels[matcher.name] : [];
-  const values = [...new Set([...(listed ?? []), ...sampled])].filter(Boolean);
+  const sampled = useApi<LabelList>("labels", { ...scope(selection), values_of: matcher.name }, { when: ofSamples });
+  const known = sampled.data?.labels ?? labels?.labels ?? {};
+  const values = (Object.hasOwn(known, matcher.name) ? (known[matcher.name] ?? []) : []).filter(Boolean);
   const inside = { withinPortal: false };
   return (
     <form
       onSubmit={(event) => {
         event.preventDefault();
-        if (matcher.name) onAdd(matcherText(matcher));
+        if (matcher.name) onAdd(traceFilter(matcher) ?? matcherText(matcher));
       }}
     >
       <Group gap={6} align="end" wrap="nowrap">
@@ -88,6 +85,19 @@ export function Chip({ text, onRemove }: { text: string; onRemove: () => void })
   );
 }
 
+/** Files go by their names, not their ids. */
+function FilterChip({ filter, onRemove }: { filter: string; onRemove: () => void }): JSX.Element {
+  const id = filterValue(filter, "__profile_id__");
+  const name = useApi<ImportList>("imports", { id }, { when: !!id }).data?.imports[0]?.name;
+  const several = filter.startsWith("__profile_id__=~") && counted(filter.split("|").length, "file");
+  return (
+    <>
+      <Chip text={name || several || filter} onRemove={onRemove} />
+      <TraceLink trace={filterValue(filter, "trace_id")} span={filterValue(filter, "span_id")} />
+    </>
+  );
+}
+
 interface Props {
   selection: Selection;
   filters: string[];
@@ -114,7 +124,7 @@ export function Filters({ selection, filters, onChange }: Props): JSX.Element {
         </Popover.Dropdown>
       </Popover>
       {[...new Set(filters)].map((filter) => (
-        <Chip key={filter} text={filter} onRemove={() => onChange(filters.filter((one) => one !== filter))} />
+        <FilterChip key={filter} filter={filter} onRemove={() => onChange(filters.filter((one) => one !== filter))} />
       ))}
     </>
   );

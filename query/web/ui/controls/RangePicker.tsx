@@ -13,11 +13,12 @@ interface Props {
   onChange: (range: { from: string | number; to: number | null }) => void;
 }
 
-function Exact({ range, onChange }: Pick<Props, "range" | "onChange">): JSX.Element {
+function Exact({ range, onChange }: { range: Span; onChange: (span: Span) => void }): JSX.Element {
   const zone = useZone();
   const [texts, setTexts] = useState({ from: wallClock(range.from, zone), to: wallClock(range.to, zone) });
   const [from, to] = [fromWallClock(texts.from, zone), fromWallClock(texts.to, zone)];
-  const problem = (time: number | null): string | null => (time === null ? "Write it like 2026-12-25 03:00" : null);
+  const problem = (time: number | null): string | null =>
+    time === null ? "Give a real date, like 2026-12-25 03:00" : null;
   const backwards = from !== null && to !== null && from >= to ? "It must be after the start" : null;
   return (
     <form
@@ -59,7 +60,7 @@ export function RangePicker({ from, to, range, all, onChange }: Props): JSX.Elem
   };
   const length = range.to - range.from;
   const shift = (by: number): void => onChange({ from: range.from + by, to: range.to + by });
-  const text = lengthOf(from) !== null && !to ? `Last ${from}` : spanText(range, zone);
+  const text = lengthOf(from) !== null && !to ? `Last ${from.replace(/^(now)?-/, "")}` : spanText(range, zone);
   return (
     <Group gap={2} wrap="nowrap" flex="none">
       <Button
@@ -117,5 +118,38 @@ export function RangePicker({ from, to, range, all, onChange }: Props): JSX.Elem
         ›
       </Button>
     </Group>
+  );
+}
+
+/** A window's times, which can be typed as well as dragged out. */
+export function WindowPicker(props: {
+  label: string;
+  text: string;
+  span: Span;
+  onChange: (span: Span) => void;
+}): JSX.Element {
+  const { label, text, span, onChange } = props;
+  const [opened, setOpened] = useState(false);
+  const choose = (chosen: Span): void => {
+    setOpened(false);
+    onChange(chosen);
+  };
+  return (
+    <Popover opened={opened} onChange={setOpened} position="bottom-end" shadow="md" trapFocus returnFocus>
+      <Popover.Target>
+        <Button
+          size="compact-xs"
+          variant="subtle"
+          fw={400}
+          aria-label={`${label}: ${text}`}
+          onClick={() => setOpened(!opened)}
+        >
+          {text}
+        </Button>
+      </Popover.Target>
+      <Popover.Dropdown>
+        <Exact range={span} onChange={choose} />
+      </Popover.Dropdown>
+    </Popover>
   );
 }

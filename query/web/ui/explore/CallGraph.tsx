@@ -6,16 +6,17 @@ import { type JSX, type PointerEvent, use, useLayoutEffect, useMemo, useRef, use
 import { useApi } from "../api/client";
 import type { CallGraph as Calls } from "../api/types";
 import { Choice, plain } from "../controls/Choice";
-import { useDark } from "../lib/hooks";
+import { useDark, useSearchPattern } from "../lib/hooks";
 import { shortName } from "../lib/names";
 import { amount, grouped, percent } from "../lib/units";
-import { go, type Params, update, useSearch } from "../lib/url";
+import { go, type Params, update } from "../lib/url";
 import { Async } from "../parts/Async";
 
 interface Props {
   params: Params;
-  link: (name: string) => string;
-  search?: RegExp;
+  /** How many functions. */
+  size: string;
+  link?: (name: string) => string;
   height: number;
 }
 
@@ -79,13 +80,12 @@ function describe({ nodes, edges, summary: { unit } }: Calls, dark: boolean): Gr
 function Picture({
   calls,
   link,
-  search,
   height,
   scale,
-}: Omit<Props, "params"> & { calls: Calls; scale: number }): JSX.Element {
+}: Omit<Props, "params" | "size"> & { calls: Calls; scale: number }): JSX.Element {
   const [viz, dark, host] = [use(graphviz), useDark(), useRef<HTMLDivElement>(null)];
   const svg = useMemo(() => viz.renderSVGElement(describe(calls, dark)), [viz, calls, dark]);
-  const dragged = useRef(0);
+  const [dragged, search] = [useRef(0), useSearchPattern()?.here];
 
   useLayoutEffect(() => {
     for (const title of svg.querySelectorAll("title")) title.textContent = "";
@@ -118,7 +118,7 @@ function Picture({
   };
   const open = ({ target, button }: PointerEvent): void => {
     const node = calls.nodes[Number((target as Element).closest(".node")?.id.split("-")[1])];
-    if (node && button === 0 && dragged.current < 5) go(link(node.function));
+    if (node && link && button === 0 && dragged.current < 5) go(link(node.function));
     dragged.current = 0;
   };
   return (
@@ -127,6 +127,8 @@ function Picture({
       className="calls"
       role="img"
       aria-label="Call graph"
+      // biome-ignore lint/a11y/noNoninteractiveTabindex: the arrow keys scroll it.
+      tabIndex={0}
       style={{ height: height - 34 }}
       onPointerMove={pan}
       onPointerUp={open}
@@ -134,13 +136,11 @@ function Picture({
   );
 }
 
-export default function CallGraph({ params, ...rest }: Props): JSX.Element {
-  const wanted = useSearch().get("functions") ?? "";
-  const size = SIZES.includes(wanted) ? wanted : "40";
+export default function CallGraph({ params, size, ...rest }: Props): JSX.Element {
   const [scale, setScale] = useState(1);
   const reply = useApi<Calls>("callgraph", { ...params, max_nodes: size }, { keep: true });
   return (
-    <Async reply={reply}>
+    <Async reply={reply} what="the call graph">
       {(calls) => (
         <>
           <Group gap="xs" h={34} wrap="nowrap">

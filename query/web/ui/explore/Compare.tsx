@@ -1,23 +1,26 @@
-import { Button, Group, Menu, Paper, SimpleGrid, Stack, Switch, Text, Title } from "@mantine/core";
-import type { JSX } from "react";
+import { Button, Group, Menu, Paper, SegmentedControl, SimpleGrid, Stack, Switch, Text, Title } from "@mantine/core";
+import { type JSX, useMemo } from "react";
 import { apiUrl, useApi } from "../api/client";
-import type { Diff, DiffRow, Summary } from "../api/types";
+import type { Basis, DiffFlameGraph, DiffRow, Summary } from "../api/types";
 import { Filters, useLabels } from "../controls/Filters";
+import { WindowPicker } from "../controls/RangePicker";
 import { changeColor, scaled } from "../flame/colors";
 import { FlameGraph } from "../flame/FlameGraph";
-import { useDark, useZone } from "../lib/hooks";
+import { useDark } from "../lib/hooks";
 import { equals, matcherText } from "../lib/selector";
 import { spanText } from "../lib/time";
 import { amount, change, growth } from "../lib/units";
-import { changed, type Params, update, useSearch } from "../lib/url";
-import { Async, Empty } from "../parts/Async";
+import { changed, type Params, update, useResolvedParams, useSearch } from "../lib/url";
+import { Async } from "../parts/Async";
 import { type Column, FunctionTable } from "../parts/FunctionTable";
 import { Notes, SummaryLine } from "../parts/SummaryLine";
 import { Timeline } from "../timeline/Timeline";
 import { SelectionBar, WithSelection } from "./Frame";
+import { NoProfiles } from "./NoProfiles";
 import {
   baseParams,
   NO_ZOOM,
+  pinnedParams,
   type Selection,
   type Side,
   seriesParams,
@@ -27,16 +30,25 @@ import {
 } from "./selection";
 import {
   actionsOf,
+  type ExportFile,
   ExportMenu,
+  FramesMenu,
   GroupBy,
   InvertSwitch,
+  OPENED_FUNCTION,
   SearchBox,
+  useFrames,
   useGroupBy,
   usePanelHeight,
-  useSearchPattern,
   useShape,
+  type Zooms,
 } from "./tools";
 
+const DIRECTIONS = [
+  { value: "all", label: "All" },
+  { value: "grew", label: "Grew" },
+  { value: "shrank", label: "Shrank" },
+];
 const BASE = "base_";
 const CHOICES_LISTED = 30;
 
@@ -94,7 +106,7 @@ interface SideProps {
 }
 
 function SidePanel({ title, prefix, selection, side, summary }: SideProps): JSX.Element {
-  const [zone, groupBy] = [useZone(), useGroupBy(selection)];
+  const groupBy = useGroupBy(selection);
   const setFilters = (filters: string[]): void => update({ [`${prefix}filter`]: filters });
   return (
     <Paper withBorder px="xs" py={6} component="section" aria-label={title}>
@@ -103,26 +115,31 @@ function SidePanel({ title, prefix, selection, side, summary }: SideProps): JSX.
           {title}
         </Title>
         <Filters selection={selection} filters={side.filters} onChange={setFilters} />
-        <Text size="xs" ml="auto">
-          {spanText(side.span, zone)}
-        </Text>
+        <Group ml="auto">
+          <WindowPicker
+            label={`${title} window`}
+            text={spanText(side.span, selection.zone)}
+            span={side.span}
+            onChange={(chosen) => update(windowParams(chosen, prefix))}
+          />
+        </Group>
       </Group>
       <Timeline
         label={`${title} timeline`}
         params={seriesParams(selection, side)}
         groupBy={groupBy}
-        range={selection.range}
+        selection={selection}
         window={side.span}
         onWindow={(chosen) => update(windowParams(chosen, prefix))}
         onLine={(value) => setFilters([...new Set([...side.filters, equals(groupBy, value)])])}
-        height={110}
+        height={90}
       />
       <div style={{ minHeight: 22 }}>{summary && <SummaryLine summary={summary} />}</div>
     </Paper>
   );
 }
 
-function columns({ rows, basis }: Diff, dark: boolean): Column<DiffRow>[] {
+function columnsOf(rows: DiffRow[], basis: Basis, dark: boolean): Column<DiffRow>[] {
   return (["self", "total"] as const).map((key) => {
     const of = (row: DiffRow): number => row[`${key}_change`];
     const largest = rows.reduce((most, row) => Math.max(most, Math.abs(of(row))), 0);
@@ -141,7 +158,7 @@ function columns({ rows, basis }: Diff, dark: boolean): Column<DiffRow>[] {
   });
 }
 
-function Verdict({ diff: { base, summary, basis } }: { diff: Diff }): JSX.Element {
+function Verdict({ diff: { base, summary, basis } }: { diff: DiffFlameGraph }): JSX.Element {
   const dark = useDark();
   const [before, now] = scaled(base.total ?? 0, summary.total ?? 0, basis);
   const scale = [-1, -0.3, 0, 0.3, 1].map((strength) => changeColor(strength, dark)).join(",");
@@ -163,42 +180,100 @@ function Verdict({ diff: { base, summary, basis } }: { diff: Diff }): JSX.Elemen
   );
 }
 
+function figuresText({ basis, summary }: DiffFlameGraph): string {
+  const nature = basis.rates ? "rates" : summary.kind === "gauge" ? "levels" : "totals";
+  return `Changes in ${nature}, ${basis.per === "instance" ? "per instance" : "of all instances together"}`;
+}
+
+function Table({
+  diff,
+  link,
+  height,
+}: {
+  diff: DiffFlameGraph;
+  link?: (name: string) => string;
+  height: number;
+}): JSX.Element {
+  const [dark, direction] = [useDark(), useSearch().get("only") ?? "all"];
+  const columns = useMemo(() => columnsOf(diff.rows ?? [], diff.basis, dark), [diff, dark]);
+  const rows = useMemo(() => {
+    const sign = { grew: 1, shrank: -1 }[direction];
+    return (diff.rows ?? []).filter((row) => !sign || Math.sign(row.total_change || row.self_change) === sign);
+  }, [diff, direction]);
+  return (
+    <div>
+      <SegmentedControl
+        size="xs"
+        aria-label="Functions listed"
+        data={DIRECTIONS}
+        value={direction}
+        onChange={(only) => update({ only: only !== "all" && only }, true)}
+      />
+      <FunctionTable
+        rows={rows}
+        columns={columns}
+        caption={figuresText(diff)}
+        leading={diff.causes}
+        link={link}
+        maxHeight={height}
+      />
+    </div>
+  );
+}
+
 function Page({ selection }: { selection: Selection }): JSX.Element {
-  const [search, shape, pattern, dark, height] = [
-    useSearch(),
-    useShape(),
-    useSearchPattern(),
-    useDark(),
-    usePanelHeight(410),
-  ];
+  const [search, frames, shape, height] = [useSearch(), useFrames(), useShape(), usePanelHeight(390)];
   const [base, side] = sides(search, selection);
+  const resolved = pinnedParams(selection, side.span, base.span);
+  useResolvedParams(resolved);
   const absolute = search.has("absolute");
-  const params: Params = { ...treeParams(selection, side), ...baseParams(base), absolute, per: search.get("per") };
-  const diff = useApi<Diff>("diff", params, { keep: true });
+  const compared = { ...baseParams(base), absolute, per: search.get("per") };
+  const params: Params = { ...treeParams(selection, side), ...compared, ...frames, ...shape };
+  const diff = useApi<DiffFlameGraph>("diff-flamegraph", { ...params, table: true }, { keep: true });
   const fresh = diff.isPlaceholderData ? undefined : diff.data;
   const isPerInstance = (search.get("per") ?? diff.data?.basis.per) === "instance";
-  const open = (name: string): string =>
-    changed(
-      {
-        function: name,
-        ...NO_ZOOM,
-        ...windowParams(side.span),
-        ...windowParams(null, BASE),
-        base_filter: null,
-        absolute: null,
-        per: null,
-        sort: null,
-      },
+  const gone = useMemo(() => new Set(diff.data?.rows?.flatMap((row) => (row.total ? [] : row.function))), [diff.data]);
+  const open = (name: string): string => {
+    const { filters, span } = gone.has(name) ? base : side;
+    const dropped = {
+      ...windowParams(null, BASE),
+      base_filter: null,
+      absolute: null,
+      per: null,
+      sort: null,
+      only: null,
+    };
+    return changed(
+      { function: name, ...OPENED_FUNCTION, ...windowParams(span), filter: filters, ...dropped },
       "explore",
     );
-  const svg = apiUrl("diff-flamegraph", { ...params, ...shape, zoom: search.get("zoom"), format: "svg" });
-  const pprof = (one: Side): string => apiUrl("flamegraph", { ...treeParams(selection, one), format: "pprof" });
+  };
+  const swap = (): void =>
+    update({
+      filter: base.filters,
+      base_filter: side.filters,
+      ...windowParams(base.span),
+      ...windowParams(side.span, BASE),
+    });
+  const files = ({ zoom }: Zooms): ExportFile[] => {
+    const part = { ...frames, zoom, invert: !!zoom && shape.invert, format: "pprof" };
+    const pprof = (one: Side): string => apiUrl("flamegraph", { ...treeParams(selection, one), ...part });
+    return [
+      ["Diff as SVG", apiUrl("diff-flamegraph", { ...params, zoom, format: "svg" }), "diff.svg"],
+      ["Baseline as pprof", pprof(base), "baseline.pb.gz"],
+      ["Comparison as pprof", pprof(side), "comparison.pb.gz"],
+    ];
+  };
+  const judged = { ...OPENED_FUNCTION, ...windowParams(side.span), ...windowParams(base.span, BASE), hide: null };
 
   return (
     <Stack gap="xs">
       <SelectionBar selection={selection}>
         <GroupBy selection={selection} />
         <Shortcuts selection={selection} />
+        <Button size="xs" variant="default" onClick={swap}>
+          Swap sides
+        </Button>
       </SelectionBar>
       <SimpleGrid cols={2} spacing="xs">
         <SidePanel title="Baseline" prefix={BASE} selection={selection} side={base} summary={fresh?.base} />
@@ -206,8 +281,9 @@ function Page({ selection }: { selection: Selection }): JSX.Element {
       </SimpleGrid>
       <Paper withBorder p="xs">
         <Group gap="xs" mb={6}>
-          <SearchBox />
           <InvertSwitch />
+          <FramesMenu />
+          <SearchBox />
           <Switch
             size="xs"
             label="Totals, not rates"
@@ -221,34 +297,36 @@ function Page({ selection }: { selection: Selection }): JSX.Element {
             onChange={() => update({ per: isPerInstance ? "total" : "instance" })}
           />
           <Group ml="auto" gap={6}>
-            <Button size="xs" component="a" href={changed({ ...NO_ZOOM, hide: null }, "findings")}>
+            <Button size="xs" component="a" href={changed(judged, "findings")}>
               Which changes are real?
             </Button>
-            <ExportMenu
-              files={[
-                ["Diff as SVG", svg, "diff.svg"],
-                ["Baseline as pprof", pprof(base), "baseline.pb.gz"],
-                ["Comparison as pprof", pprof(side), "comparison.pb.gz"],
-              ]}
-            />
+            <ExportMenu files={files} />
           </Group>
         </Group>
-        <Async reply={diff} height={height}>
+        <Async reply={diff} what="the stacks of both sides" height={height}>
           {(data) => {
-            const notes = [
-              ...data.base.notes
-                .filter((note) => !data.summary.notes.includes(note))
-                .map((note) => `Baseline: ${note}`),
-              ...data.summary.notes,
-            ];
-            if (data.base.total === null || data.summary.total === null) {
+            const ownNotes = data.base.notes.filter((note) => !data.summary.notes.includes(note));
+            const notes = [...ownNotes.map((note) => `Baseline: ${note}`), ...data.summary.notes];
+            if (data.base.total === null)
               return (
-                <Empty title={`The ${data.base.total === null ? "baseline" : "comparison"} has no profiles`}>
-                  <Text size="sm">Drag over a part of its timeline that has data, or take a filter away.</Text>
-                  <Notes notes={notes} />
-                </Empty>
+                <NoProfiles
+                  title="The baseline has no profiles"
+                  selection={selection}
+                  side={base}
+                  notes={notes}
+                  prefix={BASE}
+                />
               );
-            }
+            if (data.summary.total === null)
+              return (
+                <NoProfiles
+                  title="The comparison has no profiles"
+                  selection={selection}
+                  side={side}
+                  notes={notes}
+                  prefix=""
+                />
+              );
             return (
               <>
                 <Verdict diff={data} />
@@ -258,20 +336,15 @@ function Page({ selection }: { selection: Selection }): JSX.Element {
                     <FlameGraph
                       label="Diff flame graph"
                       route="diff-flamegraph"
-                      params={{ ...params, ...shape }}
+                      params={params}
+                      whole={diff}
                       zoomParam="zoom"
-                      actions={actionsOf(selection, open)}
-                      search={pattern?.here}
+                      actions={frames.by ? [] : actionsOf(selection, open)}
+                      show={data.causes?.[0]}
                       maxHeight={height}
                     />
                   </div>
-                  <FunctionTable
-                    rows={data.rows}
-                    columns={columns(data, dark)}
-                    search={pattern?.here}
-                    link={open}
-                    maxHeight={height + 30}
-                  />
+                  <Table diff={data} link={frames.by ? undefined : open} height={height} />
                 </div>
               </>
             );

@@ -1,22 +1,25 @@
 import { Button, Group, Paper, SegmentedControl, Stack, Text } from "@mantine/core";
-import { type JSX, lazy } from "react";
-import { apiUrl, useApi } from "../api/client";
-import type { Summary, Top, TopRow } from "../api/types";
-import { Filters } from "../controls/Filters";
+import { type JSX, lazy, useMemo } from "react";
+import { type Reply, useApi } from "../api/client";
+import type { FlameGraph as Graph, Summary, Top, TopRow } from "../api/types";
+import { Filters, useLabels } from "../controls/Filters";
+import { WindowPicker } from "../controls/RangePicker";
 import { FlameGraph } from "../flame/FlameGraph";
-import { useZone } from "../lib/hooks";
 import { equals, exactly, sqlText } from "../lib/selector";
 import { iso, lengthText, spanText } from "../lib/time";
 import { amount, percent } from "../lib/units";
-import { changed, href, type Params, update, useSearch } from "../lib/url";
-import { Async, Empty, Guard } from "../parts/Async";
+import { changed, href, type Params, update, useResolvedParams, useSearch } from "../lib/url";
+import { Async, Guard } from "../parts/Async";
 import { type Column, FunctionTable } from "../parts/FunctionTable";
-import { Notes, SummaryLine } from "../parts/SummaryLine";
+import { figuresText, Notes, SummaryLine } from "../parts/SummaryLine";
 import { Timeline } from "../timeline/Timeline";
-import { newestData, SelectionBar, WithSelection } from "./Frame";
+import { CompareButtons } from "./CompareButtons";
+import { callGraphExports, flameGraphExports, functionExports } from "./exports";
+import { SelectionBar, WithSelection } from "./Frame";
 import { FunctionView } from "./FunctionView";
+import { NoProfiles } from "./NoProfiles";
 import {
-  NO_ZOOM,
+  pinnedParams,
   type Selection,
   type Side,
   STACK_FILTERS,
@@ -25,32 +28,39 @@ import {
   treeParams,
   windowParams,
 } from "./selection";
+import { TRACE_LABELS, Traces } from "./Traces";
 import {
   actionsOf,
+  type ExportFile,
   ExportMenu,
+  FramesMenu,
   GroupBy,
   InvertSwitch,
   MatchedShare,
+  OPENED_FUNCTION,
   SearchBox,
+  useFrames,
   useGroupBy,
   usePanelHeight,
-  useSearchPattern,
   useShape,
+  type Zooms,
 } from "./tools";
 
 const CallGraph = lazy(() => import("./CallGraph"));
+const CALL_GRAPH_SIZE = "40";
 
 export function Explore(): JSX.Element {
   return <WithSelection>{(selection) => <Page selection={selection} />}</WithSelection>;
 }
 
 function openFunction(name: string): string {
-  return changed({ function: name, callers: null, callees: null });
+  return changed({ function: name, ...OPENED_FUNCTION });
 }
 
 function Page({ selection }: { selection: Selection }): JSX.Element {
   const search = useSearch();
   const side = sideOf(search, selection);
+  useResolvedParams(pinnedParams(selection, side.window));
   return (
     <Stack gap="xs">
       <SelectionBar selection={selection}>
@@ -68,55 +78,54 @@ interface Props {
 }
 
 function TimelinePanel({ selection, side }: Props): JSX.Element {
-  const [zone, groupBy, name] = [useZone(), useGroupBy(selection), useSearch().get("function")];
+  const [groupBy, name] = [useGroupBy(selection), useSearch().get("function")];
   const { window, filters } = side;
-  const params = seriesParams(selection, side);
   const focus = [...selection.stacks.focus, ...(name ? [exactly(name)] : [])];
+  const windowText = window && `${spanText(window, selection.zone)} (${lengthText(window.to - window.from)})`;
   return (
     <Paper withBorder px="xs" py={6}>
-      <Group gap="xs" wrap="nowrap">
+      <Group gap="xs">
         <GroupBy selection={selection} />
         <Text size="xs" c="dimmed" flex={1} truncate>
           {name && `Only stacks through ${name}`}
         </Text>
-        {window ? (
+        <WindowPicker
+          label="Window"
+          text={windowText ?? "Drag on the timeline, or type a window"}
+          span={side.span}
+          onChange={(chosen) => update(windowParams(chosen))}
+        />
+        {window && (
           <>
-            <Text size="xs" flex="none" data-testid="window">
-              {spanText(window, zone)} ({lengthText(window.to - window.from)})
-            </Text>
             <Button
               size="compact-xs"
               variant="light"
-              flex="none"
-              onClick={() => update({ ...window, ...windowParams(null) })}
+              onClick={() => update({ ...window, ...windowParams(null), as_of: selection.asOf })}
             >
               Zoom in
             </Button>
-            <Button size="compact-xs" variant="default" flex="none" onClick={() => update(windowParams(null))}>
+            <Button size="compact-xs" variant="default" onClick={() => update(windowParams(null))}>
               Clear
             </Button>
           </>
-        ) : (
-          <Text size="xs" c="dimmed" flex="none">
-            Drag on the timeline to choose a window
-          </Text>
         )}
       </Group>
       <Timeline
         label="Timeline"
-        params={{ ...params, focus }}
+        selection={selection}
+        params={{ ...seriesParams(selection, side), focus }}
         groupBy={groupBy}
-        range={selection.range}
         window={window}
         onWindow={(chosen) => update(windowParams(chosen))}
         onLine={(value) => update({ filter: [...new Set([...filters, equals(groupBy, value)])] })}
-        height={130}
+        height={110}
+        hasHeatMap
       />
     </Paper>
   );
 }
 
-function columns({ unit }: Summary): Column<TopRow>[] {
+function columnsOf(unit: string): Column<TopRow>[] {
   return (["self", "total"] as const).map((key) => ({
     key,
     title: key === "self" ? "Self" : "Total",
@@ -127,138 +136,135 @@ function columns({ unit }: Summary): Column<TopRow>[] {
   }));
 }
 
-function asSql({ type, stacks }: Selection, { select, span }: Side): string {
+function asSql({ type, stacks, asOf }: Selection, { select, span }: Side, by: string | null): string {
   const named = STACK_FILTERS.flatMap((kind) => stacks[kind].map((pattern) => `${kind} => ${sqlText(pattern)}`));
-  const parts = [type, select, iso(span.from), iso(span.to)].map(sqlText);
-  return `SELECT function, self, total, self_share, total_share\nFROM top(${[...parts, ...named].join(", ")})\nLIMIT 100`;
+  const parts = [...[type, select, iso(span.from), iso(span.to)].map(sqlText), ...named, `as_of => ${sqlText(asOf)}`];
+  if (by) parts.push(`by => ${sqlText(by)}`);
+  return `SELECT function, self, total, self_share, total_share\nFROM top(${parts.join(", ")})\nLIMIT 100`;
 }
 
-/** The same selection against the time before it, or else its own first half. */
-function comparison({ range }: Selection, { window, filters }: Side, page: "compare" | "findings"): string {
-  const before = window && { from: 2 * window.from - window.to, to: window.from };
-  const wider = before && before.from < range.from ? { from: before.from, to: range.to } : {};
-  const dropped = { ...NO_ZOOM, function: null, view: null, sort: null };
-  return changed({ ...dropped, ...wider, ...windowParams(before, "base_"), base_filter: filters }, page);
-}
-
-function exports(type: string, params: Params, shape: Params): [string, string, string][] {
-  const url = (more: Params): string => apiUrl("flamegraph", { ...params, ...more });
-  return [
-    ["pprof", url({ format: "pprof" }), `${type}.pb.gz`],
-    ["Flame graph as SVG", url({ ...shape, format: "svg" }), `${type}.svg`],
-    ["Call graph as SVG", url({ format: "callgraph" }), `${type}-calls.svg`],
-    ["speedscope", url({ format: "speedscope" }), `${type}.speedscope.json`],
-    ["Folded text", url({ format: "folded" }), `${type}.folded`],
-  ];
+function Table(props: { rows: TopRow[]; summary: Summary; isGrouped: boolean; height: number }): JSX.Element {
+  const { rows, summary, isGrouped, height } = props;
+  const columns = useMemo(() => columnsOf(summary.unit), [summary.unit]);
+  // The links hold the rest of the URL, so the rows are drawn anew when that changes.
+  const search = useSearch();
+  // biome-ignore lint/correctness/useExhaustiveDependencies: as said above.
+  const link = useMemo(() => (name: string) => openFunction(name), [search]);
+  return (
+    <FunctionTable
+      rows={rows}
+      columns={columns}
+      caption={figuresText(summary)}
+      link={isGrouped ? undefined : link}
+      maxHeight={height + 30}
+    />
+  );
 }
 
 function Result({ selection, side }: Props): JSX.Element {
-  const [search, shape, pattern, height] = [useSearch(), useShape(), useSearchPattern(), usePanelHeight(400)];
-  const params = treeParams(selection, side);
-  const top = useApi<Top>("top", params, { keep: true });
-  const name = search.get("function");
-  const view = name ? "function" : search.get("view") === "graph" ? "graph" : "flame";
-  const actions = actionsOf(selection, openFunction);
+  const [search, frames, shape, height] = [useSearch(), useFrames(), useShape(), usePanelHeight(370)];
+  const sampleLabels = useLabels(selection).data?.sample_labels ?? [];
+  const traceLabels = TRACE_LABELS.filter((name) => sampleLabels.includes(name));
+  const [name, isGrouped] = [frames.by ? null : search.get("function"), !!frames.by];
   const views = [
     { value: "flame", label: "Flame graph" },
     { value: "graph", label: "Call graph" },
-    { value: "function", label: "Function" },
+    ...(isGrouped ? [] : [{ value: "function", label: "Function" }]),
+    ...(traceLabels.length > 0 ? [{ value: "traces", label: "Traces" }] : []),
   ];
+  const view = name ? "function" : (["graph", "traces"].find((one) => one === search.get("view")) ?? "flame");
+  const size = search.get("functions") ?? CALL_GRAPH_SIZE;
+
+  const params: Params = { ...treeParams(selection, side), ...frames };
+  const graph = useApi<Graph>(
+    "flamegraph",
+    { ...params, ...shape, table: true },
+    { keep: true, when: view === "flame" },
+  );
+  const top = useApi<Top>("top", params, { keep: true, when: view !== "flame" });
+  const reply: Reply<Pick<Graph, "summary" | "rows">> = view === "flame" ? graph : top;
+  const fresh = reply.isPlaceholderData ? undefined : reply.data;
+  const actions = isGrouped ? [] : actionsOf(selection, openFunction);
   const choose = (chosen: string): void =>
     update(
       chosen === "function"
-        ? { function: top.data?.rows[0]?.function }
-        : { view: chosen === "graph" && chosen, function: null },
+        ? { function: reply.data?.rows?.[0]?.function, ...OPENED_FUNCTION }
+        : { view: chosen !== "flame" && chosen, function: null },
     );
-  const isEmpty = top.data?.summary.total === null;
+  const files = (zooms: Zooms): ExportFile[] => {
+    if (name) return functionExports(params, name, zooms);
+    return view === "flame" ? flameGraphExports(params, shape, zooms) : callGraphExports(params, size);
+  };
 
   return (
     <Paper withBorder p="xs">
       <Group gap="xs" mb={6}>
         <SegmentedControl size="xs" aria-label="View" data={views} value={view} onChange={choose} />
         {view === "flame" && <InvertSwitch />}
+        <FramesMenu />
         <SearchBox />
-        <MatchedShare params={params} total={top.isPlaceholderData ? null : (top.data?.summary.total ?? null)} />
-        <Group gap={6} ml="auto">
-          <Button size="xs" component="a" href={comparison(selection, side, "findings")}>
-            What is wrong?
-          </Button>
-          <Button size="xs" variant="default" component="a" href={comparison(selection, side, "compare")}>
-            Compare with before
-          </Button>
-          <Button size="xs" variant="default" component="a" href={href("sql", { q: asSql(selection, side) })}>
-            Open as SQL
-          </Button>
-          <ExportMenu files={exports(selection.type, params, { ...shape, zoom: search.get("zoom") })} />
-        </Group>
-      </Group>
-      {(top.isPending || top.isError || isEmpty) && (
-        <Async reply={top} height={height}>
-          {({ summary }) => (
-            <Empty title="No profiles in this selection">
-              <Notes notes={summary.notes} />
-              <Button size="xs" onClick={() => update({ ...newestData(selection, selection.service), filter: null })}>
-                Go to the newest data
-              </Button>
-            </Empty>
-          )}
-        </Async>
-      )}
-      <div hidden={top.isPending || top.isError || isEmpty}>
-        {top.data && !top.isError && !isEmpty && (
-          <Async reply={top}>
-            {({ summary }) => (
-              <>
-                <SummaryLine summary={summary} />
-                <Notes notes={summary.notes} />
-              </>
-            )}
-          </Async>
+        {!isGrouped && <MatchedShare params={params} total={fresh?.summary.total ?? null} />}
+        {reply.data && reply.data.summary.total !== null && (
+          <Group gap={6} ml="auto">
+            <CompareButtons selection={selection} side={side} summary={reply.data.summary} />
+            <Button
+              size="xs"
+              variant="default"
+              component="a"
+              href={href("sql", { q: asSql(selection, side, frames.by) })}
+            >
+              Open as SQL
+            </Button>
+            <ExportMenu files={files} />
+          </Group>
         )}
-        <div className="split">
-          <div>
-            {name && (
-              <FunctionView
-                name={name}
-                params={params}
-                top={top}
-                actions={actions}
-                search={pattern?.here}
-                height={height}
-              />
-            )}
-            {view === "graph" && (
-              <Guard>
-                <CallGraph params={params} link={openFunction} search={pattern?.here} height={height + 30} />
-              </Guard>
-            )}
-            {view === "flame" && (
-              <FlameGraph
-                label="Flame graph"
-                route="flamegraph"
-                params={{ ...params, ...shape }}
-                zoomParam="zoom"
-                actions={actions}
-                search={pattern?.here}
-                maxHeight={height}
-              />
-            )}
-          </div>
-          {top.data && !top.isError && !isEmpty && (
-            <Async reply={top}>
-              {({ rows, summary }) => (
-                <FunctionTable
-                  rows={rows}
-                  columns={columns(summary)}
-                  search={pattern?.here}
-                  link={openFunction}
-                  maxHeight={height + 30}
-                />
-              )}
-            </Async>
-          )}
-        </div>
-      </div>
+      </Group>
+      <Async reply={reply} what="the stacks of this window" height={height}>
+        {({ summary, rows = [] }) =>
+          summary.total === null ? (
+            <NoProfiles title="No profiles in this selection" selection={selection} side={side} notes={summary.notes} />
+          ) : (
+            <>
+              <SummaryLine summary={summary} />
+              <Notes notes={summary.notes} />
+              <div className="split">
+                <div>
+                  {name && <FunctionView name={name} params={params} top={top} actions={actions} height={height} />}
+                  {view === "graph" && (
+                    <Guard>
+                      <CallGraph
+                        params={params}
+                        size={size}
+                        link={isGrouped ? undefined : openFunction}
+                        height={height + 30}
+                      />
+                    </Guard>
+                  )}
+                  {view === "traces" && (
+                    <Traces
+                      params={{ ...treeParams(selection, side), hide: null }}
+                      labels={traceLabels}
+                      height={height}
+                    />
+                  )}
+                  {view === "flame" && (
+                    <FlameGraph
+                      label="Flame graph"
+                      route="flamegraph"
+                      params={{ ...params, ...shape }}
+                      whole={graph}
+                      zoomParam="zoom"
+                      actions={actions}
+                      maxHeight={height}
+                    />
+                  )}
+                </div>
+                <Table rows={rows} summary={summary} isGrouped={isGrouped} height={height} />
+              </div>
+            </>
+          )
+        }
+      </Async>
     </Paper>
   );
 }

@@ -1,41 +1,39 @@
-// What Explore and Compare share: the way in, and the bar at the top.
+// What Explore, Compare and Findings share: the way in, and the bar at the top.
 
-import { Anchor, Button, Code, Group, Text } from "@mantine/core";
-import type { JSX, ReactNode } from "react";
-import { serverNow } from "../api/client";
+import { Anchor, Button, Code, Group, Switch, Text } from "@mantine/core";
+import { useIsFetching } from "@tanstack/react-query";
+import { type JSX, type ReactNode, useEffect } from "react";
+import { useApi } from "../api/client";
+import type { LabelList } from "../api/types";
 import { Choice, plain } from "../controls/Choice";
 import { Chip } from "../controls/Filters";
 import { RangePicker } from "../controls/RangePicker";
-import { patternText } from "../lib/selector";
-import { openingRange } from "../lib/time";
+import { patternText, picksProfiles, selector } from "../lib/selector";
+import { iso, openingRange, wallClock } from "../lib/time";
 import { href, type Params, update, useSearch } from "../lib/url";
 import { Async, Empty, Loading } from "../parts/Async";
-import {
-  ALL_SERVICES,
-  extent,
-  NO_ZOOM,
-  type Selection,
-  STACK_FILTERS,
-  servicesOf,
-  useSelection,
-  windowParams,
-} from "./selection";
+import { BadLink } from "../parts/BadLink";
+import { ALL_SERVICES, extent, NO_ZOOM, type Selection, STACK_FILTERS, servicesOf, windowParams } from "./selection";
+import { useSelection } from "./useSelection";
 
-const NO_WINDOWS = { ...windowParams(null), ...windowParams(null, "base_") };
+/** What another range leaves behind. */
+export const NEW_RANGE: Params = { ...windowParams(null), ...windowParams(null, "base_"), as_of: null };
+const LIVE_EVERY_MS = 5000;
 
 export function WithSelection({ children }: { children: (selection: Selection) => ReactNode }): ReactNode {
-  const { status, selection } = useSelection();
+  const { status, selection, problem } = useSelection();
+  if (problem) return <BadLink problem={problem} />;
   if (selection) return children(selection);
   return (
-    <Async reply={status}>
+    <Async reply={status} what="the list of services">
       {({ profiles }) =>
         profiles > 0 ? (
-          <Loading />
+          !status.isError && <Loading what="the list of services" />
         ) : (
           <Empty title="Waiting for the first profile">
             <Text size="sm">
               This page opens by itself once there is one.{" "}
-              <Anchor href={href("targets")} inherit>
+              <Anchor href={href("targets")} inherit underline="always">
                 Targets
               </Anchor>{" "}
               shows what is being profiled. To see something now, drop a pprof file anywhere on this page.
@@ -50,32 +48,61 @@ export function WithSelection({ children }: { children: (selection: Selection) =
   );
 }
 
-/** The URL's changes that lead to a service's newest data. */
-export function newestData({ services }: Selection, service: string): Params {
-  return { ...openingRange(extent(servicesOf(services, service)), serverNow()), ...NO_WINDOWS };
-}
-
-function chooseService(selection: Selection, service: string): void {
-  const own = servicesOf(selection.services, service);
-  const [data, { range, type }] = [extent(own), selection];
+function chooseService({ services, range, type, now }: Selection, service: string): void {
+  const own = servicesOf(services, service);
+  const data = extent(own, type);
+  const isElsewhere = data && (data.to < range.from || data.from >= range.to);
   update({
     ...NO_ZOOM,
-    ...(data.to < range.from || data.from >= range.to ? newestData(selection, service) : {}),
+    ...(isElsewhere ? { ...openingRange(data, now), ...NEW_RANGE } : {}),
+    ...(data ? {} : { type: null, from: null, to: null, ...NEW_RANGE }),
     ...{ filter: null, base_filter: null, function: null, focus: null, ignore: null, hide: null, by: null },
     service,
-    type: own.some((one) => one.types.includes(type)) ? type : null,
   });
+}
+
+/** Of a capture, a round or some files, only their own. */
+function useTypes({ services, service, range }: Selection, filters: string[]): string[] {
+  const isPicked = filters.some(picksProfiles);
+  const scope = { select: selector(service, filters), from: iso(range.from), to: iso(range.to) };
+  const own = useApi<LabelList>("labels", scope, { when: isPicked }).data?.types;
+  return (isPicked ? (own ?? []) : servicesOf(services, service).flatMap((one) => one.types)).toSorted();
+}
+
+function Freshness({ selection: { hasNewer, refresh, now, zone } }: { selection: Selection }): JSX.Element {
+  const search = useSearch();
+  const canBeLive = (search.get("to") ?? "now") === "now";
+  const isLive = canBeLive && search.has("live");
+  const isBusy = useIsFetching({ predicate: ({ queryKey }) => queryKey[0] !== "status" }) > 0;
+  useEffect(() => {
+    if (!isLive || !hasNewer || isBusy) return;
+    const timer = setTimeout(refresh, LIVE_EVERY_MS);
+    return () => clearTimeout(timer);
+  }, [isLive, hasNewer, isBusy, refresh]);
+  return (
+    <>
+      <Button
+        size="xs"
+        variant={hasNewer && !isLive ? "filled" : "default"}
+        title={`This page shows the store as it was at ${wallClock(now, zone)}`}
+        onClick={refresh}
+      >
+        {hasNewer && !isLive ? "Newer data: refresh" : "Refresh"}
+      </Button>
+      {canBeLive && <Switch size="xs" label="Live" checked={isLive} onChange={() => update({ live: !isLive }, true)} />}
+    </>
+  );
 }
 
 /** `children` are the label filters, where the page has only one set. */
 export function SelectionBar({ selection, children }: { selection: Selection; children?: ReactNode }): JSX.Element {
   const { services, service, type, range, stacks, refresh } = selection;
   const search = useSearch();
-  const own = servicesOf(services, service);
+  const types = useTypes(selection, search.getAll("filter"));
   const names = services.filter((one) => one.types.length > 0).map((one) => one.service);
   return (
-    <Group gap="xs" wrap="nowrap" align="start">
-      <Group gap="xs" flex={1} miw={0}>
+    <Group gap="xs" align="start">
+      <Group gap="xs" flex="1 1 380px" miw={0}>
         <Choice
           label="Service"
           value={service || ALL_SERVICES}
@@ -85,7 +112,7 @@ export function SelectionBar({ selection, children }: { selection: Selection; ch
         <Choice
           label="Type"
           value={type}
-          options={plain(own.flatMap((one) => one.types).sort())}
+          options={plain(types)}
           onChange={(chosen) => update({ type: chosen, ...NO_ZOOM })}
         />
         {children}
@@ -99,19 +126,19 @@ export function SelectionBar({ selection, children }: { selection: Selection; ch
           )),
         )}
       </Group>
-      <RangePicker
-        from={search.get("from") ?? ""}
-        to={search.get("to") ?? ""}
-        range={range}
-        all={extent(own)}
-        onChange={(chosen) => {
-          update({ ...chosen, ...NO_WINDOWS });
-          refresh();
-        }}
-      />
-      <Button size="xs" variant="default" flex="none" disabled={search.has("to")} onClick={refresh}>
-        Refresh
-      </Button>
+      <Group gap="xs">
+        <RangePicker
+          from={search.get("from") ?? ""}
+          to={search.get("to")?.replace(/^now$/, "") ?? ""}
+          range={range}
+          all={extent(servicesOf(services, service)) ?? undefined}
+          onChange={(chosen) => {
+            update({ ...chosen, ...NEW_RANGE });
+            refresh();
+          }}
+        />
+        <Freshness selection={selection} />
+      </Group>
     </Group>
   );
 }

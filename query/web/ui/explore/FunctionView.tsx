@@ -1,13 +1,14 @@
 import { Group, Stack, Text, Title } from "@mantine/core";
 import type { JSX } from "react";
 import { type Reply, useApi } from "../api/client";
-import type { Top } from "../api/types";
+import type { AnyFlameGraph, Top } from "../api/types";
 import type { Action } from "../flame/FlameCanvas";
 import { FlameGraph } from "../flame/FlameGraph";
 import { amount, percent } from "../lib/units";
 import type { Params } from "../lib/url";
 import { Async } from "../parts/Async";
 import { barStyle } from "../parts/FunctionTable";
+import { Scroll } from "../parts/Scroll";
 
 interface Props {
   name: string;
@@ -15,14 +16,13 @@ interface Props {
   /** Of the whole selection. */
   top: Reply<Top>;
   actions: Action[];
-  search?: RegExp;
   height: number;
 }
 
 function Lines({ name, params }: Pick<Props, "name" | "params">): JSX.Element {
   const reply = useApi<Top>("top", { ...params, by: "line", function: name, sort: "total" }, { keep: true });
   return (
-    <Async reply={reply} height={60}>
+    <Async reply={reply} what="its lines" height={60}>
       {({ rows, summary }) => {
         const largest = Math.max(...rows.map((row) => Math.abs(row.total)));
         if (rows.every((row) => row.line === null))
@@ -32,7 +32,7 @@ function Lines({ name, params }: Pick<Props, "name" | "params">): JSX.Element {
             </Text>
           );
         return (
-          <div className="scroll" style={{ maxHeight: 220 }}>
+          <Scroll label="Its lines" maxHeight={220}>
             <table className="dense fixed" aria-label="Lines">
               <thead>
                 <tr>
@@ -61,7 +61,7 @@ function Lines({ name, params }: Pick<Props, "name" | "params">): JSX.Element {
                 ))}
               </tbody>
             </table>
-          </div>
+          </Scroll>
         );
       }}
     </Async>
@@ -69,10 +69,16 @@ function Lines({ name, params }: Pick<Props, "name" | "params">): JSX.Element {
 }
 
 /** One function, wherever it is called: who calls it, what it calls, and its lines. */
-export function FunctionView({ name, params, top, actions, search, height }: Props): JSX.Element {
+export function FunctionView({ name, params, top, actions, height }: Props): JSX.Element {
   const row = top.isPlaceholderData ? undefined : top.data?.rows.find((one) => one.function === name);
   const unit = top.data?.summary.unit ?? "";
-  const graph = { route: "flamegraph", actions, search, maxHeight: Math.max(240, height / 2 - 40) } as const;
+  const graph = { route: "flamegraph", actions, maxHeight: Math.max(240, height / 2 - 40) } as const;
+  const [callers, callees] = [
+    { ...params, root: name, invert: true },
+    { ...params, root: name },
+  ];
+  const above = useApi<AnyFlameGraph>("flamegraph", callers, { keep: true });
+  const below = useApi<AnyFlameGraph>("flamegraph", callees, { keep: true });
   const heading = (text: string): JSX.Element => (
     <Title order={3} size="h6" mt={6}>
       {text}
@@ -98,15 +104,9 @@ export function FunctionView({ name, params, top, actions, search, height }: Pro
         </Text>
       )}
       {heading("Callers")}
-      <FlameGraph
-        {...graph}
-        label="Callers"
-        params={{ ...params, root: name, invert: true }}
-        zoomParam="callers"
-        upward
-      />
+      <FlameGraph {...graph} label="Callers" params={callers} whole={above} zoomParam="callers" upward />
       {heading("Callees")}
-      <FlameGraph {...graph} label="Callees" params={{ ...params, root: name }} zoomParam="callees" />
+      <FlameGraph {...graph} label="Callees" params={callees} whole={below} zoomParam="callees" />
       {heading("Lines")}
       <Lines name={name} params={params} />
     </Stack>

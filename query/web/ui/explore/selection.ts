@@ -1,11 +1,9 @@
-// What Explore and Compare are looking at, read from the URL.
+// What Explore, Compare and Findings are looking at, read from the URL. No IO.
 
-import { useEffect, useMemo, useState } from "react";
-import { type Reply, serverNow, useApi } from "../api/client";
-import type { ServiceStatus, Status } from "../api/types";
+import type { ServiceStatus } from "../api/types";
 import { selector } from "../lib/selector";
-import { iso, openingRange, parseTime, type Span } from "../lib/time";
-import { type Params, update, useSearch } from "../lib/url";
+import { iso, parseTime, type Span } from "../lib/time";
+import type { Params } from "../lib/url";
 
 export const ALL_SERVICES = "*";
 export const STACK_FILTERS = ["focus", "ignore", "hide"] as const;
@@ -18,7 +16,14 @@ export interface Selection {
   type: string;
   /** What the timeline shows. */
   range: Span;
+  /** The store as it was when the view was resolved, and the time then. Every request carries it. */
+  asOf: string;
   now: number;
+  zone: string;
+  /** The times that the service had data for then. */
+  data: Span;
+  /** Profiles have been stored since, which may fall within the range. */
+  hasNewer: boolean;
   services: ServiceStatus[];
   /** Focus, ignore and hide. */
   stacks: Record<(typeof STACK_FILTERS)[number], string[]>;
@@ -39,67 +44,22 @@ export function servicesOf(all: ServiceStatus[], service: string): ServiceStatus
   return all.filter((one) => service === "" || service === ALL_SERVICES || one.service === service);
 }
 
-export function extent(services: ServiceStatus[]): Span {
-  const times = services.flatMap(({ oldest, newest }) => [Date.parse(oldest), Date.parse(newest)]);
-  return times.length > 0
-    ? { from: Math.min(...times), to: Math.max(...times) }
-    : { from: serverNow(), to: serverNow() };
-}
-
-/** For what a URL leaves open: the service with CPU that was heard from last, and its last hour. */
-function defaults(search: URLSearchParams, all: ServiceStatus[]): Params {
-  // To the hour, or each visit would open on another of a live cluster's services.
-  const rank = ({ types, newest }: ServiceStatus): number =>
-    (types.includes("cpu") ? 1e9 : 0) - Math.max(0, Math.floor((serverNow() - Date.parse(newest)) / 3_600_000));
-  const best = all.toSorted((a, b) => rank(b) - rank(a) || b.stored_bytes - a.stored_bytes)[0];
-  const service = search.get("service") ?? best?.service ?? ALL_SERVICES;
-  const own = servicesOf(all, service);
-  const types = own.flatMap((one) => one.types);
-  const type =
-    search.get("type") ??
-    ["cpu", "cycles", "wall", "inuse_space", ...types].find((one) => types.includes(one)) ??
-    "cpu";
-  const hasRange = parseTime(search.get("from"), 0) !== null;
-  return { service, type, ...(hasRange ? {} : openingRange(extent(own), serverNow())) };
-}
-
-/** No selection until the store has a profile, and the URL names what is shown. */
-export function useSelection(): { status: Reply<Status>; selection: Selection | null } {
-  const search = useSearch();
-  const status = useApi<Status>("status", {}, { every: (data) => (data?.profiles ? 30_000 : 1000) });
-  const [refreshes, setRefreshes] = useState(0);
-  const [service, type, from, to] = ["service", "type", "from", "to"].map((name) => search.get(name));
-  // biome-ignore lint/correctness/useExhaustiveDependencies: "now" holds still until one of these changes.
-  const now = useMemo(serverNow, [service, type, from, to, refreshes, !status.data?.profiles]);
-  const start = parseTime(from ?? null, now);
-  const services = status.data?.profiles ? status.data.services : null;
-  const isComplete = service && type && start !== null;
-  // What an earlier page fetched may lack what was just imported.
-  const fillsIn = !isComplete && !status.isFetching && services;
-  useEffect(() => {
-    if (fillsIn) update(defaults(search, fillsIn), true);
-  }, [fillsIn, search]);
-  if (!isComplete || !services) return { status, selection: null };
-
-  const selection: Selection = {
-    service: service === ALL_SERVICES ? "" : service,
-    type,
-    range: { from: start, to: Math.max(start + 1, parseTime(to ?? null, now) ?? now) },
-    now,
-    services,
-    stacks: { focus: search.getAll("focus"), ignore: search.getAll("ignore"), hide: search.getAll("hide") },
-    refresh: () => {
-      setRefreshes(refreshes + 1);
-      status.refetch();
-    },
+/** With a `type`, it ends where that type does. */
+export function extent(services: ServiceStatus[], type = ""): Span | null {
+  const own = services.filter((one) => !type || one.types.includes(type));
+  if (own.length === 0) return null;
+  return {
+    from: Math.min(...own.map((one) => Date.parse(one.oldest))),
+    to: Math.max(...own.map((one) => Date.parse((type && one.newest_of_types[type]) || one.newest))),
   };
-  return { status, selection };
 }
 
 /** `prefix` is `base_` for a baseline. `otherwise` is its span when no window is chosen. */
 export function sideOf(search: URLSearchParams, selection: Selection, prefix = "", otherwise = selection.range): Side {
   const filters = search.getAll(`${prefix}filter`);
-  const [from, to] = ["start", "end"].map((name) => parseTime(search.get(prefix + name), selection.now));
+  const [from, to] = ["start", "end"].map((name) =>
+    parseTime(search.get(prefix + name), selection.now, selection.zone),
+  );
   const window = typeof from === "number" && typeof to === "number" && from < to ? { from, to } : null;
   return { filters, select: selector(selection.service, filters), window, span: window ?? otherwise };
 }
@@ -109,29 +69,38 @@ export function windowParams(window: Span | null, prefix = ""): Params {
 }
 
 /** For the routes that merge call trees. */
-export function treeParams({ type, stacks }: Selection, { select, span }: Side): Params {
-  return { type, select, from: iso(span.from), to: iso(span.to), ...stacks };
+export function treeParams({ type, stacks, asOf }: Selection, { select, span }: Side): Params {
+  return { type, select, from: iso(span.from), to: iso(span.to), as_of: asOf, ...stacks };
 }
 
 /** Hiding frames changes no total. */
-export function seriesParams({ type, stacks }: Selection, { select }: Side): Params {
-  return { type, select, focus: stacks.focus, ignore: stacks.ignore };
+export function seriesParams({ type, stacks, asOf }: Selection, { select }: Side): Params {
+  return { type, select, as_of: asOf, focus: stacks.focus, ignore: stacks.ignore };
 }
 
-/** Sides that are otherwise the same take half each of the time that has data. */
-export function sides(search: URLSearchParams, selection: Selection): [Side, Side] {
-  const { range, services, service } = selection;
-  const data = extent(servicesOf(services, service));
+/** Whether the URL leaves it open where the baseline ends and the comparison begins. */
+export function isUnsplit(search: URLSearchParams, selection: Selection): boolean {
+  const [base, side] = [sideOf(search, selection, "base_"), sideOf(search, selection)];
+  return base.select === side.select && !base.window && !side.window;
+}
+
+/** Sides that are otherwise the same meet at `split`, or else half-way through the time that has data. */
+export function sides(search: URLSearchParams, selection: Selection, split?: number): [Side, Side] {
+  const { range, data } = selection;
   const from = data.from < range.to ? Math.max(range.from, data.from) : range.from;
-  // Data that is still coming would move the middle with every look at the status.
-  const to = data.to > from && selection.now - data.to > 600_000 ? Math.min(range.to, data.to + 1) : range.to;
-  const middle = Math.round((from + to) / 2);
+  const to = data.to > from ? Math.min(range.to, data.to + 1) : range.to;
+  const middle = split ?? Math.round((from + to) / 2);
   const isSame = sideOf(search, selection).select === sideOf(search, selection, "base_").select;
-  const half = (span: Span): Span => (isSame && from < middle && middle < to ? span : range);
+  const half = (span: Span): Span => (isSame && range.from < middle && middle < range.to ? span : range);
   return [
     sideOf(search, selection, "base_", half({ from: range.from, to: middle })),
     sideOf(search, selection, "", half({ from: middle, to: range.to })),
   ];
+}
+
+/** The URL's parameters that pin a view down, whenever it is opened. */
+export function pinnedParams({ range, asOf }: Selection, window: Span | null, baseWindow: Span | null = null): Params {
+  return { ...range, as_of: asOf, ...windowParams(window), ...windowParams(baseWindow, "base_") };
 }
 
 /** For the routes that compare two sides. */

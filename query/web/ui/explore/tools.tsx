@@ -1,19 +1,29 @@
 // The controls over a flame graph, which Explore and Compare share.
 
-import { Button, CloseButton, Menu, Switch, Text, TextInput } from "@mantine/core";
+import { Button, CloseButton, Menu, Popover, Stack, Switch, Text, TextInput } from "@mantine/core";
 import { useDebouncedValue, useHotkeys, useViewportSize } from "@mantine/hooks";
-import { type JSX, useMemo, useRef } from "react";
+import { type JSX, useRef } from "react";
 import { useApi } from "../api/client";
 import type { Top } from "../api/types";
 import { Choice, plain } from "../controls/Choice";
 import { labelNames, useLabels } from "../controls/Filters";
 import type { Action } from "../flame/FlameCanvas";
-import { exactly, searchPattern } from "../lib/selector";
+import { useSearchPattern } from "../lib/hooks";
+import { exactly } from "../lib/selector";
 import { amount, percent } from "../lib/units";
-import { go, type Params, update, useSearch } from "../lib/url";
+import { go, type Params, update, useParam, useSearch } from "../lib/url";
 import { NO_ZOOM, type Selection } from "./selection";
 
 const NO_GROUPS = "-";
+const FRAME_GROUPS: [string, string][] = [
+  ["function", "function"],
+  ["package", "package"],
+  ["file", "file"],
+  ["binary", "binary, where code has no names"],
+];
+
+/** A search would fade the function's own callers and callees. */
+export const OPENED_FUNCTION: Params = { ...NO_ZOOM, search: null, show: null };
 
 export function actionsOf({ stacks }: Selection, open: (name: string) => string): Action[] {
   const add =
@@ -28,6 +38,12 @@ export function actionsOf({ stacks }: Selection, open: (name: string) => string)
   ];
 }
 
+/** How frames are told apart, in the graph and the table alike. */
+export function useFrames(): { by: string | null; fold_recursion: boolean } {
+  const search = useSearch();
+  return { by: search.get("group"), fold_recursion: search.has("fold") };
+}
+
 /** The flame graph's own parameters. */
 export function useShape(): Params {
   const search = useSearch();
@@ -39,21 +55,16 @@ export function usePanelHeight(above: number): number {
   return Math.max(440, (useViewportSize().height || innerHeight) - above);
 }
 
-export function useSearchPattern(): ReturnType<typeof searchPattern> {
-  const text = useSearch().get("search") ?? "";
-  return useMemo(() => searchPattern(text), [text]);
-}
-
 export function SearchBox(): JSX.Element {
   const input = useRef<HTMLInputElement>(null);
-  const text = useSearch().get("search") ?? "";
+  const text = useParam("search");
   useHotkeys([["/", () => input.current?.focus()]]);
   const clear = <CloseButton size="sm" aria-label="Clear the search" onClick={() => update({ search: null }, true)} />;
   return (
     <TextInput
       ref={input}
       size="xs"
-      w={220}
+      w={190}
       aria-label="Search functions"
       placeholder="Search functions  ( / )"
       value={text}
@@ -65,7 +76,7 @@ export function SearchBox(): JSX.Element {
 
 /** From the server, since the graph on screen lacks the stacks that its budget cut. */
 export function MatchedShare({ params, total }: { params: Params; total: number | null }): JSX.Element | null {
-  const pattern = useSearchPattern()?.server;
+  const { server: pattern, isUnsupported } = useSearchPattern() ?? {};
   const [settled] = useDebouncedValue(pattern, 250);
   const focus = [...[params.focus].flat().map(String), settled ?? ""];
   const reply = useApi<Top>("top", { ...params, focus, limit: 1 }, { when: !!settled && settled === pattern });
@@ -78,6 +89,7 @@ export function MatchedShare({ params, total }: { params: Params; total: number 
   return (
     <Text size="xs" fw={600} role="status">
       {reply.error?.message ?? text}
+      {isUnsupported && ", as plain text: look-around, flags and back-references are not supported"}
     </Text>
   );
 }
@@ -87,6 +99,37 @@ export function InvertSwitch(): JSX.Element {
   const toggle = (): void => update({ invert: !inverted, ...NO_ZOOM });
   useHotkeys([["i", toggle]]);
   return <Switch size="xs" label="Invert" checked={inverted} onChange={toggle} />;
+}
+
+export function FramesMenu(): JSX.Element {
+  const [{ by, fold_recursion }, isExpanded] = [useFrames(), useSearch().has("expand")];
+  const regroup = (group: string): void => update({ group: group !== "function" && group, function: null, ...NO_ZOOM });
+  return (
+    <Popover position="bottom-start" shadow="md" trapFocus returnFocus>
+      <Popover.Target>
+        <Button size="xs" variant={by || fold_recursion ? "light" : "default"}>
+          {by ? `Frames by ${by}` : "Frames"}
+        </Button>
+      </Popover.Target>
+      <Popover.Dropdown>
+        <Stack gap="xs">
+          <Choice label="Group by" value={by ?? "function"} options={FRAME_GROUPS} onChange={regroup} />
+          <Switch
+            size="xs"
+            label="Fold recursion"
+            checked={fold_recursion}
+            onChange={() => update({ fold: !fold_recursion, ...NO_ZOOM })}
+          />
+          <Switch
+            size="xs"
+            label="Collapse chains of frames"
+            checked={!isExpanded}
+            onChange={() => update({ expand: !isExpanded })}
+          />
+        </Stack>
+      </Popover.Dropdown>
+    </Popover>
+  );
 }
 
 export function useGroupBy({ service }: Selection): string {
@@ -106,8 +149,20 @@ export function GroupBy({ selection }: { selection: Selection }): JSX.Element {
   );
 }
 
-/** Each file is a label, a URL and a name to save it under. */
-export function ExportMenu({ files }: { files: [string, string, string][] }): JSX.Element {
+/** A label, a URL, and a name to save it under. */
+export type ExportFile = [string, string, string];
+export type Zooms = Record<keyof typeof NO_ZOOM, string>;
+
+function ExportItems({ files }: { files: (zooms: Zooms) => ExportFile[] }): JSX.Element[] {
+  const zooms = { zoom: useParam("zoom"), callers: useParam("callers"), callees: useParam("callees") };
+  return files(zooms).map(([label, url, name]) => (
+    <Menu.Item key={label} component="a" href={url} download={name}>
+      {label}
+    </Menu.Item>
+  ));
+}
+
+export function ExportMenu({ files }: { files: (zooms: Zooms) => ExportFile[] }): JSX.Element {
   return (
     <Menu position="bottom-end" shadow="md">
       <Menu.Target>
@@ -116,11 +171,7 @@ export function ExportMenu({ files }: { files: [string, string, string][] }): JS
         </Button>
       </Menu.Target>
       <Menu.Dropdown>
-        {files.map(([label, url, name]) => (
-          <Menu.Item key={label} component="a" href={url} download={name}>
-            {label}
-          </Menu.Item>
-        ))}
+        <ExportItems files={files} />
       </Menu.Dropdown>
     </Menu>
   );

@@ -67,7 +67,7 @@ export function Answer({ title, route, params, when = true, children }: Props): 
         {children}
       </Group>
       {when && (
-        <Async reply={reply} height={24}>
+        <Async reply={reply} what="the analysis" height={24}>
           {({ verdict, outcome, findings, summary }) => (
             <>
               <Text size="sm" c={outcome === "found" ? undefined : "dimmed"}>
@@ -75,22 +75,14 @@ export function Answer({ title, route, params, when = true, children }: Props): 
               </Text>
               {route === "changes" && <Notes notes={summary.notes} />}
               {findings.length > 0 && (
-                <table className="dense roomy fixed">
+                <table className="dense roomy findings">
                   <thead>
                     <tr>
                       <th>Function, which opens its flame graph</th>
-                      <th className="number" style={{ width: 130 }}>
-                        Change
-                      </th>
-                      <th className="number" style={{ width: 250 }}>
-                        Confidence interval
-                      </th>
-                      <th className="number" style={{ width: 80 }}>
-                        Of total
-                      </th>
-                      <th className="number" style={{ width: 220 }}>
-                        {route === "outliers" ? "Peers → this one" : "From → to"}
-                      </th>
+                      <th className="number">Change</th>
+                      <th className="number">Confidence interval</th>
+                      <th className="number">Of total</th>
+                      <th className="number">{route === "outliers" ? "Peers → this one" : "From → to"}</th>
                     </tr>
                   </thead>
                   <tbody>

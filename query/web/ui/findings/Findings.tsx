@@ -2,12 +2,22 @@
 
 import { Anchor, NativeSelect, Stack, Text } from "@mantine/core";
 import type { JSX } from "react";
+import { useApi } from "../api/client";
+import type { Findings as Answers } from "../api/types";
 import { Filters } from "../controls/Filters";
 import { SelectionBar, WithSelection } from "../explore/Frame";
-import { baseParams, type Selection, sides, treeParams } from "../explore/selection";
-import { useZone } from "../lib/hooks";
+import {
+  baseParams,
+  isUnsplit,
+  pinnedParams,
+  type Selection,
+  sideOf,
+  sides,
+  treeParams,
+  windowParams,
+} from "../explore/selection";
 import { spanText } from "../lib/time";
-import { changed, update, useSearch } from "../lib/url";
+import { changed, update, useResolvedParams, useSearch } from "../lib/url";
 import { Answer } from "./Answer";
 import { Pins } from "./Pins";
 
@@ -18,8 +28,15 @@ export function Findings(): JSX.Element {
 }
 
 function Page({ selection }: { selection: Selection }): JSX.Element {
-  const [search, zone] = [useSearch(), useZone()];
-  const [base, side] = sides(search, selection);
+  const [search, { zone }] = [useSearch(), selection];
+  const whole = { ...treeParams(selection, { ...sideOf(search, selection), span: selection.range }), hide: null };
+  const onsetParams = { ...whole, function: search.get("function") };
+  // Halves would hide a change that is not in the middle, so the sides meet where one began.
+  const [onsets, splitsItself] = [useApi<Answers>("onsets", onsetParams), isUnsplit(search, selection)];
+  const onset = splitsItself ? onsets.data?.findings[0]?.time : null;
+  const [base, side] = sides(search, selection, onset ? Date.parse(onset) : undefined);
+  const isSplit = !splitsItself || !onsets.isPending;
+  useResolvedParams(pinnedParams(selection, isSplit ? side.span : null, isSplit ? base.span : null));
   const compared = {
     ...treeParams(selection, side),
     ...baseParams(base),
@@ -27,29 +44,38 @@ function Page({ selection }: { selection: Selection }): JSX.Element {
     absolute: search.has("absolute"),
     per: search.get("per"),
   };
-  const whole = { ...treeParams(selection, { ...side, span: selection.range }), hide: null };
   const limit = search.get("fail_over") ?? "";
   // A filter that both sides have stays on both.
   const setFilters = (filter: string[]): void =>
     update({ filter, ...(base.select === side.select ? { base_filter: filter } : {}) });
   const named = (select: string): string => (base.select === side.select ? "" : `${select} `);
+  const sidesText = `${named(side.select)}${spanText(side.span, zone)}${onset ? ", since the change began" : ""}, against ${named(base.select)}${spanText(base.span, zone)}`;
   return (
     <Stack gap="xs">
       <SelectionBar selection={selection}>
         <Filters selection={selection} filters={side.filters} onChange={setFilters} />
       </SelectionBar>
-      <Answer title="What changed?" route="changes" params={compared}>
+      <Answer title="What changed?" route="changes" params={compared} when={isSplit}>
         <Text size="xs" c="dimmed">
-          {named(side.select) + spanText(side.span, zone)}, against {named(base.select) + spanText(base.span, zone)}.{" "}
-          <Anchor href={changed({}, "compare")} inherit>
+          {isSplit ? sidesText : "Waiting to learn when it started"}.{" "}
+          <Anchor
+            href={changed({ ...windowParams(side.span), ...windowParams(base.span, "base_") }, "compare")}
+            inherit
+            underline="always"
+          >
             Choose other sides
           </Anchor>
         </Text>
       </Answer>
-      <Answer title="When did it start?" route="onsets" params={{ ...whole, function: search.get("function") }} />
+      <Answer title="When did it start?" route="onsets" params={onsetParams} />
       <Answer title="What leaks?" route="leaks" params={{ ...whole, type: null }} />
       <Answer title="Which instance is odd?" route="outliers" params={whole} />
-      <Answer title="Would it pass a gate?" route="gate" params={{ ...compared, fail_over: limit }} when={limit !== ""}>
+      <Answer
+        title="Would it pass a gate?"
+        route="gate"
+        params={{ ...compared, fail_over: limit }}
+        when={isSplit && limit !== ""}
+      >
         <NativeSelect
           size="xs"
           aria-label="Fail over"

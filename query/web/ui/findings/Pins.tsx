@@ -6,6 +6,7 @@ import { type JSX, useState } from "react";
 import { call, useApi } from "../api/client";
 import type { Pin, PinList } from "../api/types";
 import type { Selection } from "../explore/selection";
+import { NeedsToken, useRights } from "../Login";
 import { useZone } from "../lib/hooks";
 import { selector } from "../lib/selector";
 import { iso, type Span, spanText } from "../lib/time";
@@ -17,6 +18,7 @@ const spanOf = ({ from, to }: Pin): Span => ({ from: Date.parse(from), to: Date.
 
 export function Pins({ selection: { service, services, range } }: { selection: Selection }): JSX.Element {
   const [zone, reply] = [useZone(), useApi<PinList>("pins")];
+  const { may_administer } = useRights();
   const [note, setNote] = useState("");
   const [question, setQuestion] = useState<Question | null>(null);
   const add = useMutation({
@@ -53,24 +55,30 @@ export function Pins({ selection: { service, services, range } }: { selection: S
           <Title order={2} size="h5">
             Keep the evidence
           </Title>
-          <TextInput
-            size="xs"
-            w={360}
-            aria-label="Note"
-            placeholder="Why it is kept"
-            value={note}
-            onChange={(event) => setNote(event.target.value)}
-          />
-          <Button size="xs" type="submit" disabled={!note.trim()} loading={add.isPending}>
-            Pin this window
-          </Button>
-          <Text size="xs" c="dimmed">
-            Retention then spares {service || "every service"}, {spanText(range, zone)}.
-          </Text>
+          {may_administer ? (
+            <>
+              <TextInput
+                size="xs"
+                w={360}
+                aria-label="Note"
+                placeholder="Why it is kept"
+                value={note}
+                onChange={(event) => setNote(event.target.value)}
+              />
+              <Button size="xs" type="submit" disabled={!note.trim()} loading={add.isPending}>
+                Pin this window
+              </Button>
+              <Text size="xs" c="dimmed">
+                Retention then spares {service || "every service"}, {spanText(range, zone)}.
+              </Text>
+            </>
+          ) : (
+            <NeedsToken to="pin a window" />
+          )}
         </Group>
       </form>
       {error && <Failure error={error} />}
-      <Async reply={reply} height={24}>
+      <Async reply={reply} what="the pins" height={24}>
         {({ pins }) => (
           <table className="dense roomy">
             <tbody>
@@ -84,9 +92,11 @@ export function Pins({ selection: { service, services, range } }: { selection: S
                   <td className="mono message">{pin.select}</td>
                   <td>{spanText(spanOf(pin), zone)}</td>
                   <td className="number">
-                    <Button size="compact-xs" variant="default" onClick={() => ask(pin.id)}>
-                      Delete
-                    </Button>
+                    {may_administer && (
+                      <Button size="compact-xs" variant="default" onClick={() => ask(pin.id)}>
+                        Delete
+                      </Button>
+                    )}
                   </td>
                 </tr>
               ))}

@@ -1,9 +1,10 @@
 import { Button, Group, Text } from "@mantine/core";
 import type { JSX } from "react";
 import { type Reply, useApi } from "../api/client";
-import type { FlameGraph as Graph } from "../api/types";
+import type { AnyFlameGraph as Graph } from "../api/types";
+import { useSearchPattern } from "../lib/hooks";
 import { shortName } from "../lib/names";
-import { type Params, update, useSearch } from "../lib/url";
+import { type Params, update, useParam } from "../lib/url";
 import { Async } from "../parts/Async";
 import { type Action, FlameCanvas } from "./FlameCanvas";
 
@@ -11,22 +12,21 @@ interface Props {
   label: string;
   route: "flamegraph" | "diff-flamegraph";
   params: Params;
+  /** The graph for those, without a zoom. */
+  whole: Reply<Graph>;
   /** The URL parameter that holds its zoom. */
   zoomParam: string;
   actions: Action[];
-  search?: RegExp;
+  /** A function to scroll to, unless the URL names one. */
+  show?: string;
   maxHeight: number;
   upward?: boolean;
 }
 
-export function useFlameGraph(route: Props["route"], params: Params): Reply<Graph> {
-  return useApi<Graph>(route, params, { keep: true });
-}
-
 /** A flame graph that zooms at once, and then fetches what the node budget had cut below that node. */
-export function FlameGraph({ route, params, zoomParam, actions, ...canvas }: Props): JSX.Element {
-  const zoom = useSearch().get(zoomParam) ?? "";
-  const whole = useFlameGraph(route, params);
+export function FlameGraph({ route, params, whole, zoomParam, actions, show, ...canvas }: Props): JSX.Element {
+  const [zoom, linked, isExpanded] = [useParam(zoomParam), useParam("show"), useParam("expand") !== ""];
+  const search = useSearchPattern()?.here;
   const needsDetail = zoom !== "" && !whole.isPlaceholderData && !!whole.data?.nodes.some((node) => node.other);
   const detail = useApi<Graph>(route, { ...params, zoom }, { when: needsDetail, keep: true });
   // While it loads, the last detail still has a node that was clicked in it, and the whole graph may not.
@@ -35,9 +35,9 @@ export function FlameGraph({ route, params, zoomParam, actions, ...canvas }: Pro
     needsDetail && (!detail.isPlaceholderData ? !detail.isPending : !has(whole.data) && has(detail.data));
 
   return (
-    <Async reply={showsDetail ? detail : whole}>
+    <Async reply={showsDetail ? detail : whole} what="the flame graph">
       {({ nodes, summary, basis }) => {
-        const zoomed = nodes.find((node) => node.id === zoom);
+        const zoomed = zoom ? nodes.find((node) => node.id === zoom) : undefined;
         if (nodes.length < 2)
           return (
             <Text c="dimmed" size="sm" p="md">
@@ -78,7 +78,10 @@ export function FlameGraph({ route, params, zoomParam, actions, ...canvas }: Pro
             <FlameCanvas
               {...canvas}
               nodes={nodes}
-              scale={{ summary, basis }}
+              scale={{ summary, basis, isInverted: !!params.invert }}
+              search={search}
+              show={linked || show}
+              isExpanded={isExpanded}
               zoom={zoom}
               onZoom={(id) => update({ [zoomParam]: id })}
               actions={actions}

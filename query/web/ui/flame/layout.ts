@@ -1,6 +1,7 @@
 // Where each node of a flame graph goes. No canvas, no DOM.
 
 import type { FlameNode } from "../api/types";
+import { runEnds } from "./chains";
 
 export interface Tree {
   nodes: FlameNode[];
@@ -8,13 +9,18 @@ export interface Tree {
   parents: Int32Array;
   /** Widest first, and what was cut last. */
   children: number[][];
+  /** See `runEnds`. */
+  ends: Int32Array;
   /** The sum of all widths without their signs, which shares are of. */
   size: number;
 }
 
 export interface Box {
   node: number;
-  level: number;
+  /** Another node if the box stands for a run of frames, from `node` down to this one. */
+  last: number;
+  row: number;
+  caller?: Box;
   x: number;
   width: number;
 }
@@ -36,7 +42,7 @@ export function buildTree(nodes: FlameNode[]): Tree {
   });
   const rank = (at: number): number => (nodes[at]?.other ? -1 : (nodes[at]?.width ?? 0));
   for (const siblings of children) if (siblings.length > 1) siblings.sort((a, b) => rank(b) - rank(a));
-  return { nodes, parents, children, size: nodes[0]?.width ?? 0 };
+  return { nodes, parents, children, ends: runEnds(nodes, children), size: nodes[0]?.width ?? 0 };
 }
 
 /** The node, then its callers. */
@@ -46,18 +52,38 @@ export function ancestry(tree: Tree, node: number): number[] {
   return path;
 }
 
-/** A row of boxes per level, each from left to right. `zoom` and its callers take the whole width. */
-export function layOut(tree: Tree, zoom: number, widthPx: number): Box[][] {
+/** The nodes that a box stands for, callers first. */
+export function runOf(tree: Tree, { node, last }: Pick<Box, "node" | "last">): number[] {
+  const run = [last];
+  for (let at = last; at !== node; run.push(at)) at = tree.parents[at] ?? node;
+  return run.reverse();
+}
+
+/**
+ * Rows of boxes, each from left to right. `zoom` and its callers take the whole width. A run of frames is
+ * one box, unless one of them `staysApart`.
+ */
+export function layOut(tree: Tree, zoom: number, widthPx: number, staysApart: (node: number) => boolean): Box[][] {
+  const endOf = (node: number): number => {
+    const last = tree.ends[node] ?? node;
+    return last === node || runOf(tree, { node, last }).some((one) => one === zoom || staysApart(one)) ? node : last;
+  };
   const callers = ancestry(tree, zoom).reverse();
-  const rows: Box[][] = callers.map((node, level) => [{ node, level, x: 0, width: widthPx }]);
+  const rows: Box[][] = [];
+  for (let level = 0; level < callers.length; ) {
+    const node = callers[level] ?? 0;
+    const last = endOf(node);
+    rows.push([{ node, last, row: rows.length, caller: rows.at(-1)?.[0], x: 0, width: widthPx }]);
+    level = (tree.nodes[last]?.level ?? level) + 1;
+  }
   const scale = widthPx / (tree.nodes[zoom]?.width || 1);
   for (let row = rows.at(-1) ?? []; row.length > 0; ) {
     const next: Box[] = [];
-    for (const parent of row) {
-      let x = parent.x;
-      for (const node of tree.children[parent.node] ?? []) {
+    for (const caller of row) {
+      let x = caller.x;
+      for (const node of tree.children[caller.last] ?? []) {
         const width = (tree.nodes[node]?.width ?? 0) * scale;
-        if (width >= NARROWEST_PX) next.push({ node, level: parent.level + 1, x, width });
+        if (width >= NARROWEST_PX) next.push({ node, last: endOf(node), row: caller.row + 1, caller, x, width });
         x += width;
       }
     }
@@ -67,18 +93,25 @@ export function layOut(tree: Tree, zoom: number, widthPx: number): Box[][] {
   return rows;
 }
 
-export function boxAt(rows: Box[][], level: number, x: number): Box | undefined {
-  return rows[level]?.find((box) => box.x <= x && x < box.x + Math.max(box.width, 1));
+export function boxAt(rows: Box[][], row: number, x: number): Box | undefined {
+  return rows[row]?.find((box) => box.x <= x && x < box.x + Math.max(box.width, 1));
 }
 
-/** Where an arrow key leads from a node. Sideways it passes on to cousins. */
-export function neighbour(tree: Tree, rows: Box[][], node: number, key: string): number | undefined {
-  const row = rows[tree.nodes[node]?.level ?? 0] ?? [];
-  const at = row.findIndex((box) => box.node === node);
-  if (key === "ArrowUp") return ancestry(tree, node)[1];
-  if (key === "ArrowDown")
-    return rows[(row[at]?.level ?? -2) + 1]?.find((box) => tree.parents[box.node] === node)?.node;
-  return row[at + (key === "ArrowLeft" ? -1 : 1)]?.node;
+/** The widest box that passes the test. */
+export function widestBox(rows: Box[][], test: (box: Box) => boolean): Box | undefined {
+  let widest: Box | undefined;
+  for (const row of rows) {
+    for (const box of row) if (box.width > (widest?.width ?? 0) && test(box)) widest = box;
+  }
+  return widest;
+}
+
+/** Where an arrow key leads from a box. Sideways it passes on to cousins. */
+export function neighbour(rows: Box[][], box: Box, key: string): Box | undefined {
+  if (key === "ArrowUp") return box.caller;
+  if (key === "ArrowDown") return rows[box.row + 1]?.find((one) => one.caller === box);
+  const row = rows[box.row] ?? [];
+  return row[row.indexOf(box) + (key === "ArrowLeft" ? -1 : 1)];
 }
 
 /** Per node: 2 if it matches, 1 if something below it does, else 0. */

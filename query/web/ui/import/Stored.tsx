@@ -1,27 +1,17 @@
 // The imports that the store holds, and the deleting of those or any other profiles.
 
 import { Button, Group, Paper, Text, TextInput, Title } from "@mantine/core";
-import { useMutation, useQuery, useQueryClient } from "@tanstack/react-query";
+import { useMutation, useQueryClient } from "@tanstack/react-query";
 import { type JSX, useState } from "react";
-import { apiUrl, call, send } from "../api/client";
+import { call } from "../api/client";
 import type { DeleteReport, DeleteRequest } from "../api/types";
+import { useRights } from "../Login";
 import { useZone } from "../lib/hooks";
-import { fromWallClock, iso, spanText, wallClock } from "../lib/time";
+import { fromWallClock, iso, spanText } from "../lib/time";
 import { counted } from "../lib/units";
-import { Async, Failure } from "../parts/Async";
+import { Failure } from "../parts/Async";
 import { Confirm, type Question } from "../parts/Confirm";
-
-const LISTED = 100;
-const IMPORTS = `SELECT profile_id, service, instance, time, string_agg(type, ', ' ORDER BY type) AS types
-  FROM profiles WHERE source = 'import' GROUP BY 1, 2, 3, 4 ORDER BY time DESC, 1 LIMIT ${LISTED}`;
-
-interface StoredImport {
-  profile_id: string;
-  service: string;
-  instance: string;
-  time: string;
-  types: string;
-}
+import { Files } from "./Files";
 
 function Doomed({ report }: { report: DeleteReport }): JSX.Element {
   const zone = useZone();
@@ -44,47 +34,8 @@ function Doomed({ report }: { report: DeleteReport }): JSX.Element {
   );
 }
 
-function Imports({ version, onDelete }: { version: string; onDelete: (id: string) => void }): JSX.Element {
-  const zone = useZone();
-  const reply = useQuery({
-    queryKey: ["imports", version],
-    queryFn: async ({ signal }): Promise<StoredImport[]> =>
-      (await send(apiUrl("sql"), { method: "POST", body: IMPORTS, signal })).json(),
-  });
-  return (
-    <Async reply={reply} height={24}>
-      {(imports) => (
-        <>
-          <Title order={2} size="h5">
-            {imports.length === LISTED
-              ? `The newest ${LISTED} imports`
-              : `${counted(imports.length, "import")} in the store`}
-          </Title>
-          <table className="dense roomy" aria-label="Stored imports">
-            <tbody>
-              {imports.map(({ profile_id, service, instance, time, types }) => (
-                <tr key={profile_id}>
-                  <td className="message">{`${service} ${instance}`}</td>
-                  <td>{wallClock(Date.parse(time), zone)}</td>
-                  <td className="message">{types}</td>
-                  <td className="mono">{profile_id}</td>
-                  <td className="number">
-                    <Button size="compact-xs" variant="default" onClick={() => onDelete(profile_id)}>
-                      Delete
-                    </Button>
-                  </td>
-                </tr>
-              ))}
-            </tbody>
-          </table>
-        </>
-      )}
-    </Async>
-  );
-}
-
-/** `version` changes whenever files have been imported. */
-export function Stored({ version }: { version: string }): JSX.Element {
+export function Stored(): JSX.Element {
+  const { may_administer } = useRights();
   const [zone, queries] = [useZone(), useQueryClient()];
   const [draft, setDraft] = useState({ select: "", from: "", to: "" });
   const [question, setQuestion] = useState<Question | null>(null);
@@ -131,39 +82,42 @@ export function Stored({ version }: { version: string }): JSX.Element {
   const outcome = remove.data
     ? `Deleted ${counted(remove.data.profiles, "profile")}.`
     : preview.data?.profiles === 0 && "No profile matches.";
+  if (!may_administer) return <Files />;
   return (
-    <Paper withBorder p="sm" component="section" aria-label="Delete profiles">
-      <form
-        onSubmit={(event) => {
-          event.preventDefault();
-          preview.mutate({ select: draft.select, from: timeOf(draft.from), to: timeOf(draft.to) });
-        }}
-      >
-        <Title order={2} size="h5">
-          Delete profiles
-        </Title>
-        <Group gap="xs" align="end" mb="xs">
-          {field("select", "Selector", '{service="api", user="ann"}', 340)}
-          {field("from", "From", "The oldest, or 1h", 170)}
-          {field("to", "To", "Now", 170)}
-          <Button
-            size="xs"
-            type="submit"
-            disabled={!draft.select.trim()}
-            loading={preview.isPending || remove.isPending}
-          >
-            Show what would go
-          </Button>
-        </Group>
-      </form>
+    <>
       {error && <Failure error={error} />}
       {outcome && (
-        <Text size="sm" mb="xs" role="status">
+        <Text size="sm" role="status">
           {outcome}
         </Text>
       )}
-      <Imports version={version} onDelete={(id) => preview.mutate({ ids: [id] })} />
-      <Confirm question={question} onClose={() => setQuestion(null)} />
-    </Paper>
+      <Files onDelete={(id) => preview.mutate({ ids: [id] })} />
+      <Paper withBorder p="sm" component="section" aria-label="Delete profiles">
+        <form
+          onSubmit={(event) => {
+            event.preventDefault();
+            preview.mutate({ select: draft.select, from: timeOf(draft.from), to: timeOf(draft.to) });
+          }}
+        >
+          <Title order={2} size="h5">
+            Delete profiles
+          </Title>
+          <Group gap="xs" align="end" mb="xs">
+            {field("select", "Selector", '{service="api", user="ann"}', 340)}
+            {field("from", "From", "The oldest, or 1h", 170)}
+            {field("to", "To", "Now", 170)}
+            <Button
+              size="xs"
+              type="submit"
+              disabled={!draft.select.trim()}
+              loading={preview.isPending || remove.isPending}
+            >
+              Show what would go
+            </Button>
+          </Group>
+        </form>
+        <Confirm question={question} onClose={() => setQuestion(null)} />
+      </Paper>
+    </>
   );
 }

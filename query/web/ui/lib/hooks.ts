@@ -1,13 +1,14 @@
 import { useComputedColorScheme } from "@mantine/core";
-import { useEffect, useState } from "react";
+import { useEffect, useMemo, useState } from "react";
 import { serverNow } from "../api/client";
+import { type SearchPattern, searchPattern } from "./selector";
 import { isZone } from "./time";
-import { useSearch } from "./url";
+import { useParam } from "./url";
 
 export const LOCAL_ZONE: string = Intl.DateTimeFormat().resolvedOptions().timeZone;
 
 export function useZone(): string {
-  const zone = useSearch().get("tz");
+  const zone = useParam("tz");
   return zone && isZone(zone) ? zone : LOCAL_ZONE;
 }
 
@@ -23,6 +24,11 @@ export function useNow(): number {
     return () => clearInterval(timer);
   }, []);
   return serverNow();
+}
+
+export function useSearchPattern(): SearchPattern | null {
+  const text = useParam("search");
+  return useMemo(() => searchPattern(text), [text]);
 }
 
 export function saveBlob(blob: Blob, name: string): void {

@@ -12,14 +12,31 @@ function withoutGenerics(name: string): string {
   return depth === 0 ? text.replace(/::(?=::|$)/g, "") : name;
 }
 
+/** `Vec::drop` of `<alloc::vec::Vec as core::ops::Drop>::drop`. A mere type parameter yields to its trait. */
+function withoutTrait(name: string): string {
+  return name.replace(/^<(?:&|\*|dyn |mut |const )*(.+?)(?: as (.+?))?>(?=::)/, (_, type: string, trait?: string) =>
+    /^[\w:]{2,}$/.test(type) || !trait ? type : trait,
+  );
+}
+
 /** `session.(*session).Execute` of `github.com/pingcap/tidb/session.(*session).Execute`. */
 export function shortName(name: string): string {
-  const plain = withoutGenerics(name);
+  const plain = withoutTrait(withoutGenerics(name));
   if (!plain.includes("::")) return plain.replace(/^[\w.~-]+(\/[\w.~%-]+)*\/(?=[\w%-]+\.)/, "");
   // Of each Rust or C++ path, the last two parts.
   return plain.replace(/(?:\w+::)+(?=\w+::(?:\w|\{))/g, (prefix, at: number) =>
     plain.startsWith("{", plain.indexOf("::", at + prefix.length) + 2) ? (/\w+::$/.exec(prefix)?.[0] ?? "") : "",
   );
+}
+
+/** Ever shorter forms, each without one more part of the path. A closure keeps its function. */
+export function shorterNames(name: string): string[] {
+  const forms = [shortName(name)];
+  for (;;) {
+    const rest = /^(?:[\w$/%-]+|\(\*?\w+\))(?:::|\.)(?!\{|func\d|\d|so\b)(.+)$/.exec(forms.at(-1) ?? "")?.[1];
+    if (!rest) return forms;
+    forms.push(rest);
+  }
 }
 
 /** A Go package, a Rust crate, a C++ namespace, or a binary. */

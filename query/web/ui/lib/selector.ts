@@ -46,21 +46,41 @@ export function patternText(pattern: string): string {
   return exactly(name) === pattern ? name : pattern;
 }
 
+export interface SearchPattern {
+  here: RegExp;
+  server: string;
+  /** It looks like a regular expression, but uses what the server's lack. */
+  isUnsupported: boolean;
+}
+
 /** What a search matches: its text in any case, or its reading as a regular expression. */
-export function searchPattern(text: string): { here: RegExp; server: string } | null {
+export function searchPattern(typed: string): SearchPattern | null {
+  const text = typed.replace(/^\(\?i\)/, "");
   if (text === "") return null;
-  const build = (source: string): { here: RegExp; server: string } => ({
+  // The server has no look-around and no back-references, and both must match the same names.
+  const isUnsupported = /\(\?(?!:)|\\[\dck]/.test(text);
+  const build = (source: string): SearchPattern => ({
     here: new RegExp(source, "iu"),
     server: `(?i)${source}`,
+    isUnsupported,
   });
   try {
-    // The server has no look-around and no back-references, and both must match the same names.
-    if (!/\(\?|\\[\dck]|\[\^?\]/.test(text))
+    if (!isUnsupported && !/\[\^?\]/.test(text))
       return build(`${escapeRegex(text)}|${new RegExp(text, "u").source.replaceAll("\\/", "/")}`);
   } catch {
     // It is plain text.
   }
   return build(escapeRegex(text));
+}
+
+/** The value in a filter such as `name="value"`, if the filter is about that label. */
+export function filterValue(filter: string, name: string): string | undefined {
+  return filter.startsWith(`${name}="`) ? filter.slice(name.length + 2, -1) : undefined;
+}
+
+/** Whether a filter picks one capture, one round or some files, which no other time has. */
+export function picksProfiles(filter: string): boolean {
+  return /^__(profile_id|capture_id|round)__=/.test(filter);
 }
 
 export function sqlText(text: string): string {

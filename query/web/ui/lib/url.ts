@@ -1,6 +1,6 @@
 // The URL holds all state that a colleague should see too.
 
-import { useMemo, useSyncExternalStore } from "react";
+import { useEffect, useMemo, useSyncExternalStore } from "react";
 
 type Value = string | number | boolean | null | undefined;
 /** What is empty, false or missing is left out. */
@@ -23,9 +23,13 @@ export function queryString(params: Params): string {
   return apply(new URLSearchParams(), params);
 }
 
-export function currentPage(): Page {
-  const last = location.pathname.split("/").at(-1);
+function pageOf(pathname: string): Page {
+  const last = pathname.split("/").at(-1);
   return PAGES.find((page) => page === last) ?? "explore";
+}
+
+export function currentPage(): Page {
+  return pageOf(location.pathname);
 }
 
 function path(page: Page): string {
@@ -42,10 +46,21 @@ export function changed(params: Params, page: Page = currentPage()): string {
   return path(page) + apply(new URLSearchParams(location.search), params);
 }
 
-export function go(url: string, replace = false): void {
-  if (new URL(url, location.href).href === location.href) return;
-  history[replace ? "replaceState" : "pushState"](null, "", url);
+/** Explore, Compare and Findings look at one selection, and hand it to each other. */
+export function hasSelection(page: Page): boolean {
+  return ["explore", "compare", "findings"].includes(page);
+}
+
+function announce(): void {
   dispatchEvent(new PopStateEvent("popstate"));
+}
+
+export function go(url: string, replace = false): void {
+  const target = new URL(url, location.href);
+  if (target.href === location.href) return;
+  const state = hasSelection(pageOf(target.pathname)) ? history.state : null;
+  history[replace ? "replaceState" : "pushState"](state, "", url);
+  announce();
 }
 
 /** `replace` is for what Back should not step through, such as each letter of a search. */
@@ -53,12 +68,48 @@ export function update(params: Params, replace = false): void {
   go(changed(params), replace);
 }
 
+/** Keeps a text with this entry of the browser's history, so that Back brings it back. */
+export function remember(text: string | null): void {
+  history.replaceState(text, "");
+  announce();
+}
+
 function subscribe(notify: () => void): () => void {
   addEventListener("popstate", notify);
   return () => removeEventListener("popstate", notify);
 }
 
+export function useRemembered(): string | null {
+  return useSyncExternalStore(subscribe, () => (typeof history.state === "string" ? history.state : null));
+}
+
+/** These change with each key or click, and must not draw the whole page again. */
+const QUICK_PARAMS: Params = { zoom: null, callers: null, callees: null, search: null };
+
+/** All parameters but the quick ones, which `useParam` gives. */
 export function useSearch(): URLSearchParams {
-  const url = useSyncExternalStore(subscribe, () => location.href);
-  return useMemo(() => new URL(url).searchParams, [url]);
+  const url = useSyncExternalStore(subscribe, () => changed(QUICK_PARAMS));
+  return useMemo(() => new URL(url, location.href).searchParams, [url]);
+}
+
+/** Empty if it is missing. */
+export function useParam(name: string): string {
+  return useSyncExternalStore(subscribe, () => new URLSearchParams(location.search).get(name) ?? "");
+}
+
+let resolved: Params = {};
+
+/** Says what the URL leaves to the clock or the store, such as the times of "the last hour". */
+export function useResolvedParams(params: Params): void {
+  useEffect(() => {
+    resolved = params;
+    return () => {
+      resolved = {};
+    };
+  });
+}
+
+/** A link that shows a colleague what is on screen now, whenever it is opened. */
+export function lastingLink(zone: string): string {
+  return new URL(changed({ ...resolved, live: null, tz: zone }), location.href).href;
 }

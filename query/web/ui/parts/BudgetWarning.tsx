@@ -12,7 +12,7 @@ export function BudgetWarning(): JSX.Element | null {
     <Alert color="yellow" p="xs" mb="xs" aria-label="Budget">
       <Text size="sm">
         {warnings.join(" ")}{" "}
-        <Anchor href={href("rounds")} inherit>
+        <Anchor href={href("rounds")} inherit underline="always">
           Change the budget
         </Anchor>
       </Text>

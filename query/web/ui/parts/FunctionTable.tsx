@@ -1,8 +1,9 @@
 import { Text, UnstyledButton } from "@mantine/core";
-import { type CSSProperties, type JSX, useMemo, useState } from "react";
+import { type CSSProperties, type JSX, memo, useDeferredValue, useMemo, useState } from "react";
 import { shortName } from "../lib/names";
+import { searchPattern } from "../lib/selector";
 import { counted } from "../lib/units";
-import { update, useSearch } from "../lib/url";
+import { update, useParam } from "../lib/url";
 import { ShowMore } from "./ShowMore";
 
 export interface Column<Row> {
@@ -21,8 +22,12 @@ interface Props<Row> {
   rows: Row[];
   /** The first is sorted by, unless the URL says otherwise. */
   columns: Column<Row>[];
-  search?: RegExp;
-  link: (name: string) => string;
+  /** What the figures are. */
+  caption: string;
+  /** These functions come first, until a column is sorted by. */
+  leading?: string[];
+  /** None where a row is a group of functions. */
+  link?: (name: string) => string;
   maxHeight: number;
 }
 
@@ -33,17 +38,57 @@ export function barStyle([share, color]: [number, string]): CSSProperties {
   return { backgroundImage: `linear-gradient(to left, ${color} ${edge}, transparent ${edge})` };
 }
 
+function Cells<Row extends { function: string }>(props: {
+  row: Row;
+  columns: Column<Row>[];
+  link?: Props<Row>["link"];
+  leads: boolean;
+}): JSX.Element {
+  const { row, columns, link, leads } = props;
+  return (
+    <tr>
+      <td className="name">
+        {link ? (
+          <a href={link(row.function)} title={row.function}>
+            {shortName(row.function)}
+          </a>
+        ) : (
+          row.function
+        )}
+        {leads && (
+          <small className="cause" title="Its stacks account for the change. Findings tells whether it is noise.">
+            explains
+          </small>
+        )}
+      </td>
+      {columns.map(({ key, text, bar }) => (
+        <td key={key} className="number" style={bar && barStyle(bar(row))}>
+          {text(row)}
+        </td>
+      ))}
+    </tr>
+  );
+}
+const KeptCells = memo(Cells) as typeof Cells;
+
 export function FunctionTable<Row extends { function: string }>(props: Props<Row>): JSX.Element {
-  const { rows, columns, search, link, maxHeight } = props;
+  const { rows, columns, caption, leading, link, maxHeight } = props;
   const [limit, setLimit] = useState(PAGE_ROWS);
-  const sort = useSearch().get("sort") ?? columns[0]?.key ?? "";
+  // The search box and the graph answer a letter first.
+  const search = useDeferredValue(useParam("search"));
+  const sort = useParam("sort") || (leading?.length ? "" : (columns[0]?.key ?? ""));
   const [key, reversed] = [sort.replace(/^-/, ""), sort.startsWith("-")];
   const sorted = useMemo(() => {
-    const rank = columns.find((column) => column.key === key)?.rank;
-    const found = rows.filter((row) => !search || search.test(row.function));
-    found.sort((a, b) => (rank ? rank(b) - rank(a) : a.function < b.function ? -1 : 1));
-    return reversed ? found.reverse() : found;
-  }, [rows, columns, search, key, reversed]);
+    const rank = (columns.find((column) => column.key === key) ?? columns[0])?.rank ?? (() => 0);
+    const all = rows.toSorted((a, b) => (key !== "name" ? rank(b) - rank(a) : a.function < b.function ? -1 : 1));
+    if (reversed) all.reverse();
+    const first = (sort ? [] : (leading ?? [])).flatMap((name) => all.find((row) => row.function === name) ?? []);
+    return [...new Set([...first, ...all])];
+  }, [rows, columns, leading, sort, key, reversed]);
+  const found = useMemo(() => {
+    const pattern = searchPattern(search)?.here;
+    return pattern ? sorted.filter((row) => pattern.test(row.function)) : sorted;
+  }, [sorted, search]);
 
   const header = (own: string, title: string, width?: number): JSX.Element => {
     const ascends = reversed !== (own === "name");
@@ -64,37 +109,33 @@ export function FunctionTable<Row extends { function: string }>(props: Props<Row
   return (
     <div className="scroll" style={{ maxHeight }}>
       <table className="dense fixed" aria-label="Functions">
+        <caption>{caption}</caption>
         <thead>
           <tr>
-            {header("name", "Function")}
+            {header("name", link ? "Function" : "Group")}
             {columns.map((column) => header(column.key, column.title, column.width))}
           </tr>
         </thead>
         <tbody>
-          {sorted.slice(0, limit).map((row) => (
-            <tr key={row.function}>
-              <td className="name">
-                <a href={link(row.function)} title={row.function}>
-                  {shortName(row.function)}
-                </a>
-              </td>
-              {columns.map(({ key, text, bar }) => (
-                <td key={key} className="number" style={bar && barStyle(bar(row))}>
-                  {text(row)}
-                </td>
-              ))}
-            </tr>
+          {found.slice(0, limit).map((row) => (
+            <KeptCells
+              key={row.function}
+              row={row}
+              columns={columns}
+              link={link}
+              leads={!!leading?.includes(row.function)}
+            />
           ))}
         </tbody>
       </table>
-      {sorted.length === 0 && (
+      {found.length === 0 && (
         <Text size="sm" c="dimmed" p="sm">
           No function matches.
         </Text>
       )}
-      {sorted.length > limit && (
+      {found.length > limit && (
         <ShowMore limit={limit} onLimit={setLimit}>
-          Show more of {counted(sorted.length, "function")}
+          Show more of {counted(found.length, "function")}
         </ShowMore>
       )}
     </div>

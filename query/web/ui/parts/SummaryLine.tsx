@@ -11,6 +11,13 @@ function meaning({ kind, type, profiles, instances }: Summary): string {
   return LEVELS.includes(type) ? " of change" : "";
 }
 
+/** What the values in a selection's graph and table are. */
+export function figuresText({ kind, profiles, instances }: Summary): string {
+  const level = profiles > instances ? "Levels, on average over the window," : "Levels";
+  const nature = kind === "gauge" ? level : kind === "cumulative" ? "Totals since process start" : "Totals";
+  return `${nature} of ${counted(instances, "instance")}${instances > 1 ? " together" : ""}`;
+}
+
 /** What a selection holds, in the command line's words. */
 export function SummaryLine({ summary }: { summary: Summary }): JSX.Element {
   const { total, unit, rate, rate_unit, rate_seconds, rate_per_instance, profiles, instances } = summary;
@@ -27,13 +34,13 @@ export function SummaryLine({ summary }: { summary: Summary }): JSX.Element {
   const used = rate === null ? "" : `${whole} in ${amount((rate_seconds ?? 0) * 1e9, "nanoseconds")} · `;
   return (
     <Text size="sm" c="dimmed" data-testid="summary">
+      {rate !== null ? "Rate" : summary.kind === "gauge" ? "Level" : "Total"}{" "}
       <Text span fw={700} c="var(--mantine-color-text)" mr={8}>
         {headline}
       </Text>
       {instances > 1 && each && `${each} per instance · `}
       {used}
-      {counted(profiles, "profile")}
-      {instances > 1 && ` of ${counted(instances, "instance")}`}
+      {counted(profiles, "profile")} of {counted(instances, "instance")}
     </Text>
   );
 }

@@ -48,7 +48,7 @@ export default function Editor({ value, tables, onChange, onRun }: Props): JSX.E
         syntaxHighlighting(highlighting),
         completion.of([]),
         EditorView.lineWrapping,
-        EditorView.contentAttributes.of({ "aria-label": "SQL" }),
+        EditorView.contentAttributes.of({ "aria-label": "SQL", tabindex: "0" }),
         EditorView.updateListener.of((update) => update.docChanged && changed(update.state.doc.toString())),
       ],
     });

@@ -1,14 +1,15 @@
 import { Button, Group, Menu, Paper, SegmentedControl, Stack, Text } from "@mantine/core";
+import { useSessionStorage } from "@mantine/hooks";
 import { useMutation, useQuery } from "@tanstack/react-query";
-import { type JSX, lazy, useState } from "react";
+import { type JSX, lazy } from "react";
 import { apiUrl, send } from "../api/client";
 import { saveBlob } from "../lib/hooks";
 import { counted } from "../lib/units";
 import { update, useSearch } from "../lib/url";
 import { Async, Empty, Failure, Guard } from "../parts/Async";
 import { EXAMPLES } from "./examples";
-import { ResultChart, ResultFlame, ResultTable } from "./Result";
-import { parseRows, type Row } from "./shapes";
+import { csvOf, type Grid } from "./grid";
+import { NO_CHART, ResultChart, ResultFlame, ResultTable } from "./Result";
 
 const Editor = lazy(() => import("./Editor"));
 
@@ -17,6 +18,7 @@ const VIEWS = [
   { value: "chart", label: "Chart", Body: ResultChart },
   { value: "flame", label: "Flame graph", Body: ResultFlame },
 ] as const;
+const MAX_DRAFTS = 20;
 const NO_TABLES = {};
 /** More would stall the tab. */
 const MAX_REPLY_BYTES = 64 << 20;
@@ -25,17 +27,28 @@ function post(statement: string, format: string, signal?: AbortSignal): Promise<
   return send(apiUrl("sql", { format }), { method: "POST", body: statement, signal });
 }
 
-async function rowsOf(statement: string, signal: AbortSignal): Promise<Row[]> {
-  const response = await post(statement, "json", signal);
-  if (Number(response.headers.get("content-length")) <= MAX_REPLY_BYTES) return parseRows(await response.text());
-  await response.body?.cancel();
-  throw new Error("The result is over 64 MiB, which is too much to show. Add a LIMIT, or download it as CSV.");
+async function gridOf(statement: string, signal: AbortSignal): Promise<Grid> {
+  const tooLarge = new Error(
+    "The result is over 64 MiB, which is too much to show. Add a LIMIT, or download it as CSV.",
+  );
+  let bytes = 0;
+  const limit = new TransformStream<Uint8Array, Uint8Array>({
+    transform(chunk, out) {
+      bytes += chunk.length;
+      if (bytes > MAX_REPLY_BYTES) out.error(tooLarge);
+      else out.enqueue(chunk);
+    },
+  });
+  const { body } = await post(statement, "grid", signal);
+  return new Response(body?.pipeThrough(limit)).json().catch(() => {
+    throw bytes > MAX_REPLY_BYTES ? tooLarge : new Error("The result was cut short. Run it again, with a LIMIT.");
+  });
 }
 
 async function tablesOf(signal: AbortSignal): Promise<Record<string, string[]>> {
   const describe = async (table: string): Promise<[string, string[]]> => [
     table,
-    (await rowsOf(`DESCRIBE ${table}`, signal)).map((row) => String(row.column_name)),
+    (await gridOf(`DESCRIBE ${table}`, signal)).rows.map(([name]) => name ?? ""),
   ];
   return Object.fromEntries(await Promise.all(["samples", "profiles"].map(describe)));
 }
@@ -43,22 +56,35 @@ async function tablesOf(signal: AbortSignal): Promise<Record<string, string[]>> 
 export function Sql(): JSX.Element {
   const search = useSearch();
   const statement = search.get("q") ?? EXAMPLES[0]?.sql ?? "";
-  // What is typed belongs to the statement that it began from, so that Back brings that one back.
-  const [draft, setDraft] = useState({ of: statement, text: statement });
-  const text = draft.of === statement ? draft.text : statement;
+  // What is typed is kept for this tab, under the statement that it began from.
+  const [drafts, setDrafts] = useSessionStorage<[string, string][]>({
+    key: "sql-drafts",
+    defaultValue: [],
+    getInitialValueInEffect: false,
+  });
+  const text = drafts.find(([of]) => of === statement)?.[1] ?? statement;
+  const setText = (typed: string): void => {
+    const others = drafts.filter(([of]) => of !== statement).slice(-MAX_DRAFTS);
+    setDrafts(typed === statement ? others : [...others, [statement, typed]]);
+  };
   const tables = useQuery({ queryKey: ["tables"], queryFn: ({ signal }) => tablesOf(signal), staleTime: Infinity });
   const result = useQuery({
     queryKey: ["sql", statement],
-    queryFn: ({ signal }) => rowsOf(statement, signal),
+    queryFn: ({ signal }) => gridOf(statement, signal),
     gcTime: 0,
     structuralSharing: false,
   });
   const csv = useMutation({
-    mutationFn: async () => saveBlob(await (await post(statement, "csv")).blob(), "result.csv"),
+    // The rows on screen, since the statement may give others by now.
+    mutationFn: async () =>
+      saveBlob(
+        result.isSuccess ? new Blob([csvOf(result.data)]) : await (await post(statement, "csv")).blob(),
+        "result.csv",
+      ),
   });
   const show = (q: string, view?: string): void => {
-    setDraft({ of: q, text: q });
-    update({ q, zoom: null, ...(view ? { view } : {}) });
+    if (q === text || q === statement) setText(statement);
+    update({ q, ...NO_CHART, ...(view ? { view } : {}) });
   };
   const run = (): void => void (text === statement ? result.refetch() : text.trim() && show(text));
   const { value, Body } = VIEWS.find((one) => one.value === search.get("view")) ?? VIEWS[0];
@@ -67,12 +93,7 @@ export function Sql(): JSX.Element {
     <Stack gap="xs">
       <Paper withBorder p="xs">
         <Guard>
-          <Editor
-            value={text}
-            tables={tables.data ?? NO_TABLES}
-            onChange={(typed) => setDraft({ of: statement, text: typed })}
-            onRun={run}
-          />
+          <Editor value={text} tables={tables.data ?? NO_TABLES} onChange={setText} onRun={run} />
         </Guard>
         <Group gap="xs" mt="xs" wrap="nowrap">
           <Button size="xs" flex="none" onClick={run}>
@@ -108,17 +129,24 @@ export function Sql(): JSX.Element {
             onChange={(view) => update({ view })}
           />
           <Text size="xs" c="dimmed" role="status" flex={1}>
-            {result.isFetching ? "Running…" : result.isSuccess && counted(result.data.length, "row")}
+            {result.isFetching ? "Running…" : result.isSuccess && counted(result.data.rows.length, "row")}
+            {text !== statement && " (from before your edit)"}
           </Text>
-          <Button size="xs" variant="default" loading={csv.isPending} onClick={() => csv.mutate()}>
+          <Button
+            size="xs"
+            variant="default"
+            loading={csv.isPending}
+            disabled={text !== statement}
+            onClick={() => csv.mutate()}
+          >
             Download CSV
           </Button>
         </Group>
         {csv.error && <Failure error={csv.error} />}
-        <Async reply={result}>
-          {(rows) =>
-            rows.length > 0 ? (
-              <Body key={statement} rows={rows} />
+        <Async reply={result} what="the rows">
+          {(grid) =>
+            grid.rows.length > 0 ? (
+              <Body key={statement} grid={grid} />
             ) : (
               <Empty title="No rows">
                 <Text size="sm">

@@ -2,108 +2,125 @@
 
 import type { FlameNode } from "../api/types";
 import type { Line } from "../timeline/align";
+import { columnNamed, columnsOf, type Grid, type Row } from "./grid";
 
-export type Row = Record<string, unknown>;
-
-/** Integers that a double cannot hold stay exact, as `bigint`. */
-export function parseRows(json: string): Row[] {
-  if (!/\d{16}/.test(json)) return JSON.parse(json);
-  return JSON.parse(json, (_, value: unknown, context?: { source?: string }) =>
-    typeof value === "number" && !Number.isSafeInteger(value) && /^-?\d+$/.test(context?.source ?? "")
-      ? BigInt(context?.source ?? "")
-      : value,
-  );
+/** The positions of the columns that a chart is made of. */
+export interface Axes {
+  /** Times give lines, and anything else gives bars. */
+  x: number;
+  y: number;
+  /** What tells lines apart. */
+  split: number[];
 }
 
-export function cellText(value: unknown): string {
-  if (value === null || value === undefined) return "NULL";
-  return typeof value === "object"
-    ? JSON.stringify(value, (_, part) => (typeof part === "bigint" ? String(part) : part))
-    : String(value);
+export type Picture = { lines: Line[] } | { bars: [string, number][] };
+
+/** These name a place, and measure nothing. */
+const NO_MEASURES = ["line", "level", "round"];
+/** Units, and what their values are multiplied by to be in the unit that `amount` takes. */
+export const UNITS: Record<string, [string, number]> = {
+  count: ["count", 1],
+  nanoseconds: ["nanoseconds", 1],
+  seconds: ["nanoseconds", 1e9],
+  cores: ["cores", 1],
+  bytes: ["bytes", 1],
+  "bytes/s": ["bytes/s", 1],
+};
+
+export function usualAxes(grid: Grid): Axes | null {
+  const [[time], texts, numbers] = [columnsOf(grid, "time"), columnsOf(grid, "text"), columnsOf(grid, "number")];
+  const x = time ?? texts[0] ?? numbers[0];
+  const others = numbers.filter((at) => at !== x);
+  const y = others.find((at) => !NO_MEASURES.includes(grid.columns[at]?.name ?? "")) ?? numbers.at(-1);
+  return x === undefined || y === undefined ? null : { x, y, split: texts.filter((at) => at !== x) };
 }
 
-export const isNumber = (value: unknown): boolean => typeof value === "number" || typeof value === "bigint";
-const isTime = (value: unknown): boolean => typeof value === "string" && /^\d{4}-\d\d-\d\d(T|$)/.test(value);
+/** By the column's name, or else by a column `unit` that has one value. */
+export function usualUnit(grid: Grid, y: number): string {
+  const [name, unit] = [grid.columns[y]?.name ?? "", columnNamed(grid, "unit")];
+  const stated = new Set(grid.rows.map((row) => row[unit]));
+  const isStated = (one: string): boolean => /^(value|self|total)$/.test(name) && stated.size === 1 && stated.has(one);
+  return Object.keys(UNITS).find((one) => name.split("_").includes(one) || isStated(one)) ?? "count";
+}
 
 /** A time without a zone is UTC, as everywhere in SQL here. */
 function timeOf(text: string): number {
   return Date.parse(/T[\d:.]+$/.test(text) ? `${text}Z` : text);
 }
 
-export function columnsWhere(rows: Row[], test: (value: unknown) => boolean): string[] {
-  const holds = (name: string): boolean =>
-    rows.some((row) => row[name] !== null) && rows.every((row) => row[name] === null || test(row[name]));
-  return Object.keys(rows[0] ?? {}).filter(holds);
+export function chartOf({ columns, rows: all }: Grid, { x, y, split }: Axes, factor: number): Picture {
+  const rows = all.filter((row) => Number.isFinite(Number(row[y] ?? Number.NaN)));
+  const nameOf = (row: Row, parts: number[]): string => parts.map((at) => row[at] ?? "NULL").join(" ");
+  if (columns[x]?.kind !== "time") return { bars: rows.map((row) => [nameOf(row, [x]), Number(row[y]) * factor]) };
+  const groups = Map.groupBy(
+    rows.filter((row) => row[x] !== null),
+    (row) => nameOf(row, split) || (columns[y]?.name ?? ""),
+  );
+  const point = (row: Row): [number, number] => [timeOf(row[x] ?? ""), Number(row[y]) * factor];
+  return { lines: [...groups].map(([name, own]) => ({ name, points: own.map(point).sort((a, b) => a[0] - b[0]) })) };
 }
 
-export type Picture = { lines: Line[] } | { bars: [string, number][]; column: string } | null;
-
-/** Lines if there is a column of times, or else bars. Columns of anything else name them. */
-export function chartOf(rows: Row[]): Picture {
-  const [[time], numbers] = [columnsWhere(rows, isTime), columnsWhere(rows, isNumber)];
-  const names = Object.keys(rows[0] ?? {}).filter((name) => name !== time && !numbers.includes(name));
-  const nameOf = (row: Row): string => names.map((name) => cellText(row[name])).join(" ");
-  const column = numbers.at(names.length > 0 || time ? 0 : -1);
-  if (!column) return null;
-  if (!time) {
-    const label = (row: Row): string => nameOf(row) || cellText(row[numbers[0] ?? column]);
-    return { column, bars: rows.filter((row) => row[column] !== null).map((row) => [label(row), Number(row[column])]) };
-  }
-  const lines = new Map<string, Line["points"]>();
-  for (const row of rows.filter((row) => row[time] !== null)) {
-    for (const number of (names.length > 0 ? [column] : numbers).filter((number) => row[number] !== null)) {
-      const name = nameOf(row) || number;
-      if (!lines.has(name)) lines.set(name, []);
-      lines.get(name)?.push([timeOf(String(row[time])), Number(row[number])]);
-    }
-  }
-  return { lines: [...lines].map(([name, points]) => ({ name, points: points.sort((a, b) => a[0] - b[0]) })) };
-}
+/** Names from the root on, a value, and in a diff the baseline's. */
+type Stack = [string[], number, number?];
 
 interface Branch {
-  own: number;
-  total: number;
-  width: number;
+  figures: Required<Pick<FlameNode, "self" | "total" | "width" | "base_self" | "base_total">>;
   children: Map<string, Branch>;
 }
 
-function fromStacks(stacks: [string[], number][]): FlameNode[] {
-  const branch = (): Branch => ({ own: 0, total: 0, width: 0, children: new Map() });
+function fromStacks(stacks: Stack[]): FlameNode[] {
+  const branch = (): Branch => ({
+    figures: { self: 0, total: 0, width: 0, base_self: 0, base_total: 0 },
+    children: new Map(),
+  });
   const root = branch();
-  for (const [stack, value] of stacks) {
+  for (const [stack, value, base = 0] of stacks) {
     const path = [root];
     for (const name of stack) {
       const { children } = path.at(-1) ?? root;
       path.push(children.get(name) ?? children.set(name, branch()).get(name) ?? root);
     }
-    for (const step of path) Object.assign(step, { total: step.total + value, width: step.width + Math.abs(value) });
-    (path.at(-1) ?? root).own += value;
+    for (const { figures } of path) {
+      figures.total += value;
+      figures.base_total += base;
+      figures.width += Math.abs(value) + Math.abs(base);
+    }
+    const { figures } = path.at(-1) ?? root;
+    figures.self += value;
+    figures.base_self += base;
   }
   const [nodes, open]: [FlameNode[], [string, Branch, number][]] = [[], [["total", root, 0]]];
   for (let next = open.pop(); next; next = open.pop()) {
-    const [name, { own, total, width, children }, level] = next;
-    nodes.push({ id: String(nodes.length), level, name, self: own, total, width });
+    const [name, { figures, children }, level] = next;
+    nodes.push({ id: String(nodes.length), level, name, ...figures });
     for (const [name, child] of children) open.push([name, child, level + 1]);
   }
   return nodes;
 }
 
-/** From the rows of `flamegraph(…)`, or from a list of names and a number in each row. */
-export function flameOf(rows: Row[]): FlameNode[] | null {
-  const [[stack], numbers] = [columnsWhere(rows, Array.isArray), columnsWhere(rows, isNumber)];
-  const value = numbers.includes("value") ? "value" : numbers[0];
-  if (stack && value)
-    return fromStacks(rows.map((row) => [((row[stack] ?? []) as unknown[]).map(cellText), Number(row[value])]));
-  if (!["level", "self"].every((name) => numbers.includes(name)) || !rows.every((row) => "label" in row)) return null;
-  const path: string[] = [];
-  const stacks: [string[], number][] = [];
+/** From the rows of `flamegraph(…)` or `diff_flamegraph(…)`, or from a list of names and a number in each row. */
+export function flameOf(grid: Grid): { nodes: FlameNode[]; isDiff: boolean } | null {
+  const named = (name: string): number => columnNamed(grid, name);
+  const [[stack], numbers, { rows }] = [columnsOf(grid, "list"), columnsOf(grid, "number"), grid];
+  const value = numbers.includes(named("value")) ? named("value") : numbers[0];
+  if (stack !== undefined && value !== undefined) {
+    const stacks = rows.map(
+      (row): Stack => [(JSON.parse(row[stack] ?? "[]") as unknown[]).map(String), Number(row[value])],
+    );
+    return { nodes: fromStacks(stacks), isDiff: false };
+  }
+  const [level, self, label, right] = [named("level"), named("self"), named("label"), named("selfRight")];
+  if (!numbers.includes(level) || !numbers.includes(self) || label < 0) return null;
+  const [path, stacks, isDiff]: [string[], Stack[], boolean] = [[], [], right >= 0];
   for (const [at, row] of rows.entries()) {
-    const level = Number(row.level);
+    const depth = Number(row[level]);
     // Sorted or filtered, the rows would make a tree that never was.
-    if (!(level <= path.length && level >= Math.min(at, 1))) return null;
-    path.splice(level, path.length, cellText(row.label));
-    stacks.push([path.slice(1), Number(row.self)]);
+    if (!(depth <= path.length && depth >= Math.min(at, 1))) return null;
+    path.splice(depth, path.length, row[label] ?? "NULL");
+    stacks.push(isDiff ? [path.slice(1), Number(row[right]), Number(row[self])] : [path.slice(1), Number(row[self])]);
   }
   const nodes = fromStacks(stacks);
-  return "value" in (rows[0] ?? {}) && nodes[0]?.total !== Number(rows[0]?.value) ? null : nodes;
+  const isCut =
+    named("value") >= 0 && nodes[0]?.[isDiff ? "base_total" : "total"] !== Number(rows[0]?.[named("value")]);
+  return isCut ? null : { nodes, isDiff };
 }

@@ -21,6 +21,8 @@ interface Props {
   unit: string;
   range: Span;
   height: number;
+  /** What the values are. */
+  caption: string;
   marks?: Mark[];
   /** The chosen part of the range. */
   window?: Span | null;
@@ -43,6 +45,7 @@ const COLORS = [
   "#a6761d",
 ];
 const BYTE_STEPS = Array.from({ length: 74 }, (_, power) => 2 ** (power - 10));
+const COMPACT = new Intl.NumberFormat("en-US", { notation: "compact", maximumSignificantDigits: 4 });
 const MAX_LINES = 40;
 const LINES_LISTED = 10;
 const [AXIS_PX, RIGHT_PX, TOP_PX, BOTTOM_PX] = [80, 16, 14, 26];
@@ -64,7 +67,7 @@ function options(
     return wall.endsWith("00:00:00") ? wall.slice(5, 10) : wall.slice(11, stepMs < 60_000 ? 19 : 16);
   };
   const short = (value: number): string =>
-    amount(value, unit)
+    (Math.abs(value) >= 1e5 && /^count/.test(unit) ? COMPACT.format(value) + unit.slice(5) : amount(value, unit))
       .replace(/(\.\d*?)0+\b/, "$1")
       .replace(/\.(?!\d)/, "")
       .replace(/^1 cores/, "1 core");
@@ -121,6 +124,7 @@ export function Chart({
   unit,
   range,
   height,
+  caption,
   marks = [],
   window,
   onWindow,
@@ -188,7 +192,7 @@ export function Chart({
           <Readout lines={lines} marks={marks} unit={unit} time={pointer.time} nearMs={NEAR_PX * msPerPx} />
         </Tip>
       )}
-      <Legend lines={lines} left={all.length - lines.length} marks={marks} onLine={onLine} />
+      <Legend caption={caption} lines={lines} left={all.length - lines.length} marks={marks} onLine={onLine} />
     </div>
   );
 }
@@ -239,14 +243,18 @@ function Readout({ lines, marks, unit, time, nearMs }: ReadoutProps): JSX.Elemen
 }
 
 function Legend({
+  caption,
   lines,
   left,
   marks,
   onLine,
-}: Pick<Props, "lines" | "onLine"> & { left: number; marks: Mark[] }): JSX.Element {
+}: Pick<Props, "caption" | "lines" | "onLine"> & { left: number; marks: Mark[] }): JSX.Element {
   const kinds = (["failure", "restart"] as const).filter((kind) => marks.some((mark) => mark.kind === kind));
   return (
     <Group gap="0 14px" pl={AXIS_PX} className="legend">
+      <Text size="xs" c="dimmed">
+        {caption}
+      </Text>
       {kinds.map((kind) => (
         <Text key={kind} size="xs">
           <span className={`swatch ${kind}`} />

@@ -1,11 +1,14 @@
 import { type JSX, useMemo } from "react";
 import { useApi } from "../api/client";
 import type { SeriesEvent, TimeSeries } from "../api/types";
+import { useLabels } from "../controls/Filters";
+import type { Selection } from "../explore/selection";
 import { iso, type Span } from "../lib/time";
 import type { Params } from "../lib/url";
 import { Async } from "../parts/Async";
 import { type Line, withWholeSteps } from "./align";
 import { Chart, type Mark } from "./Chart";
+import { HeatMap } from "./HeatMap";
 
 interface Props {
   label: string;
@@ -13,15 +16,19 @@ interface Props {
   params: Params;
   /** A label, or empty for one line. */
   groupBy: string;
-  range: Span;
+  selection: Selection;
   window: Span | null;
   onWindow: (window: Span | null) => void;
   /** Given the label's value. */
   onLine?: (value: string) => void;
   height: number;
+  hasHeatMap?: boolean;
 }
 
 const NO_VALUE = "(none)";
+/** More lines than this get fewer points each, so that the reply stays small. */
+const MANY_LINES = 100;
+const FEW_POINTS = 30;
 
 function mark({ time, kind, count, instances, message }: SeriesEvent): Mark {
   const who = instances.join(", ") + (count > instances.length ? ` and ${count - instances.length} more` : "");
@@ -39,12 +46,20 @@ function lines({ series, summary }: TimeSeries, from: number): { lines: Line[]; 
   return { lines: series.map(line), unit: hasRates ? summary.rate_unit : summary.unit };
 }
 
-export function Timeline({ params, groupBy, onLine, onWindow, ...chart }: Props): JSX.Element {
-  const { from, to } = chart.range;
+function figuresText({ summary }: TimeSeries, groupBy: string): string {
+  const nature = summary.rate !== null ? "Rate" : summary.kind === "gauge" ? "Level" : "Total per step";
+  return `${nature} of ${groupBy ? `each ${groupBy}` : "all instances together"}`;
+}
+
+export function Timeline({ selection, params, groupBy, onLine, onWindow, hasHeatMap, ...chart }: Props): JSX.Element {
+  const [{ range }, labels] = [selection, useLabels(selection)];
+  const { from, to } = range;
+  const isMany = (labels.data?.labels[groupBy]?.length ?? 0) > MANY_LINES;
+  const step = isMany && `${Math.ceil((to - from) / FEW_POINTS / 60_000)}m`;
   const reply = useApi<TimeSeries>(
     "series",
-    { ...params, from: iso(from), to: iso(to), group_by: groupBy },
-    { keep: true },
+    { ...params, from: iso(from), to: iso(to), group_by: groupBy, step },
+    { keep: true, when: !groupBy || labels.isFetched },
   );
   const drawn = useMemo(
     () => reply.data && { ...lines(reply.data, from), marks: reply.data.events.map(mark) },
@@ -52,15 +67,28 @@ export function Timeline({ params, groupBy, onLine, onWindow, ...chart }: Props)
   );
   const pick = groupBy && onLine ? (name: string): void => onLine(name === NO_VALUE ? "" : name) : undefined;
   return (
-    <Async reply={reply} height={chart.height + 20}>
-      {({ step_seconds }) =>
+    <Async reply={reply} what="the timeline" height={chart.height + 20}>
+      {(series) =>
         drawn && (
-          <Chart
-            {...chart}
-            {...drawn}
-            onLine={pick}
-            onWindow={(span) => onWindow(span && withWholeSteps(span, drawn.lines, step_seconds * 1000, to))}
-          />
+          <div className="timeline">
+            <Chart
+              {...chart}
+              {...drawn}
+              range={range}
+              caption={figuresText(series, groupBy)}
+              onLine={pick}
+              onWindow={(span) => onWindow(span && withWholeSteps(span, drawn.lines, series.step_seconds * 1000, to))}
+            />
+            {hasHeatMap && pick && drawn.lines.length > 1 && (
+              <HeatMap
+                {...drawn}
+                range={range}
+                stepMs={series.step_seconds * 1000}
+                height={chart.height}
+                onLine={pick}
+              />
+            )}
+          </div>
         )
       }
     </Async>

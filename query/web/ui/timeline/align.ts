@@ -60,3 +60,32 @@ export function withWholeSteps({ from, to }: Span, lines: Line[], stepMs: number
   const end = times.reduce((last, time) => Math.max(last, (Math.floor(time / stepMs) + 1) * stepMs), to);
   return { from, to: Math.min(end, limit) };
 }
+
+/** A window as long as `span`, or as a step, that holds the step nearest to it. `starts` are the steps with data. */
+export function nearestWindow(starts: number[], stepMs: number, span: Span): Span | null {
+  const distance = (start: number): number => Math.max(span.from - start - stepMs, start - span.to);
+  const [nearest] = starts.toSorted((a, b) => distance(a) - distance(b));
+  if (nearest === undefined) return null;
+  const length = Math.max(span.to - span.from, stepMs);
+  const from = nearest < span.from ? nearest + stepMs - length : nearest;
+  return { from, to: from + length };
+}
+
+const HEAT_COLUMNS = 60;
+
+/** Each line's mean in each column of the range, or null where it has no point. The highest comes first. */
+export function heatRows(
+  lines: Line[],
+  range: Span,
+  stepMs: number,
+): { name: string; cells: (number | null)[]; peak: number }[] {
+  const width = stepMs * Math.ceil((range.to - range.from) / stepMs / HEAT_COLUMNS);
+  const first = Math.floor(range.from / width);
+  const rows = lines.map(({ name, points }) => {
+    const columns = Array.from({ length: Math.ceil(range.to / width) - first }, (): number[] => []);
+    for (const [time, value] of points) columns[Math.floor(time / width) - first]?.push(value);
+    const cells = columns.map((own) => (own.length > 0 ? own.reduce((sum, value) => sum + value) / own.length : null));
+    return { name, cells, peak: Math.max(...cells.map((value) => Math.abs(value ?? 0))) };
+  });
+  return rows.sort((a, b) => b.peak - a.peak);
+}
