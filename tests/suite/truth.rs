@@ -13,12 +13,11 @@ use crate::support::clients::python;
 use crate::support::process::{Cli, Process, binary, go_binary, http, succeed};
 use crate::support::{assert_has, cpu_turn, eventually, now};
 
-/// A multiple of the two rounds in which a target's turn visits each second of the interval.
+/// In a cycle, each target's turn visits each second of its interval equally often.
+const CYCLE: Duration = Duration::from_secs(32);
+/// Three cycles.
 const WINDOW: i64 = 96;
-const CYCLE: Duration = Duration::from_secs(16);
 const SERVICES: [&str; 3] = ["steady", "pushed", "silent"];
-/// The five rounds in which the periodic load's turn visits each second of its period.
-const PERIODIC_CYCLE: Duration = Duration::from_secs(25);
 
 /// As far as it may, so that other tests do not make its load uneven.
 fn start_first_in_line(command: &mut Command) -> Process {
@@ -35,11 +34,7 @@ fn threads(process: &Process) -> Vec<std::ffi::OsString> {
 
 /// The loads take turns. When threads fight for a core, Go's profiler loses some of its signals.
 fn load(phase_millis: u32, flags: &[&str]) -> Process {
-    let mut command = go_binary("load");
-    let load = start_first_in_line(command.args(flags).arg(format!("-phase={phase_millis}ms")));
-    // Where it is allowed, no other test can then take the core in the middle of a burst.
-    let _ = Command::new("chrt").args(["-a", "-r", "-p", "1", &load.id().to_string()]).output();
-    load
+    start_first_in_line(go_binary("load").args(flags).arg(format!("-phase={phase_millis}ms")))
 }
 
 fn kernel_seconds(process: &Process) -> f64 {
@@ -59,19 +54,17 @@ fn write_targets(file: &Path, steady: &mut [Process]) {
 }
 
 /// As by default, its profiles are a small part of the interval. That is also the load's period, so
-/// a turn that never moved would see two thirds too much, or nothing.
+/// a turn that never moved could see twice the truth, or nothing.
 fn scrape_periodic(load: &mut Process, store: &Path) -> Process {
     let target = format!("periodic={}", load.address());
-    let pace = ["serve", "--listen", "127.0.0.1:0", "--interval", "5s", "--duration", "1s"];
+    let pace = ["serve", "--listen", "127.0.0.1:0", "--interval", "8s", "--duration", "2s"];
     start_first_in_line(
         binary("flamelake", &pace).args(["--target", &target, "--store"]).arg(store),
     )
 }
 
-/// In the whole cycles that follow `from`.
 fn periodic_cores(server: &mut Process, from: UnixNanos) -> f64 {
-    let start = from.floor(PERIODIC_CYCLE) + PERIODIC_CYCLE;
-    let (from, to) = (start.to_string(), (start + PERIODIC_CYCLE * 3).to_string());
+    let (from, to) = (from.to_string(), (from + Duration::from_secs(WINDOW as u64)).to_string());
     let top = Cli::server(&server.url()).json(&["top", "--from", &from, "--to", &to]);
     number(&top["summary"]["rate"])
 }
@@ -198,7 +191,7 @@ fn every_surface_agrees_with_the_kernel() {
     );
     let _turn = cpu_turn();
     let mut steady = Vec::from([0, 220, 440].map(|phase| load(phase, &[])));
-    let mut periodic = load(580, &["-cores", "0.6", "-period", "5s", "-busy", "3s"]);
+    let mut periodic = load(580, &["-cores", "0.4", "-period", "8s", "-busy", "4s"]);
     let mut periodic_server = scrape_periodic(&mut periodic, &folder.path().join("periodic"));
     write_targets(&targets, &mut steady);
     std::fs::write(&rules, format!("[[rule]]\nname = 'all'\nwindow = '{WINDOW}s'\n")).unwrap();
@@ -245,9 +238,8 @@ fn every_surface_agrees_with_the_kernel() {
     *used.get_mut("steady").unwrap() += kernel_seconds(&old) - kernel_seconds(&steady[1]);
     at(68);
     drop(old);
-    at(95);
-    let periodic_rate = (kernel_seconds(&periodic) - periodic_before) / 95.0;
     at(WINDOW as u64);
+    let periodic_rate = (kernel_seconds(&periodic) - periodic_before) / WINDOW as f64;
     for (service, seconds) in
         others().into_iter().chain([("steady", steady.iter().map(kernel_seconds).sum())])
     {
