@@ -9,7 +9,14 @@ use crate::support::{assert_has, eventually};
 /// A server that lists targets and asks none of them, since most are only entries.
 fn watcher(flags: &[&str]) -> (tempfile::TempDir, Process, Cli) {
     let folder = tempfile::tempdir().unwrap();
-    Cli::store(folder.path()).ok(&["settings", "--disable", "--interval", "1s"]);
+    Cli::store(folder.path()).ok(&[
+        "settings",
+        "--disable",
+        "--interval",
+        "1s",
+        "--exclude",
+        "service=~\".+\"",
+    ]);
     let mut server =
         Process::role(&[&["serve", "--store", folder.path().to_str().unwrap()], flags].concat());
     let cli = Cli::server(&server.url());

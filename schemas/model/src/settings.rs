@@ -161,12 +161,18 @@ impl Settings {
 
     /// Gives, for a target that the schedule leaves alone, the reason.
     pub fn exclusions(&self) -> impl Fn(&Origin) -> Option<String> {
+        let own = self.own_exclusions();
+        move |origin| match self.enabled {
+            true => own(origin),
+            false => Some("continuous profiling is disabled".to_owned()),
+        }
+    }
+
+    /// The same for a target that is left alone even while continuous profiling is enabled.
+    pub fn own_exclusions(&self) -> impl Fn(&Origin) -> Option<String> {
         let selectors: Vec<Selector> =
             self.exclude.iter().filter_map(|text| text.parse().ok()).collect();
         move |origin| {
-            if !self.enabled {
-                return Some("continuous profiling is disabled".to_owned());
-            }
             if !self.tiflash && origin.service.eq_ignore_ascii_case(crate::fleet::TIFLASH) {
                 return Some(format!("the setting tiflash is off: {WHY_TIFLASH_IS_OPT_IN}"));
             }

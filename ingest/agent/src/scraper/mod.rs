@@ -162,7 +162,8 @@ impl Scraper {
     /// With the schedule off, no failed scrape would tell that a target has died.
     async fn check_presence(&mut self, Brief { target, settings, .. }: &Brief) {
         let mut absence = None;
-        if !settings.enabled && target.presence == Presence::Up {
+        let is_wanted = || settings.own_exclusions()(&target.origin).is_none();
+        if !settings.enabled && target.presence == Presence::Up && is_wanted() {
             if self.last_checked.is_some_and(|last| last.elapsed() < settings.interval()) {
                 return;
             }
