@@ -151,9 +151,13 @@ fn the_api_takes_profiles_answers_and_describes_itself() {
         let parts = schema["allOf"].as_array().map_or(std::slice::from_ref(schema), Vec::as_slice);
         let parts = parts.iter().map(|part| part["$ref"].as_str().map_or(part, resolve));
         let listed = parts.flat_map(|part| names(&part["properties"])).collect();
-        let needed = if path.ends_with("/gate") { "?fail_over=5%25" } else { "" };
+        let needed = match path.as_str() {
+            "/api/v1/flamegraph" | "/api/v1/diff-flamegraph" => "?table=true",
+            path if path.ends_with("/gate") => "?fail_over=5%25",
+            _ => "",
+        };
         assert_eq!(names(&json(get(&format!("{path}{needed}"))).1), listed, "{path}");
         checked += 1;
     }
-    assert_eq!(checked, 19);
+    assert_eq!(checked, 20);
 }
