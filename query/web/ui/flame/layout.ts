@@ -66,7 +66,11 @@ export function runOf(tree: Tree, { node, last }: Pick<Box, "node" | "last">): n
 export function layOut(tree: Tree, zoom: number, widthPx: number, staysApart: (node: number) => boolean): Box[][] {
   const endOf = (node: number): number => {
     const last = tree.ends[node] ?? node;
-    return last === node || runOf(tree, { node, last }).some((one) => one === zoom || staysApart(one)) ? node : last;
+    if (last === node) return node;
+    for (let one = last; one !== tree.parents[node]; one = tree.parents[one] ?? -1) {
+      if (one === zoom || staysApart(one)) return node;
+    }
+    return last;
   };
   const callers = ancestry(tree, zoom).reverse();
   const rows: Box[][] = [];
