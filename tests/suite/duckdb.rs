@@ -1,6 +1,7 @@
 //! DuckDB reads the store through `views.sql`, with no server.
 
 use flamelake_ingester::Sealing;
+use flamelake_model::profile::NO_LABELS;
 use flamelake_model::{
     Endpoint, Frame, Kind, LabelValue, Measure, ProfileBuilder, SampleLabels, Source, Status,
 };
@@ -46,7 +47,7 @@ fn awkward() -> flamelake_model::Record {
         .unwrap();
     let frame = builder.add_frame(Frame::named("f")).unwrap();
     builder.add_sample(&[frame, frame, frame], labels, &[30]).unwrap();
-    builder.add_sample(&[], 0, &[10]).unwrap();
+    builder.add_sample(&[], NO_LABELS, &[10]).unwrap();
     record.profile = builder.finish().unwrap();
     record
 }

@@ -67,7 +67,9 @@ fn work(serve: Serve, added: &dyn Fn() -> Option<Serve>, stop: &CancellationToke
         let start = Instant::now();
         for customer in first..first + customers {
             serve(&catalogue, customer);
-            added().into_iter().for_each(|serve| serve(&catalogue, customer));
+            if let Some(serve) = added() {
+                serve(&catalogue, customer);
+            }
         }
         remember_search(first);
         if added().is_some() {

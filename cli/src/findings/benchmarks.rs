@@ -56,7 +56,7 @@ pub fn per_operation(
     };
     let marks: Vec<bool> = profile.frames().iter().map(|frame| is_of(frame, benchmark)).collect();
     let passes: Vec<bool> =
-        profile.samples().map(|sample| sample.stack.iter().any(|id| marks[*id as usize])).collect();
+        profile.samples().map(|sample| sample.stack.iter().any(|id| marks[*id])).collect();
     let keeps_all = is_alone || !passes.contains(&true);
     let kept = profile.samples().zip(&passes).filter(|(_, passes)| keeps_all || **passes);
     let total: f64 = kept.map(|(sample, _)| sample.values[column] as f64).sum();

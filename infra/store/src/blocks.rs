@@ -195,8 +195,8 @@ impl Blocks {
             let mut rows = vec![false; profiles.rows.len()];
             for (_, file) in files().filter(|(at, _)| chosen(at)) {
                 let held =
-                    |row: &RowId| file.profiles.as_ref().is_none_or(|held| held.contains(row));
-                profiles.of_type(type_name).filter(held).for_each(|row| rows[row as usize] = true);
+                    |row: &RowId| file.profiles.as_ref().is_none_or(|held| held.contains(&row.0));
+                profiles.of_type(type_name).filter(held).for_each(|row| rows[row] = true);
             }
             let wanted =
                 SampleRequest { profiles: profiles.clone(), rows: rows.into(), labels: false };

@@ -24,7 +24,7 @@ impl Blocks {
 pub(crate) fn adds_up(meta: &BlockMeta, block: &Block) -> Result<(), StoreError> {
     let (mut sums, mut count) = (vec![0i128; block.profiles.len()], 0);
     for sample in block.samples.iter().flat_map(|samples| &samples.rows) {
-        sums[sample.row as usize] += i128::from(sample.value);
+        sums[sample.row] += i128::from(sample.value);
         count += 1;
     }
     let wrong = block.profiles.iter().zip(sums).find(|(row, sum)| i128::from(row.total) != *sum);

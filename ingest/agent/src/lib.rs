@@ -61,7 +61,9 @@ struct Workers(Option<Runtime>);
 impl Drop for Workers {
     /// A plain drop would block, which async code may not.
     fn drop(&mut self) {
-        self.0.take().into_iter().for_each(Runtime::shutdown_background);
+        if let Some(runtime) = self.0.take() {
+            runtime.shutdown_background();
+        }
     }
 }
 

@@ -229,6 +229,8 @@ impl Recorder {
 mod tests {
     use flamelake_model::{Frame, Labels, Measure};
 
+    use flamelake_model::profile::NO_LABELS;
+
     use super::*;
     use crate::address::parse_url;
 
@@ -241,7 +243,7 @@ mod tests {
         let measures = measures.map(|(name, kind)| Measure::standard(name, kind));
         let mut builder = ProfileBuilder::new(measures.to_vec(), Duration::ZERO).unwrap();
         let frame = builder.add_frame(Frame::named("f")).unwrap();
-        builder.add_sample(&[frame], 0, &[allocated, in_use]).unwrap();
+        builder.add_sample(&[frame], NO_LABELS, &[allocated, in_use]).unwrap();
         Ok(Reply { profile: builder.finish().unwrap(), file: None, restarted: false })
     }
 

@@ -121,7 +121,7 @@ impl Ingester {
         while let Some(samples) = batches.try_next().await? {
             for sample in &samples.rows {
                 let (row, labels) =
-                    (sample.row as usize, &samples.label_sets[sample.labels as usize]);
+                    (sample.row.index(), &samples.label_sets[sample.labels as usize]);
                 let mut matchers = left[row].iter().flatten();
                 is_chosen[row] =
                     is_chosen[row] || matchers.all(|one| one.matches(&labels.text(&one.name)));

@@ -161,8 +161,8 @@ mod tests {
         assert_eq!((read.start, profile.duration.as_secs()), (Some(start.into()), 10));
         assert_eq!((profile.measures()[0].period, profile.total(0)), (10_000_000, 3_010_000_000));
         let deepest = profile.samples().max_by_key(|sample| sample.stack.len()).unwrap();
-        let names = deepest.stack.iter().map(|id| profile.frames()[*id as usize].name());
+        let names = deepest.stack.iter().map(|id| profile.frames()[*id].name());
         assert_eq!(Vec::from_iter(names), ["main", "rocksdb::Get(int)", "libc.so.6+0x1f"]);
-        assert_eq!(profile.label_sets()[deepest.labels as usize].text("thread"), "worker");
+        assert_eq!(profile.label_sets()[deepest.labels].text("thread"), "worker");
     }
 }

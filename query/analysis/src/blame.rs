@@ -83,7 +83,7 @@ impl<'a> Walker<'a> {
     fn walk(&mut self, leaf: NodeId, mut visit: impl FnMut(usize, usize)) {
         self.walks += 1;
         for node in self.tree.ancestry(leaf) {
-            let frame = self.tree.frame_id(node) as usize;
+            let frame = self.tree.frame_id(node).index();
             if node == leaf {
                 visit(frame, 0);
             }
@@ -115,20 +115,20 @@ impl<'a> Table<'a> {
         // Per frame: its own value, with that of the plumbing that it calls.
         let mut direct = vec![0.0; tree.frames().len()];
         let is_passed_over = Vec::from_iter(
-            (0..direct.len()).map(|frame| evidence.is_passed_over(frame as FrameId)),
+            (0..direct.len()).map(|frame| evidence.is_passed_over(FrameId::at(frame))),
         );
         for Entry { node, value, .. } in &entries {
             walker.walk(*node, |frame, scope| sums[frame][scope] += value.abs());
-            let mut frames = tree.ancestry(*node).map(|node| tree.frame_id(node) as usize);
+            let mut frames = tree.ancestry(*node).map(|node| tree.frame_id(node).index());
             if let Some(frame) = frames.find(|frame| !is_passed_over[*frame]) {
                 direct[frame] += value.abs();
             }
         }
         let whole: f64 = entries.iter().map(|entry| entry.value.abs()).sum();
         let mut found = Vec::new();
-        for (frame, [own, total]) in (0..).zip(sums) {
-            let is_plumbing = is_passed_over[frame as usize];
-            let is_broad = total > whole / 2.0 && direct[frame as usize] < total / 2.0;
+        for (frame, [own, total]) in FrameId::enumerate(sums) {
+            let is_plumbing = is_passed_over[frame];
+            let is_broad = total > whole / 2.0 && direct[frame] < total / 2.0;
             let suspect = |scope, is_broad| Suspect { frame, scope, values: Vec::new(), is_broad };
             // A leaf is tested once.
             found.extend(
@@ -144,7 +144,7 @@ impl<'a> Table<'a> {
 
         let mut columns = vec![[NONE; 2]; tree.frames().len()];
         let place = |(at, (_, suspect)): (u32, (f64, Suspect))| {
-            columns[suspect.frame as usize][usize::from(suspect.scope == Scope::Total)] = at;
+            columns[suspect.frame][usize::from(suspect.scope == Scope::Total)] = at;
             Suspect { values: vec![0.0; cells.len()], ..suspect }
         };
         let suspects = (0..).zip(found).map(place).collect();
@@ -314,7 +314,7 @@ impl Evidence {
     /// Every goroutine waits in the runtime, and memory comes from a few allocators. Such a function
     /// is blamed only when no other can be. CPU that the runtime uses may well be its own doing.
     fn is_passed_over(&self, frame: FrameId) -> bool {
-        self.study.type_name != CPU && names::is_plumbing(self.tree.frames()[frame as usize].name())
+        self.study.type_name != CPU && names::is_plumbing(self.tree.frames()[frame].name())
     }
 }
 

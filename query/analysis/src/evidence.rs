@@ -120,7 +120,7 @@ impl Gathering {
         samples: &[(u32, NodeId, i64)],
     ) -> Result<(), TooMuchEvidence> {
         let mut wanted = vec![false; tree.node_count()];
-        samples.iter().for_each(|(_, node, _)| wanted[*node as usize] = true);
+        samples.iter().for_each(|(_, node, _)| wanted[*node] = true);
         let places = self.builder.graft(tree, wanted, |frame| {
             let name = frame.name();
             let lasting = || {
@@ -132,7 +132,7 @@ impl Gathering {
         });
         let entry = |(observation, node, value): &(u32, NodeId, i64)| Entry {
             cell: self.cell_of[*observation as usize],
-            node: places[*node as usize],
+            node: places[*node],
             value: *value as f64,
         };
         let mut entries = samples.iter().map(entry).collect();
@@ -148,7 +148,7 @@ impl Gathering {
     pub fn finish(self) -> Evidence {
         let Self { question, study, cells, builder, mut entries, lasting, .. } = self;
         let (tree, places) = builder.finish();
-        entries.iter_mut().for_each(|entry| entry.node = places[entry.node as usize]);
+        entries.iter_mut().for_each(|entry| entry.node = places[entry.node]);
         combine(&mut entries);
         let mut real: HashMap<String, BTreeSet<String>> = HashMap::default();
         for (name, frame) in lasting.into_iter().filter_map(|(name, frame)| Some((name, frame?))) {
@@ -159,7 +159,7 @@ impl Gathering {
 }
 
 fn combine(entries: &mut Vec<Entry>) {
-    entries.sort_unstable_by_key(|entry| u64::from(entry.cell) << 32 | u64::from(entry.node));
+    entries.sort_unstable_by_key(|entry| u64::from(entry.cell) << 32 | u64::from(entry.node.0));
     entries.dedup_by(|next, kept| {
         let is_same = (next.cell, next.node) == (kept.cell, kept.node);
         kept.value += if is_same { next.value } else { 0.0 };
@@ -187,7 +187,7 @@ pub(crate) fn window(cells: &[Cell]) -> TimeRange {
 impl Evidence {
     /// Sorted.
     pub(crate) fn real_names(&self, frame: FrameId) -> Vec<&str> {
-        let names = self.real.get(self.tree.frames()[frame as usize].name());
+        let names = self.real.get(self.tree.frames()[frame].name());
         names.into_iter().flatten().map(String::as_str).collect()
     }
 
@@ -195,7 +195,7 @@ impl Evidence {
     pub(crate) fn name(&self, frame: FrameId) -> String {
         match self.real_names(frame)[..] {
             [only] => only.to_owned(),
-            _ => self.tree.frames()[frame as usize].name().to_owned(),
+            _ => self.tree.frames()[frame].name().to_owned(),
         }
     }
 }

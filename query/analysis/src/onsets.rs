@@ -7,6 +7,8 @@ use std::time::Duration;
 use flamelake_api::Options;
 use flamelake_render::units::{self, counted};
 
+use flamelake_model::FrameId;
+
 use crate::blame::{Effect, Table};
 use crate::changes::{LEAST_PROFILES, load_note};
 use crate::evidence::{Cell, Key, binned};
@@ -131,9 +133,9 @@ pub(crate) fn answer(evidence: &Evidence, options: &Options) -> Answer {
     }
     let only = options.function.as_deref().map(names::lasting);
     let threshold = if only.is_some() { 0.0 } else { options.threshold };
-    let is_wanted = |frame: u32, scope| {
+    let is_wanted = |frame: FrameId, scope| {
         only.as_ref().is_none_or(|name| {
-            scope == Scope::Total && evidence.tree.frames()[frame as usize].name() == name
+            scope == Scope::Total && evidence.tree.frames()[frame].name() == name
         })
     };
     let mut table = Table::new(evidence, all.clone(), threshold / DILUTION, is_wanted);

@@ -26,7 +26,7 @@ pub fn of_piece(piece: &Piece) -> PieceCosts {
             path.pop();
             continue;
         };
-        let frame = frame as usize;
+        let frame = frame.index();
         costs[caller].own -= count;
         costs[frame].own += count;
         // An outer call of the same function has counted this subtree.

@@ -7,10 +7,10 @@ use std::time::Duration;
 use flamelake_model::record::{Header, Round};
 use flamelake_model::tree::TreeSum;
 use flamelake_model::{
-    CallTree, Endpoint, Frame, Kind, Measure, Origin, ProfileId, Source, Status, TimeRange,
+    CallTree, Endpoint, Frame, Kind, Measure, NodeId, Origin, ProfileId, Source, Status, TimeRange,
     UnixNanos,
 };
-use flamelake_store::block::{ProfileRow, SampleRow, Samples};
+use flamelake_store::block::{ProfileRow, RowId, SampleRow, Samples};
 use flamelake_store::rollup::Rollup;
 use flamelake_store::rollup::piece::Piece;
 use proptest::prelude::*;
@@ -74,7 +74,7 @@ pub fn captured(instance: &str, second: i64, seconds: u64) -> ProfileRow {
 pub fn candidates(rows: &[ProfileRow]) -> Vec<Candidate<'_>> {
     let candidate =
         |(at, row)| Candidate { address: RowAddress { block: 0, row: at }, row, selected: true };
-    (0..).zip(rows).map(candidate).collect()
+    RowId::enumerate(rows).map(candidate).collect()
 }
 
 /// Each letter of a stack is a function, root first.
@@ -91,8 +91,8 @@ pub fn piece(stacks: &Stacks) -> Piece {
         sum.add_stack(&frames, (*value).into());
     }
     let CallTree { tree, values } = sum.finish();
-    let sample = |(node, value)| SampleRow { row: 0, node, labels: 0, value: value as i64 };
-    let rows = (0..).zip(values).filter(|(_, value)| *value != 0).map(sample).collect();
+    let sample = |(node, value)| SampleRow { row: RowId(0), node, labels: 0, value: value as i64 };
+    let rows = NodeId::enumerate(values).filter(|(_, value)| *value != 0).map(sample).collect();
     let samples = Samples { rows, label_sets: vec![Default::default()] };
     let rollup = Rollup::new(&tree, &[row(Kind::Delta, "a", 0, 0)], &[samples]);
     Piece::of_rollup(Arc::new(rollup), &[1], None)

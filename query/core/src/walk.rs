@@ -22,8 +22,6 @@ use flamelake_store::rollup::piece::{Child, Link, NO_CHILDREN, Piece};
 
 use crate::limits::{MAX_TREE_NODES, too_many_nodes};
 
-const NONE: u32 = u32::MAX;
-
 /// A selection, or one of a diff's two.
 pub struct Side {
     pub pieces: Vec<Piece>,
@@ -81,7 +79,8 @@ struct Node<const N: usize> {
     frame: FrameId,
     /// Emptied when it is opened.
     cursors: Range<u32>,
-    children: Range<NodeId>,
+    /// Their positions in the walk's nodes.
+    children: Range<u32>,
 }
 
 struct Walk<const N: usize> {
@@ -101,7 +100,13 @@ struct Walk<const N: usize> {
 
 impl<const N: usize> Walk<N> {
     fn new(sides: [Side; N]) -> Self {
-        let root = Node { values: [0; N], width: 0.0, frame: NONE, cursors: 0..0, children: 0..0 };
+        let root = Node {
+            values: [0; N],
+            width: 0.0,
+            frame: FrameId::NONE,
+            cursors: 0..0,
+            children: 0..0,
+        };
         let mut walk = Self {
             sources: Vec::new(),
             is_signed: sides.iter().flat_map(|side| &side.pieces).any(Piece::is_signed),
@@ -119,13 +124,13 @@ impl<const N: usize> Walk<N> {
         };
         for (side, Side { pieces, .. }) in sides.into_iter().enumerate() {
             for piece in pieces {
-                let root = &mut walk.nodes[ROOT as usize];
+                let root = &mut walk.nodes[ROOT];
                 let Child { count, link, .. } = piece.root();
                 root.values[side] = root.values[side].saturating_add(piece.value(count));
                 walk.cursors.push(Cursor { source: walk.sources.len() as u32, link });
                 root.cursors.end += 1;
                 walk.sources.push(WalkedPiece {
-                    frames: vec![NONE; piece.frames().len()],
+                    frames: vec![FrameId::NONE; piece.frames().len()],
                     piece,
                     side,
                 });
@@ -135,25 +140,35 @@ impl<const N: usize> Walk<N> {
     }
 
     /// Makes the node's children, unless it has them.
-    fn open(&mut self, parent: NodeId) -> Result<Range<NodeId>, QueryError> {
-        let Range { start, end } = std::mem::take(&mut self.nodes[parent as usize].cursors);
-        if start == end {
-            return Ok(self.nodes[parent as usize].children.clone());
+    fn open(
+        &mut self,
+        parent: NodeId,
+    ) -> Result<impl DoubleEndedIterator<Item = NodeId> + Clone + use<N>, QueryError> {
+        let Range { start, end } = std::mem::take(&mut self.nodes[parent].cursors);
+        if start != end {
+            self.make_children(parent, start as usize..end as usize);
         }
-        let cursors = &self.cursors[start as usize..end as usize];
+        if self.nodes.len() > MAX_TREE_NODES {
+            return Err(too_many_nodes());
+        }
+        Ok(self.nodes[parent].children.clone().map(NodeId))
+    }
+
+    fn make_children(&mut self, parent: NodeId, cursors: Range<usize>) {
+        let cursors = &self.cursors[cursors];
         // The walk mostly waits for memory. Asking for every source's at once makes that one wait.
         let touch = |cursor: &Cursor| self.sources[cursor.source as usize].piece.touch(cursor.link);
         black_box(cursors.iter().map(touch).fold(0, |mixed, one| mixed ^ one));
-        let first = self.nodes.len() as NodeId;
+        let first = NodeId::at(self.nodes.len());
         for &Cursor { source, link } in cursors {
             let WalkedPiece { piece, side, frames } = &mut self.sources[source as usize];
             for Child { frame, count, link } in piece.children(link) {
-                let ours = &mut frames[frame as usize];
-                if *ours == NONE {
-                    *ours = self.builder.frame(&piece.frames()[frame as usize]);
-                    self.last_nodes.resize(self.last_nodes.len().max(*ours as usize + 1), ROOT);
+                let ours = &mut frames[frame];
+                if *ours == FrameId::NONE {
+                    *ours = self.builder.frame(&piece.frames()[frame]);
+                    self.last_nodes.resize(self.last_nodes.len().max(ours.index() + 1), ROOT);
                 }
-                let id = &mut self.last_nodes[*ours as usize];
+                let id = &mut self.last_nodes[*ours];
                 if *id < first {
                     *id = self.builder.new_child(parent, *ours);
                     self.nodes.push(Node {
@@ -164,7 +179,7 @@ impl<const N: usize> Walk<N> {
                         children: 0..0,
                     });
                 }
-                let child = &mut self.nodes[*id as usize];
+                let child = &mut self.nodes[*id];
                 child.values[*side] = child.values[*side].saturating_add(piece.value(count));
                 if link != NO_CHILDREN {
                     child.cursors.end += 1;
@@ -173,28 +188,27 @@ impl<const N: usize> Walk<N> {
             }
         }
         self.file_cursors(first);
-        let children = first..self.nodes.len() as NodeId;
-        let (earlier, new) = self.nodes.split_at_mut(first as usize);
-        let parent = &mut earlier[parent as usize];
+        let children = first.0..self.nodes.len() as u32;
+        let (earlier, new) = self.nodes.split_at_mut(first.index());
+        let parent = &mut earlier[parent];
         for child in new {
             for side in 0..N {
                 parent.values[side] = parent.values[side].saturating_sub(child.values[side]);
                 child.width += approximate(child.values[side]) * self.widths_per_value[side];
             }
         }
-        parent.children = children.clone();
-        if self.nodes.len() > MAX_TREE_NODES { Err(too_many_nodes()) } else { Ok(children) }
+        parent.children = children;
     }
 
     /// Gives each node from `first` on, which has only counted them so far, its cursors in one run.
     fn file_cursors(&mut self, first: NodeId) {
         let mut end = self.cursors.len() as u32;
-        for Node { cursors, .. } in &mut self.nodes[first as usize..] {
+        for Node { cursors, .. } in &mut self.nodes[first.index()..] {
             (*cursors, end) = (end..end, end + cursors.end);
         }
         self.cursors.resize(end as usize, Cursor::default());
         for (node, cursor) in self.found.drain(..) {
-            let next = &mut self.nodes[node as usize].cursors.end;
+            let next = &mut self.nodes[node].cursors.end;
             self.cursors[*next as usize] = cursor;
             *next += 1;
         }
@@ -212,7 +226,7 @@ impl<const N: usize> Walk<N> {
     }
 
     fn width(&self, node: NodeId) -> f64 {
-        self.nodes[node as usize].width
+        self.nodes[node].width
     }
 
     /// The widths that may be drawn as equal to this one, or in the other order.
@@ -252,7 +266,7 @@ impl<const N: usize> Walk<N> {
                 return Ok(Some(node));
             }
             for child in self.open(node)? {
-                let Node { width, frame, .. } = self.nodes[child as usize];
+                let Node { width, frame, .. } = self.nodes[child];
                 widest.push((
                     width.to_bits(),
                     child,
@@ -292,7 +306,7 @@ impl<const N: usize> Walk<N> {
             positions
                 .iter()
                 .zip(&self.nodes)
-                .for_each(|(position, node)| values[*position as usize] = node.values[side]);
+                .for_each(|(position, node)| values[*position] = node.values[side]);
             let merged =
                 CallTree { tree: trees.next().expect("there is one for each side"), values };
             if self.is_signed { merged.pruned() } else { merged }
@@ -327,7 +341,7 @@ mod tests {
                     tree.ancestry(node).map(|node| tree.frame(node).name()).collect();
                 names.chars().rev().collect()
             };
-            (0..values.len() as NodeId)
+            NodeId::each(0..values.len())
                 .map(stack)
                 .zip(tree.subtree_sums(&values))
                 .filter(|(_, total)| *total != 0)

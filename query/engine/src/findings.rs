@@ -12,8 +12,9 @@ use flamelake_core::findings::link;
 use flamelake_core::findings::study::{self, Uses};
 use flamelake_core::select::{RowAddress, SelectedProfiles};
 use flamelake_model::measure::{GOROUTINES, INUSE_SPACE};
-use flamelake_model::{Kind, TimeRange};
+use flamelake_model::{Kind, NodeId, TimeRange};
 use flamelake_render::{Basis, Comparison};
+use flamelake_store::block::RowId;
 use flamelake_store::blocking;
 use futures::TryStreamExt;
 
@@ -180,7 +181,7 @@ async fn gather(
         }
         let Some((batch, block)) = batch.zip(block) else { return Ok(gathering) };
         if open.replace(block) != Some(block) {
-            let rows = 0..selected.loaded.tables[block as usize].rows.len() as u32;
+            let rows = RowId::each(0..selected.loaded.tables[block as usize].rows.len());
             by_row = rows
                 .map(|row| uses.get(&RowAddress { block, row }).map_or(&[][..], Vec::as_slice))
                 .collect();
@@ -192,7 +193,7 @@ async fn gather(
             samples.extend(
                 by_row[*row as usize]
                     .iter()
-                    .map(|(observation, sign)| (*observation, *node, value * sign)),
+                    .map(|(observation, sign)| (*observation, NodeId(*node), value * sign)),
             );
         }
     }

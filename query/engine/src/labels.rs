@@ -12,6 +12,7 @@ use flamelake_api::query::Selection;
 use flamelake_core::labels::LabelSet;
 use flamelake_core::select::matching::{self, RowMatcher};
 use flamelake_core::select::{LoadedBlocks, RowAddress};
+use flamelake_store::block::RowId;
 use foldhash::HashSet;
 use futures::TryStreamExt;
 
@@ -66,7 +67,7 @@ pub(crate) async fn sets(
             [0, 1].map(|at| batch.column(at).as_primitive::<UInt32Type>().values());
         let texts = |at| batch.columns()[4..].iter().map(move |c| c.as_string::<i32>().value(at));
         let found: HashSet<(RowAddress, Vec<&str>)> = (0..batch.num_rows())
-            .map(|at| (RowAddress { block: blocks[at], row: rows[at] }, texts(at).collect()))
+            .map(|at| (RowAddress { block: blocks[at], row: RowId(rows[at]) }, texts(at).collect()))
             .collect();
         for (address, values) in found {
             let row = loaded.row(address);

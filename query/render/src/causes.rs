@@ -23,14 +23,27 @@ struct Suspect {
     score: f64,
     /// It is on one side only.
     is_new_or_gone: bool,
+    is_glue: bool,
     depth: u32,
+}
+
+/// A nameless function, or one of Rust's own that calls what it is given. It tells a reader little.
+fn is_glue(name: &str) -> bool {
+    const NAMELESS: [&str; 5] = ["{closure", "$$Lambda", "lambda$", "<lambda>", "(anonymous)"];
+    let is_go_closure = name
+        .rsplit_once(".func")
+        .is_some_and(|(_, rest)| rest.starts_with(|next: char| next.is_ascii_digit()));
+    let name = name.trim_start_matches('<');
+    is_go_closure
+        || NAMELESS.iter().any(|mark| name.contains(mark))
+        || ["core::", "std::", "alloc::"].iter().any(|start| name.starts_with(start))
 }
 
 /// Per frame, the least depth at which it is found.
 fn depths(tree: &Tree) -> Vec<u32> {
     let mut depths = vec![u32::MAX; tree.frames().len()];
     for node in tree.nodes() {
-        let depth = &mut depths[tree.frame_id(node) as usize];
+        let depth = &mut depths[tree.frame_id(node)];
         *depth = tree.depth(node).min(*depth);
     }
     depths
@@ -43,8 +56,9 @@ fn best(suspects: &[Suspect]) -> Option<&Suspect> {
     let top = suspects.iter().max_by(by_score)?;
     let is_near = |one: &&Suspect| one.score >= NEARLY * top.score && one.change * top.change > 0.0;
     let near = || suspects.iter().filter(is_near);
-    let entered = near().filter(|one| one.is_new_or_gone).max_by(by_score);
-    entered.or_else(|| near().max_by_key(|one| one.depth))
+    let entered = || near().filter(|one| one.is_new_or_gone);
+    let named = entered().filter(|one| !one.is_glue).max_by(by_score);
+    named.or_else(|| entered().max_by(by_score)).or_else(|| near().max_by_key(|one| one.depth))
 }
 
 impl Comparison {
@@ -69,7 +83,8 @@ impl Comparison {
                 if change.abs() > least {
                     let score = change * change / (before.abs() + now.abs());
                     let is_new_or_gone = before == 0.0 || now == 0.0;
-                    suspects.push(Suspect { frame, change, score, is_new_or_gone, depth });
+                    let is_glue = is_glue(tree.frames()[frame].name());
+                    suspects.push(Suspect { frame, change, score, is_new_or_gone, is_glue, depth });
                 }
             }
             let Some(cause) = best(&suspects) else { break };
@@ -77,9 +92,9 @@ impl Comparison {
             least = least.max(LEAST_SHARE_OF_FIRST * cause.change.abs());
             let mut is_aside = vec![false; tree.node_count()];
             for node in tree.nodes() {
-                let at = node as usize;
-                is_aside[at] = is_aside[tree.parent(node) as usize]
-                    || tree.frame_id(node) as usize == cause.frame;
+                let at = node.index();
+                is_aside[at] =
+                    is_aside[tree.parent(node)] || tree.frame_id(node).index() == cause.frame;
                 if is_aside[at] {
                     (values[0][at], values[1][at]) = (0, 0);
                 }

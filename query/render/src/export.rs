@@ -48,15 +48,15 @@ impl Merged {
         let clean = |frame| label(frame).replace(';', ":").replace(char::is_control, " ");
         let names: Vec<String> = tree.frames().iter().map(clean).collect();
         let mut text = String::new();
-        if values[ROOT as usize] != 0 {
-            let _ = writeln!(text, "{NO_STACK} {}", values[ROOT as usize]);
+        if values[ROOT] != 0 {
+            let _ = writeln!(text, "{NO_STACK} {}", values[ROOT]);
         }
         let mut path: Vec<&str> = Vec::new();
         for node in tree.nodes() {
             path.truncate(tree.depth(node) as usize - 1);
-            path.push(&names[tree.frame_id(node) as usize]);
-            if values[node as usize] != 0 {
-                let _ = writeln!(text, "{} {}", path.join(";"), values[node as usize]);
+            path.push(&names[tree.frame_id(node)]);
+            if values[node] != 0 {
+                let _ = writeln!(text, "{} {}", path.join(";"), values[node]);
                 within(text.len(), MAX_TEXT_BYTES, "bytes")?;
             }
         }
@@ -76,8 +76,7 @@ impl Merged {
     }
 
     pub fn profile(&self) -> Result<Profile, ExportError> {
-        let values = (0..)
-            .zip(&self.tree.values)
+        let values = NodeId::enumerate(&self.tree.values)
             .filter(|(_, value)| **value != 0)
             .map(|(node, value)| (node, 0, *value));
         self.profile_of(&LabelledValues {

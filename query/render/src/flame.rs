@@ -179,14 +179,14 @@ impl<'a> FlameTree<'a> {
         let frames: Vec<u64> = tree.frames().iter().map(|f| xxh3_64(label(f).as_bytes())).collect();
         let mut hashes = vec![0; tree.node_count()];
         for node in tree.nodes() {
-            let (callers, frame) = (tree.parent(node) as usize, tree.frame_id(node) as usize);
-            hashes[node as usize] = extend_hash(hashes[callers], frames[frame]);
+            let (callers, frame) = (tree.parent(node).index(), tree.frame_id(node).index());
+            hashes[node] = extend_hash(hashes[callers], frames[frame]);
         }
         Self { tree, side, base, hashes }
     }
 
     fn width(&self, node: NodeId) -> f64 {
-        self.side.widths[node as usize] + self.base.map_or(0.0, |base| base.widths[node as usize])
+        self.side.widths[node] + self.base.map_or(0.0, |base| base.widths[node])
     }
 
     /// A parent is no narrower than its child and has a smaller id, so it comes first.
@@ -197,9 +197,8 @@ impl<'a> FlameTree<'a> {
     fn zoom(&self, id: &str) -> Zoom {
         let id = ZoomId::parse(id);
         let hash = id.map(|id| id.hash);
-        let is_meant =
-            |node: &NodeId| Some(self.hashes[*node as usize]) == hash && self.width(*node) > 0.0;
-        let found = (ROOT..self.tree.node_count() as NodeId).find(is_meant);
+        let is_meant = |node: &NodeId| Some(self.hashes[*node]) == hash && self.width(*node) > 0.0;
+        let found = NodeId::each(0..self.tree.node_count()).find(is_meant);
         let top = found.unwrap_or(ROOT);
         let is_child = |node: &NodeId| self.tree.parent(*node) == top && self.width(*node) > 0.0;
         let mut children: Vec<NodeId> = self.tree.nodes().filter(is_child).collect();
@@ -210,7 +209,7 @@ impl<'a> FlameTree<'a> {
     }
 
     fn node(&self, node: NodeId, level: u32) -> FlameNode {
-        let at = node as usize;
+        let at = node.index();
         FlameNode {
             id: format!("{:012x}", self.hashes[at]),
             level,
@@ -228,7 +227,7 @@ impl<'a> FlameTree<'a> {
     fn other(&self, parent: NodeId, shown_siblings: usize, level: u32) -> FlameNode {
         let zero = self.base.map(|_| 0);
         FlameNode {
-            id: format!("{:012x}-{shown_siblings}", self.hashes[parent as usize]),
+            id: format!("{:012x}-{shown_siblings}", self.hashes[parent]),
             level,
             name: OTHER_LABEL.to_owned(),
             own: 0,
@@ -241,8 +240,8 @@ impl<'a> FlameTree<'a> {
     }
 
     fn add(&self, other: &mut FlameNode, node: NodeId) {
-        other.total += self.side.totals[node as usize] as i64;
-        let base = self.base.map(|base| base.totals[node as usize] as i64);
+        other.total += self.side.totals[node] as i64;
+        let base = self.base.map(|base| base.totals[node] as i64);
         other.base_total = other.base_total.zip(base).map(|(sum, more)| sum + more);
         other.width += self.width(node);
     }
@@ -258,21 +257,21 @@ fn nodes(
     let source = FlameTree::new(tree, side, base);
     let Zoom { top, skipped, children } = source.zoom(zoom);
     let mut inside = vec![false; tree.node_count()];
-    children.iter().for_each(|child| inside[*child as usize] = true);
+    children.iter().for_each(|child| inside[*child] = true);
     for node in tree.nodes() {
-        inside[node as usize] |= inside[tree.parent(node) as usize] && source.width(node) > 0.0;
+        inside[node] |= inside[tree.parent(node)] && source.width(node) > 0.0;
     }
-    let mut largest: Vec<NodeId> = tree.nodes().filter(|node| inside[*node as usize]).collect();
+    let mut largest: Vec<NodeId> = tree.nodes().filter(|node| inside[*node]).collect();
     if largest.len() > max_nodes {
         largest.select_nth_unstable_by(max_nodes, |a, b| source.widest_first(a, b));
         largest.truncate(max_nodes);
     }
     // For each node that is shown, how many of its children are.
     let mut shown: Vec<Option<u32>> = vec![None; tree.node_count()];
-    largest.iter().for_each(|node| shown[*node as usize] = Some(0));
-    shown[top as usize] = Some(skipped as u32);
+    largest.iter().for_each(|node| shown[*node] = Some(0));
+    shown[top] = Some(skipped as u32);
     for node in largest {
-        shown[tree.parent(node) as usize].iter_mut().for_each(|count| *count += 1);
+        shown[tree.parent(node)].iter_mut().for_each(|count| *count += 1);
     }
 
     let callers = tree.ancestry(top).chain([ROOT]).map(|node| source.node(node, tree.depth(node)));
@@ -289,11 +288,11 @@ fn nodes(
     let mut others: Vec<FlameNode> = Vec::new();
     let closed =
         |other: FlameNode| FlameNode { own: other.total, base_self: other.base_total, ..other };
-    for node in tree.nodes().filter(|node| inside[*node as usize]) {
+    for node in tree.nodes().filter(|node| inside[*node]) {
         let (parent, level) = (tree.parent(node), tree.depth(node) + shift);
-        let Some(siblings) = shown[parent as usize] else { continue };
+        let Some(siblings) = shown[parent] else { continue };
         nodes.extend(std::iter::from_fn(|| others.pop_if(|other| other.level > level)).map(closed));
-        if shown[node as usize].is_some() {
+        if shown[node].is_some() {
             nodes.push(source.node(node, level));
             continue;
         }

@@ -44,7 +44,7 @@ pub fn goroutine_text(profile: &Profile) -> Result<String, GoroutineError> {
         texts.iter().zip(0..).map(|(text, id)| *firsts.entry(text).or_insert(id)).collect();
     let mut counts = BTreeMap::new();
     for sample in profile.samples().filter(|sample| sample.values[measure] != 0) {
-        let mut stack: Vec<_> = sample.stack.iter().rev().map(|id| same[*id as usize]).collect();
+        let mut stack: Vec<_> = sample.stack.iter().rev().map(|id| same[*id]).collect();
         if stack.is_empty() {
             stack.push(same[profile.frames().len()]);
         }
@@ -58,7 +58,7 @@ pub fn goroutine_text(profile: &Profile) -> Result<String, GoroutineError> {
         // As in Go, `@` lists return addresses, each one past the call on its `#` line.
         let addresses: String = stack.iter().map(|id| format!(" {:#x}", id + 2)).collect();
         let _ = writeln!(text, "{count} @{addresses}");
-        let labels = &profile.label_sets()[labels as usize];
+        let labels = &profile.label_sets()[labels];
         if !labels.pairs().is_empty() {
             let _ = writeln!(text, "# labels: {{{}}}", labels_text(labels));
         }

@@ -221,6 +221,10 @@ fn a_change_is_put_down_to_the_function_that_explains_it() {
         "parse flush"
     );
     assert_eq!(causes(calm, &format!("{calm}, main|flush 1")), "");
+    for glue in ["core::iter::for_each|serve::{{closure}}", "serve.func1", "A.lambda$serve$0"] {
+        assert_eq!(causes(calm, &format!("{calm}, main|serve|{glue}|check 40")), "check");
+    }
+    assert_eq!(causes(calm, &format!("{calm}, main|serve|serve.func1 40")), "serve.func1");
 }
 
 #[test]

@@ -65,17 +65,17 @@ pub(crate) fn costs(tree: &Tree, values: &[i128]) -> Vec<Cost> {
     for node in tree.nodes() {
         path.drain(tree.depth(node) as usize - 1..)
             .for_each(|left: usize| times_on_path[left] -= 1);
-        let frame = tree.frame_id(node) as usize;
+        let frame = tree.frame_id(node).index();
         let cost = &mut costs[frame];
-        cost.own = cost.own.saturating_add(values[node as usize]);
+        cost.own = cost.own.saturating_add(values[node]);
         // An outer call of the same function has counted this subtree.
         if times_on_path[frame] == 0 {
-            cost.total = cost.total.saturating_add(subtrees[node as usize]);
+            cost.total = cost.total.saturating_add(subtrees[node]);
         }
         times_on_path[frame] += 1;
         path.push(frame);
     }
-    costs.push(Cost { own: values[ROOT as usize], total: values[ROOT as usize] });
+    costs.push(Cost { own: values[ROOT], total: values[ROOT] });
     costs
 }
 

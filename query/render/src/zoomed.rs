@@ -19,11 +19,11 @@ fn within(tree: &CallTree, id: ZoomId, name_of: fn(&Frame) -> String) -> Option<
     let mut hashes = vec![0; tree.node_count()];
     let mut callees: BTreeMap<u64, (i128, NodeId)> = BTreeMap::new();
     for node in tree.nodes() {
-        let callers = hashes[tree.parent(node) as usize];
-        let hash = stack_hash(callers, &names[tree.frame_id(node) as usize]);
-        hashes[node as usize] = hash;
+        let callers = hashes[tree.parent(node)];
+        let hash = stack_hash(callers, &names[tree.frame_id(node)]);
+        hashes[node] = hash;
         if callers == id.hash {
-            callees.entry(hash).or_insert((0, node)).0 += sizes[node as usize];
+            callees.entry(hash).or_insert((0, node)).0 += sizes[node];
         }
     }
     if !hashes.contains(&id.hash) {
@@ -35,10 +35,9 @@ fn within(tree: &CallTree, id: ZoomId, name_of: fn(&Frame) -> String) -> Option<
         callees.sort_by_key(|(_, (size, first))| (Reverse(*size), *first));
         tops = callees[id.skipped..].iter().map(|(hash, _)| *hash).collect();
     }
-    let mut inside = vec![tops.contains(&hashes[ROOT as usize]); tree.node_count()];
+    let mut inside = vec![tops.contains(&hashes[ROOT]); tree.node_count()];
     for node in tree.nodes() {
-        inside[node as usize] =
-            inside[tree.parent(node) as usize] || tops.contains(&hashes[node as usize]);
+        inside[node] = inside[tree.parent(node)] || tops.contains(&hashes[node]);
     }
     Some(inside)
 }
@@ -61,7 +60,7 @@ impl Merged {
             *value *= i128::from(*is_inside);
         }
         if let Some(labelled) = labelled {
-            labelled.values.retain(|(node, ..)| inside[*node as usize]);
+            labelled.values.retain(|(node, ..)| inside[*node]);
         }
         self.summary.notes.push("This is only the part that was zoomed into.".to_owned());
         self.summary.set_total(self.tree.total(), self.divisor)

@@ -158,7 +158,7 @@ impl StackFilter {
                 frames.iter().map(|frame| pattern.matches(frame.name())).collect();
             let mut passes = vec![false; node_count];
             edges.clone().for_each(|Edge { node, parent, frame }| {
-                passes[node as usize] = passes[parent as usize] || marked[frame as usize];
+                passes[node] = passes[parent] || marked[frame];
             });
             kept.iter_mut().zip(passes).for_each(|(kept, passes)| *kept &= passes == wanted);
         }
@@ -166,11 +166,10 @@ impl StackFilter {
             // How much of the prefix a stack has, unless it has left it.
             let mut agreed = vec![Some(0); node_count];
             edges.for_each(|Edge { node, parent, frame }| {
-                agreed[node as usize] =
-                    agreed[parent as usize].and_then(|length| match self.prefix.get(length) {
-                        None => Some(length),
-                        Some(name) => (name == frames[frame as usize].name()).then_some(length + 1),
-                    });
+                agreed[node] = agreed[parent].and_then(|length| match self.prefix.get(length) {
+                    None => Some(length),
+                    Some(name) => (name == frames[frame].name()).then_some(length + 1),
+                });
             });
             kept.iter_mut()
                 .zip(agreed)

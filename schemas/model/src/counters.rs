@@ -83,6 +83,7 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
+    use crate::profile::NO_LABELS;
     use crate::{Function, ProfileBuilder};
 
     /// Each reading is `stack=value` words; each increase is the same, with `!` for a restart.
@@ -98,7 +99,7 @@ mod tests {
             let Increase { profile, restarted } = reading.advance(&profile).unwrap();
             assert_eq!(profile.measures()[0].kind, Kind::Delta);
             let words = profile.samples().map(|sample| {
-                let names = sample.stack.iter().map(|id| profile.frames()[*id as usize].name());
+                let names = sample.stack.iter().map(|id| profile.frames()[*id].name());
                 format!("{}={}", names.collect::<Vec<_>>().join(";"), sample.values[0])
             });
             words.chain(restarted.then(|| "!".to_owned())).collect::<Vec<_>>().join(" ")
@@ -129,7 +130,7 @@ mod tests {
             let mut builder = ProfileBuilder::new(vec![measure], Duration::ZERO).unwrap();
             let function = Function { name: "f".into(), file: file.into(), ..Function::default() };
             let frame = builder.add_frame(Frame::new(function)).unwrap();
-            builder.add_sample(&[frame], 0, &[value]).unwrap();
+            builder.add_sample(&[frame], NO_LABELS, &[value]).unwrap();
             builder.finish().unwrap()
         };
         let increase =

@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-/// A position in the frame table of a profile or a tree.
-pub type FrameId = u32;
+crate::position_id! {
+    /// A position in the frame table of a profile or a tree.
+    FrameId
+}
 
 /// Frames sort by content, name first, so that any two trees order their siblings alike.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -11,6 +11,7 @@ pub mod feature;
 pub mod fleet;
 pub mod frame;
 mod generated_names;
+mod ids;
 pub mod labels;
 pub mod limits;
 pub mod measure;

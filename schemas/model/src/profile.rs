@@ -10,14 +10,17 @@ use crate::limits::{
     LimitError, MAX_DEPTH, MAX_ENTRIES, MAX_INFLATED_BYTES, MAX_MEASURES, MAX_NAME_BYTES,
     MAX_STACK_FRAMES, within,
 };
-use crate::{Frame, FrameId, Measure, SampleLabels};
+use crate::{Frame, FrameId, Measure, SampleLabels, position_id};
 
 /// Stands in for the leaf end of a stack deeper than [`MAX_DEPTH`].
 pub const CUT_MARKER: &str = "[deeper frames cut]";
 
-/// A position in a profile's table of sample labels.
-pub type LabelsId = u32;
-pub const NO_LABELS: LabelsId = 0;
+position_id! {
+    /// A position in a profile's table of sample labels.
+    LabelsId
+}
+
+pub const NO_LABELS: LabelsId = LabelsId(0);
 
 /// Made only by [`ProfileBuilder`], so every id is in range and every total fits an `i64`.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -112,8 +115,8 @@ impl Profile {
         let mut parts = Vec::new();
         let key = |sample: Sample<'_>| {
             parts.clear();
-            parts.push(labels[sample.labels as usize].to_le_bytes());
-            parts.extend(sample.stack.iter().map(|id| frames[*id as usize].to_le_bytes()));
+            parts.push(labels[sample.labels].to_le_bytes());
+            parts.extend(sample.stack.iter().map(|id| frames[*id].to_le_bytes()));
             xxh3_128(parts.as_flattened())
         };
         self.samples().map(key).collect()
@@ -169,7 +172,7 @@ impl Profile {
             if values.iter().all(|value| *value == 0) {
                 continue;
             }
-            let old = sample.labels as usize;
+            let old = sample.labels.index();
             let labels = match label_ids[old] {
                 Some(id) => id,
                 None => *label_ids[old].insert(builder.add_labels(self.label_sets[old].clone())?),
@@ -218,12 +221,12 @@ impl Profile {
     pub fn likely_truncated(&self) -> Vec<bool> {
         let usual = |depth: usize| depth == 127 || (depth >= 32 && depth.is_power_of_two());
         let at_limit = |stack: &[FrameId]| {
-            let physical = || stack.iter().filter(|id| !self.frames[**id as usize].inlined).count();
+            let physical = || stack.iter().filter(|id| !self.frames[**id].inlined).count();
             stack.len() >= 32
                 && stack.len() < MAX_DEPTH
                 && (usual(stack.len()) || usual(physical()))
         };
-        let root = |sample: Sample<'_>| Some(self.frames[*sample.stack.first()? as usize].name());
+        let root = |sample: Sample<'_>| Some(self.frames[*sample.stack.first()?].name());
         let mut cut: Vec<bool> = self.samples().map(|sample| at_limit(sample.stack)).collect();
         if cut.contains(&true) {
             let whole = self.samples().zip(&cut).filter(|(_, cut)| !**cut);
@@ -284,7 +287,7 @@ impl ProfileBuilder {
         within(self.profile.frames.len() + 1, MAX_ENTRIES, "frames")?;
         self.charge_text(frame.function.text_bytes())?;
         self.profile.frames.push(frame);
-        Ok(self.profile.frames.len() as FrameId - 1)
+        Ok(FrameId::at(self.profile.frames.len() - 1))
     }
 
     pub fn add_labels(&mut self, labels: SampleLabels) -> Result<LabelsId, ProfileError> {
@@ -292,7 +295,7 @@ impl ProfileBuilder {
             return Ok(*id);
         }
         self.charge_text(labels.text_bytes())?;
-        let id = self.profile.label_sets.len() as LabelsId;
+        let id = LabelsId::at(self.profile.label_sets.len());
         self.profile.label_sets.push(labels.clone());
         self.label_ids.insert(labels, id);
         Ok(id)
@@ -315,8 +318,8 @@ impl ProfileBuilder {
         if values.len() != measures.len() {
             return Err(ProfileError::Inconsistent("a sample's values do not match its types"));
         }
-        let last_frame = stack.iter().fold(0, |last, id| last.max(*id));
-        if labels as usize >= label_sets.len()
+        let last_frame = stack.iter().fold(0, |last, id| last.max(id.0));
+        if labels.index() >= label_sets.len()
             || (!stack.is_empty() && last_frame as usize >= frames.len())
         {
             return Err(ProfileError::Inconsistent("a sample names a missing frame or label"));
@@ -349,13 +352,12 @@ impl ProfileBuilder {
         profile.check_totals()?;
         // Differencing leaves most frames unused; they must not travel or be stored.
         let mut used = vec![false; profile.frames.len()];
-        profile.stack_frames.iter().for_each(|id| used[*id as usize] = true);
+        profile.stack_frames.iter().for_each(|id| used[*id] = true);
         if used.contains(&false) {
-            let earlier = used
-                .iter()
-                .scan(0, |count, used| Some(replace(count, *count + FrameId::from(*used))));
-            let new_ids: Vec<FrameId> = earlier.collect();
-            profile.stack_frames.iter_mut().for_each(|id| *id = new_ids[*id as usize]);
+            let earlier =
+                used.iter().scan(0, |count, used| Some(replace(count, *count + u32::from(*used))));
+            let new_ids: Vec<FrameId> = earlier.map(FrameId).collect();
+            profile.stack_frames.iter_mut().for_each(|id| *id = new_ids[*id]);
             let mut used = used.into_iter();
             profile.frames.retain(|_| used.next() == Some(true));
         }
@@ -398,7 +400,7 @@ mod tests {
     fn a_stack_past_the_limit_keeps_its_root_and_weight_and_is_marked() {
         let profile = profile(&[(&chain(MAX_DEPTH + 1), 3), (&chain(MAX_DEPTH), 4)]).unwrap();
         let ends = profile.samples().map(|sample| {
-            let name = |at: usize| profile.frames()[sample.stack[at] as usize].name();
+            let name = |at: usize| profile.frames()[sample.stack[at]].name();
             (sample.stack.len(), name(0), name(MAX_DEPTH - 1), sample.values[0])
         });
         let expected = [(MAX_DEPTH, "f0", CUT_MARKER, 3), (MAX_DEPTH, "f0", "f4095", 4)];

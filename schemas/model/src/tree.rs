@@ -7,13 +7,15 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use crate::{Frame, FrameId};
+use crate::{Frame, FrameId, position_id};
 
-/// A node's position in pre-order.
-pub type NodeId = u32;
+position_id! {
+    /// A node's position in pre-order.
+    NodeId
+}
+
 /// The empty stack, above all real roots. It has no frame.
-pub const ROOT: NodeId = 0;
-const NONE: u32 = u32::MAX;
+pub const ROOT: NodeId = NodeId(0);
 
 #[derive(Debug, Clone, Copy)]
 pub struct Edge {
@@ -37,16 +39,18 @@ impl Tree {
         frames: Vec<Frame>,
         nodes: impl IntoIterator<Item = (u32, FrameId)>,
     ) -> Option<Self> {
-        let mut tree = Self { frames, depths: vec![0], frame_ids: vec![NONE], parents: vec![ROOT] };
+        let mut tree =
+            Self { frames, depths: vec![0], frame_ids: vec![FrameId::NONE], parents: vec![ROOT] };
         let (mut path, nodes) = (vec![ROOT], nodes.into_iter());
-        for column in [&mut tree.depths, &mut tree.frame_ids, &mut tree.parents] {
-            column.reserve_exact(nodes.size_hint().0);
-        }
+        let expected = nodes.size_hint().0;
+        tree.depths.reserve_exact(expected);
+        tree.frame_ids.reserve_exact(expected);
+        tree.parents.reserve_exact(expected);
         for (depth, frame) in nodes {
-            tree.frames.get(frame as usize)?;
+            tree.frames.get(frame.index())?;
             tree.parents.push(*path.get((depth as usize).checked_sub(1)?)?);
             path.truncate(depth as usize);
-            path.push(tree.depths.len() as NodeId);
+            path.push(NodeId::at(tree.depths.len()));
             tree.depths.push(depth);
             tree.frame_ids.push(frame);
         }
@@ -59,8 +63,10 @@ impl Tree {
     }
 
     /// Every node but the root. Parents come before their children.
-    pub fn nodes(&self) -> std::ops::Range<NodeId> {
-        1..self.depths.len() as NodeId
+    pub fn nodes(
+        &self,
+    ) -> impl DoubleEndedIterator<Item = NodeId> + ExactSizeIterator + Clone + use<> {
+        NodeId::each(1..self.depths.len())
     }
 
     /// Sorted by content.
@@ -69,21 +75,21 @@ impl Tree {
     }
 
     pub fn depth(&self, node: NodeId) -> u32 {
-        self.depths[node as usize]
+        self.depths[node]
     }
 
     pub fn parent(&self, node: NodeId) -> NodeId {
-        self.parents[node as usize]
+        self.parents[node]
     }
 
     /// Not for the root.
     pub fn frame_id(&self, node: NodeId) -> FrameId {
-        self.frame_ids[node as usize]
+        self.frame_ids[node]
     }
 
     /// Not for the root.
     pub fn frame(&self, node: NodeId) -> &Frame {
-        &self.frames[self.frame_id(node) as usize]
+        &self.frames[self.frame_id(node)]
     }
 
     /// The node and its callers, leaf first, without the root.
@@ -96,8 +102,8 @@ impl Tree {
     pub fn subtree_sums(&self, own: &[i128]) -> Vec<i128> {
         let mut sums = own.to_vec();
         for node in self.nodes().rev() {
-            let parent = self.parent(node) as usize;
-            sums[parent] = sums[parent].saturating_add(sums[node as usize]);
+            let parent = self.parent(node).index();
+            sums[parent] = sums[parent].saturating_add(sums[node]);
         }
         sums
     }
@@ -105,7 +111,7 @@ impl Tree {
     /// Per node, whether it or a node below it is marked.
     pub fn leads_to(&self, mut marked: Vec<bool>) -> Vec<bool> {
         for node in self.nodes().rev() {
-            marked[self.parent(node) as usize] |= marked[node as usize];
+            marked[self.parent(node)] |= marked[node];
         }
         marked
     }
@@ -151,7 +157,11 @@ impl Default for TreeBuilder {
             frames: Vec::new(),
             frame_ids: HashMap::default(),
             shared_ids: HashMap::default(),
-            nodes: vec![BuilderNode { parent: ROOT, frame: NONE, first_child: NONE }],
+            nodes: vec![BuilderNode {
+                parent: ROOT,
+                frame: FrameId::NONE,
+                first_child: NodeId::NONE,
+            }],
             later_children: HashMap::default(),
         }
     }
@@ -167,7 +177,7 @@ impl TreeBuilder {
         if let Some(id) = self.shared_ids.get(&shared).or_else(|| self.frame_ids.get(frame)) {
             return *id;
         }
-        let id = self.frames.len() as FrameId;
+        let id = FrameId::at(self.frames.len());
         self.frames.push(frame.clone());
         self.frame_ids.insert(frame.clone(), id);
         self.shared_ids.insert(shared, id);
@@ -175,29 +185,29 @@ impl TreeBuilder {
     }
 
     pub fn frame_at(&self, id: FrameId) -> &Frame {
-        &self.frames[id as usize]
+        &self.frames[id]
     }
 
     pub fn child(&mut self, parent: NodeId, frame: FrameId) -> NodeId {
-        let new = self.nodes.len() as NodeId;
-        let child = match self.nodes[parent as usize].first_child {
-            NONE => {
-                self.nodes[parent as usize].first_child = new;
+        let new = NodeId::at(self.nodes.len());
+        let child = match self.nodes[parent].first_child {
+            NodeId::NONE => {
+                self.nodes[parent].first_child = new;
                 new
             }
-            first if self.nodes[first as usize].frame == frame => first,
+            first if self.nodes[first].frame == frame => first,
             _ => *self.later_children.entry((parent, frame)).or_insert(new),
         };
         if child == new {
-            self.nodes.push(BuilderNode { parent, frame, first_child: NONE });
+            self.nodes.push(BuilderNode { parent, frame, first_child: NodeId::NONE });
         }
         child
     }
 
     /// For a caller that adds each child once, and never calls [`Self::child`].
     pub fn new_child(&mut self, parent: NodeId, frame: FrameId) -> NodeId {
-        self.nodes.push(BuilderNode { parent, frame, first_child: NONE });
-        self.nodes.len() as NodeId - 1
+        self.nodes.push(BuilderNode { parent, frame, first_child: NodeId::NONE });
+        NodeId::at(self.nodes.len() - 1)
     }
 
     /// Adds the stacks of `tree` that end in a `wanted` node, and returns where each of those went.
@@ -211,11 +221,11 @@ impl TreeBuilder {
         let needed = tree.leads_to(wanted);
         let mut frames = vec![None; tree.frames.len()];
         let mut places = vec![ROOT; tree.node_count()];
-        for node in tree.nodes().filter(|node| needed[*node as usize]) {
-            let frame = *frames[tree.frame_id(node) as usize]
+        for node in tree.nodes().filter(|node| needed[*node]) {
+            let frame = *frames[tree.frame_id(node)]
                 .get_or_insert_with(|| rewrite(tree.frame(node)).map(|frame| self.frame(&frame)));
-            let parent = places[tree.parent(node) as usize];
-            places[node as usize] = frame.map_or(parent, |frame| self.child(parent, frame));
+            let parent = places[tree.parent(node)];
+            places[node] = frame.map_or(parent, |frame| self.child(parent, frame));
         }
         places
     }
@@ -225,43 +235,43 @@ impl TreeBuilder {
         let Self { frames, nodes, .. } = self;
         let mut sorted: Vec<(Frame, usize)> = frames.into_iter().zip(0..).collect();
         sorted.sort_unstable();
-        let mut ranks = vec![0; sorted.len()];
+        let mut ranks = vec![FrameId::NONE; sorted.len()];
         for (rank, (_, id)) in sorted.iter().enumerate() {
-            ranks[*id] = rank as FrameId;
+            ranks[*id] = FrameId::at(rank);
         }
 
         let mut sizes = vec![1u32; nodes.len()];
         for (id, node) in nodes.iter().enumerate().skip(1).rev() {
-            sizes[node.parent as usize] += sizes[id];
+            sizes[node.parent] += sizes[id];
         }
         // A parent's id is below its children's, so it is placed before they are.
         let mut starts = vec![0; nodes.len() + 1];
-        nodes[1..].iter().for_each(|node| starts[node.parent as usize + 1] += 1);
+        nodes[1..].iter().for_each(|node| starts[node.parent.index() + 1] += 1);
         (1..starts.len()).for_each(|at| starts[at] += starts[at - 1]);
-        let mut children = vec![(0, 0, 0); nodes.len() - 1];
-        for (node, id) in nodes.iter().zip(0u32..).skip(1) {
-            let next: &mut u32 = &mut starts[node.parent as usize];
-            children[*next as usize] = (node.parent, ranks[node.frame as usize], id);
+        let mut children = vec![(ROOT, FrameId::NONE, ROOT); nodes.len() - 1];
+        for (id, node) in NodeId::enumerate(&nodes).skip(1) {
+            let next: &mut u32 = &mut starts[node.parent];
+            children[*next as usize] = (node.parent, ranks[node.frame], id);
             *next += 1;
         }
 
         let mut tree = Tree {
             frames: sorted.into_iter().map(|(frame, _)| frame).collect(),
             depths: vec![0; nodes.len()],
-            frame_ids: vec![NONE; nodes.len()],
+            frame_ids: vec![FrameId::NONE; nodes.len()],
             parents: vec![ROOT; nodes.len()],
         };
         let mut places = vec![ROOT; nodes.len()];
         for siblings in children.chunk_by_mut(|a, b| a.0 == b.0) {
             siblings.sort_unstable();
-            let parent = places[siblings[0].0 as usize];
-            let mut next = parent + 1;
+            let parent = places[siblings[0].0];
+            let mut next = NodeId(parent.0 + 1);
             for (_, frame, id) in siblings {
-                places[*id as usize] = next;
-                tree.depths[next as usize] = tree.depth(parent) + 1;
-                tree.frame_ids[next as usize] = *frame;
-                tree.parents[next as usize] = parent;
-                next += sizes[*id as usize];
+                places[*id] = next;
+                tree.depths[next] = tree.depth(parent) + 1;
+                tree.frame_ids[next] = *frame;
+                tree.parents[next] = parent;
+                next.0 += sizes[*id];
             }
         }
         (tree, places)
@@ -310,7 +320,7 @@ impl TreeSum {
 
     fn credit(&mut self, node: NodeId, value: i128) {
         self.values.resize(self.builder.node_count(), 0);
-        self.values[node as usize] = self.values[node as usize].saturating_add(value);
+        self.values[node] = self.values[node].saturating_add(value);
     }
 
     pub fn node_count(&self) -> usize {
@@ -321,7 +331,7 @@ impl TreeSum {
         let (tree, places) = self.builder.finish();
         let mut values = vec![0; tree.node_count()];
         for (place, value) in places.iter().zip(self.values) {
-            values[*place as usize] = value;
+            values[*place] = value;
         }
         CallTree { tree, values }
     }
@@ -351,9 +361,9 @@ impl CallTree {
         let plain = |frame: &Frame| Frame { inlined: false, ..frame.clone() };
         let frames: Vec<_> =
             self.tree.frames.iter().map(|f| sum.builder.frame(&plain(f))).collect();
-        for (leaf, value) in (0..).zip(&self.values).filter(|(_, value)| **value != 0) {
+        for (leaf, value) in NodeId::enumerate(&self.values).filter(|(_, value)| **value != 0) {
             let node = self.tree.ancestry(leaf).fold(ROOT, |parent, node| {
-                sum.builder.child(parent, frames[self.tree.frame_id(node) as usize])
+                sum.builder.child(parent, frames[self.tree.frame_id(node)])
             });
             sum.credit(node, *value);
             if sum.node_count() > max_nodes {
@@ -372,12 +382,12 @@ impl CallTree {
         for node in tree.nodes() {
             let frame = tree.frame(node);
             let start = (frame.name() == function).then_some(ROOT);
-            let Some(parent) = places[tree.parent(node) as usize].or(start) else { continue };
-            let frame = *frames[tree.frame_id(node) as usize]
-                .get_or_insert_with(|| sum.builder.frame(frame));
+            let Some(parent) = places[tree.parent(node)].or(start) else { continue };
+            let frame =
+                *frames[tree.frame_id(node)].get_or_insert_with(|| sum.builder.frame(frame));
             let place = sum.builder.child(parent, frame);
-            places[node as usize] = Some(place);
-            sum.credit(place, self.values[node as usize]);
+            places[node] = Some(place);
+            sum.credit(place, self.values[node]);
         }
         sum.finish()
     }
@@ -387,15 +397,15 @@ impl CallTree {
         let (tree, mut sum) = (&self.tree, TreeSum::default());
         let frames: Vec<_> = tree.frames.iter().map(|frame| sum.builder.frame(frame)).collect();
         let mut places = vec![ROOT; tree.node_count()];
-        sum.credit(ROOT, self.values[ROOT as usize]);
+        sum.credit(ROOT, self.values[ROOT]);
         for node in tree.nodes() {
             let parent = tree.parent(node);
-            let mut place = places[parent as usize];
+            let mut place = places[parent];
             if parent == ROOT || tree.frame(parent).name() != tree.frame(node).name() {
-                place = sum.builder.child(place, frames[tree.frame_id(node) as usize]);
+                place = sum.builder.child(place, frames[tree.frame_id(node)]);
             }
-            places[node as usize] = place;
-            sum.credit(place, self.values[node as usize]);
+            places[node] = place;
+            sum.credit(place, self.values[node]);
         }
         sum.finish()
     }
@@ -405,7 +415,7 @@ impl CallTree {
     pub fn leaf_ends(&self, calls: usize) -> Self {
         let (tree, mut sum) = (&self.tree, TreeSum::default());
         let frames: Vec<_> = tree.frames.iter().map(|frame| sum.builder.frame(frame)).collect();
-        for (leaf, value) in (0..).zip(&self.values).filter(|(_, value)| **value != 0) {
+        for (leaf, value) in NodeId::enumerate(&self.values).filter(|(_, value)| **value != 0) {
             let mut left = calls;
             let is_kept = |node: &NodeId| {
                 let has_room = left > 0;
@@ -413,9 +423,10 @@ impl CallTree {
                 has_room
             };
             let kept: Vec<NodeId> = tree.ancestry(leaf).take_while(is_kept).collect();
-            let node = kept.into_iter().rev().fold(ROOT, |parent, node| {
-                sum.builder.child(parent, frames[tree.frame_id(node) as usize])
-            });
+            let node = kept
+                .into_iter()
+                .rev()
+                .fold(ROOT, |parent, node| sum.builder.child(parent, frames[tree.frame_id(node)]));
             sum.credit(node, *value);
         }
         sum.finish()
@@ -435,7 +446,7 @@ impl CallTree {
         let values = sides.map(|(grafted, own)| {
             let mut values = vec![0; tree.node_count()];
             for (node, value) in grafted.iter().zip(own) {
-                values[places[*node as usize] as usize] = *value;
+                values[places[*node]] = *value;
             }
             values
         });
@@ -468,7 +479,10 @@ mod tests {
             let names = tree.ancestry(leaf).map(|node| tree.frame(node).name().parse().unwrap());
             names.collect::<Vec<u8>>().into_iter().rev().collect()
         };
-        (0..).zip(values).filter(|(_, v)| **v != 0).map(|(leaf, v)| (stack(leaf), *v)).collect()
+        NodeId::enumerate(values)
+            .filter(|(_, v)| **v != 0)
+            .map(|(leaf, v)| (stack(leaf), *v))
+            .collect()
     }
 
     fn summed(stacks: impl IntoIterator<Item = (Vec<u8>, i128)>) -> Stacks {
@@ -521,6 +535,7 @@ mod tests {
     #[test]
     fn rows_that_form_no_tree_are_refused() {
         for nodes in [[(0, 0)], [(2, 0)], [(1, 1)]] {
+            let nodes = nodes.map(|(depth, frame)| (depth, FrameId(frame)));
             assert_eq!(Tree::from_preorder(vec![Frame::named("f")], nodes), None);
         }
     }

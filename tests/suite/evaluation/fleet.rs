@@ -48,9 +48,10 @@ impl Program {
             let samples =
                 profile.samples().filter(|sample| sample.values[column] != 0).map(|sample| {
                     (
-                        sample.stack.iter().fold(ROOT, |parent, frame| {
-                            builder.child(parent, frames[*frame as usize])
-                        }),
+                        sample
+                            .stack
+                            .iter()
+                            .fold(ROOT, |parent, frame| builder.child(parent, frames[*frame])),
                         sample.values[column] as f64 / quantum,
                     )
                 });
@@ -68,12 +69,12 @@ impl Program {
             profiles.iter().flatten().map(|sample| sample.1).sum::<f64>(),
         );
         for (node, value) in profiles.iter_mut().flatten() {
-            *node = places[*node as usize];
-            shares[*node as usize] += *value / whole;
+            *node = places[*node];
+            shares[*node] += *value / whole;
         }
         Some(Self {
             type_name,
-            spare: spare.iter().map(|node| places[*node as usize]).collect(),
+            spare: spare.iter().map(|node| places[*node]).collect(),
             tree,
             profiles,
             quantum,
@@ -146,19 +147,19 @@ impl Plant<'_> {
             .map(|frame| names::lasting(frame.name()) == blamed)
             .collect();
         let through = |node: NodeId| {
-            program.tree.ancestry(node).any(|node| is_blamed[program.tree.frame_id(node) as usize])
+            program.tree.ancestry(node).any(|node| is_blamed[program.tree.frame_id(node)])
         };
         let covered: f64 =
             self.stacks.iter().filter(|(node, _)| through(*node)).map(|(_, part)| part).sum();
         let is_deeper = |node: NodeId| {
             let below = |node: &NodeId| program.tree.frame(*node).name() != self.host;
             let mut callees = program.tree.ancestry(node).take_while(below);
-            callees.any(|node| is_blamed[program.tree.frame_id(node) as usize])
+            callees.any(|node| is_blamed[program.tree.frame_id(node)])
         };
         let deeper: f64 =
             self.stacks.iter().filter(|(node, _)| is_deeper(*node)).map(|(_, part)| part).sum();
-        let its =
-            (0..).zip(&program.shares).filter(|(node, share)| **share > 0.0 && through(*node));
+        let its = NodeId::enumerate(&program.shares)
+            .filter(|(node, share)| **share > 0.0 && through(*node));
         let (shared, all) = its.fold((0.0, 0.0), |(shared, all), (node, share)| {
             (shared + f64::from(program.passes(node, &self.host)) * share, all + share)
         });
@@ -255,11 +256,8 @@ impl<'a> Fleet<'a> {
         // A kind of work is a root function. A quarter of them cost the same at any load.
         let mut kinds = vec![0; tree.node_count()];
         tree.nodes().for_each(|node| {
-            kinds[node as usize] = if tree.depth(node) == 1 {
-                tree.frame_id(node)
-            } else {
-                kinds[tree.parent(node) as usize]
-            }
+            kinds[node] =
+                if tree.depth(node) == 1 { tree.frame_id(node).0 } else { kinds[tree.parent(node)] }
         });
         let mut work = BTreeMap::new();
         for kind in &kinds {
@@ -275,7 +273,7 @@ impl<'a> Fleet<'a> {
                     (source + 1) % program.profiles.len()
                 };
                 let count = |(node, value): &(NodeId, f64)| {
-                    let (follows_load, mix) = &work[&kinds[*node as usize]];
+                    let (follows_load, mix) = &work[&kinds[*node]];
                     let load =
                         if *follows_load { traffic[minute] * own[minute] * size } else { 1.0 };
                     (*node, poisson(dice, value * 1000.0 / usual * load * mix[minute]))
@@ -301,16 +299,14 @@ impl<'a> Fleet<'a> {
             };
             let mut through = vec![false; tree.node_count()];
             tree.nodes().for_each(|node| {
-                through[node as usize] =
-                    through[tree.parent(node) as usize] || tree.frame_id(node) == host
+                through[node] = through[tree.parent(node)] || tree.frame_id(node) == host
             });
-            let stacks: Vec<(NodeId, f64)> = (0..)
-                .zip(program.shares.iter().copied())
-                .filter(|(node, share)| *share > 0.0 && through[*node as usize])
+            let stacks: Vec<(NodeId, f64)> = NodeId::enumerate(program.shares.iter().copied())
+                .filter(|(node, share)| *share > 0.0 && through[*node])
                 .collect();
             let whole: f64 = stacks.iter().map(|stack| stack.1).sum();
             if whole <= LARGEST_HOST {
-                let host = tree.frames()[host as usize].name().to_owned();
+                let host = tree.frames()[host].name().to_owned();
                 return Plant {
                     program,
                     host,

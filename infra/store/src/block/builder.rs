@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use flamelake_model::record::Original;
 use flamelake_model::tree::ROOT;
-use flamelake_model::{Hour, NodeId, ProfileId, Record, SampleLabels, TreeBuilder};
+use flamelake_model::{FrameId, Hour, NodeId, ProfileId, Record, SampleLabels, TreeBuilder};
 use foldhash::{HashMap, HashSet};
 use xxhash_rust::xxh3::xxh3_128;
 
@@ -54,19 +54,20 @@ impl BlockBuilder {
         let frames: Vec<_> = profile.frames().iter().map(|frame| self.tree.frame(frame)).collect();
         let labels = self.label_ids(profile.label_sets());
         let mut ours = Vec::new();
-        let mut node_of = |stack: &[u32]| {
+        let mut node_of = |stack: &[FrameId]| {
             ours.clear();
-            ours.extend(stack.iter().map(|frame| frames[*frame as usize].to_le_bytes()));
+            ours.extend(stack.iter().map(|frame| frames[*frame].0.to_le_bytes()));
             *self.stacks.entry(xxh3_128(ours.as_flattened())).or_insert_with(|| {
-                ours.iter()
-                    .fold(ROOT, |parent, frame| self.tree.child(parent, u32::from_le_bytes(*frame)))
+                ours.iter().fold(ROOT, |parent, frame| {
+                    self.tree.child(parent, FrameId(u32::from_le_bytes(*frame)))
+                })
             })
         };
         let nodes: Vec<_> = profile.samples().map(|sample| node_of(sample.stack)).collect();
         let truncated = profile.likely_truncated();
 
         for (column, measure) in profile.measures().iter().enumerate() {
-            let row = self.profiles.len() as RowId;
+            let row = RowId::at(self.profiles.len());
             let (mut total, mut truncated_total, mut scale) = (0, 0, measure.period.max(1));
             let mut used_labels = vec![false; labels.len()];
             for (at, sample) in profile.samples().enumerate() {
@@ -77,8 +78,8 @@ impl BlockBuilder {
                 total += value;
                 truncated_total += if truncated[at] { value } else { 0 };
                 scale = if scale == 1 || value % scale == 0 { scale } else { 1 };
-                used_labels[sample.labels as usize] = true;
-                let labels = labels[sample.labels as usize];
+                used_labels[sample.labels] = true;
+                let labels = labels[sample.labels];
                 self.samples.rows.push(SampleRow { row, node: nodes[at], labels, value });
             }
             let used = profile.label_sets().iter().zip(used_labels).filter(|(_, used)| *used);
@@ -103,25 +104,20 @@ impl BlockBuilder {
         let first = self.profiles.len();
         let mut place = |row: &ProfileRow| {
             self.profiles.push(row.clone());
-            self.profiles.len() as RowId - 1
+            RowId::at(self.profiles.len() - 1)
         };
         let rows: Vec<_> = block.profiles.iter().map(|row| keep(row).then(|| place(row))).collect();
 
         let mut used = vec![false; block.tree.node_count()];
         for sample in block.samples.iter().flat_map(|samples| &samples.rows) {
-            used[sample.node as usize] |= rows[sample.row as usize].is_some();
+            used[sample.node] |= rows[sample.row].is_some();
         }
         let nodes = self.tree.graft(&block.tree, used, |frame| Some(frame.clone()));
         for samples in &block.samples {
             let labels = self.label_ids(&samples.label_sets);
             self.samples.rows.extend(samples.rows.iter().filter_map(|sample| {
-                let (node, labels) = (nodes[sample.node as usize], labels[sample.labels as usize]);
-                Some(SampleRow {
-                    row: rows[sample.row as usize]?,
-                    node,
-                    labels,
-                    value: sample.value,
-                })
+                let (node, labels) = (nodes[sample.node], labels[sample.labels as usize]);
+                Some(SampleRow { row: rows[sample.row]?, node, labels, value: sample.value })
             }));
         }
         let kept: HashSet<_> = self.profiles[first..].iter().map(|row| row.header.id).collect();
@@ -135,7 +131,7 @@ impl BlockBuilder {
         }
         let (tree, nodes) = self.tree.finish();
         for sample in &mut self.samples.rows {
-            sample.node = nodes[sample.node as usize];
+            sample.node = nodes[sample.node];
         }
         Some(Block {
             service: self.service,

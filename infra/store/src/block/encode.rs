@@ -65,8 +65,7 @@ impl Block {
             let weights: Vec<i128> =
                 self.profiles.iter().map(|row| (row.measure.name == *name).into()).collect();
             let samples = self.samples.iter().flat_map(|samples| &samples.rows);
-            let rows =
-                samples.filter(|sample| weights[sample.row as usize] == 1).copied().collect();
+            let rows = samples.filter(|sample| weights[sample.row] == 1).copied().collect();
             let rollup = Rollup::new(
                 &self.tree,
                 &self.profiles,
@@ -94,7 +93,7 @@ impl Block {
         let profiles: Vec<ProfileRow> = order.iter().map(|(_, row)| (*row).clone()).collect();
 
         // For each old row, its new id and its row group.
-        let mut places = vec![(0, 0); order.len()];
+        let mut places = vec![(RowId::NONE, 0); order.len()];
         let same_group = |a: &ProfileRow, b: &ProfileRow| {
             a.measure.name == b.measure.name && key_of(a) == key_of(b)
         };
@@ -103,14 +102,14 @@ impl Block {
             if new == 0 || !same_group(order[new - 1].1, row) {
                 groups.push(Vec::new());
             }
-            places[*old] = (new as RowId, groups.len() - 1);
+            places[*old] = (RowId::at(new), groups.len() - 1);
         }
         let mut labels = Vec::new();
         for samples in &self.samples {
             let first_label = labels.len() as u32;
             labels.extend(samples.label_sets.iter().map(tables::samples::StoredLabels::new));
             for sample in &samples.rows {
-                let (row, group) = places[sample.row as usize];
+                let (row, group) = places[sample.row];
                 groups[group].push(SampleRow {
                     row,
                     labels: first_label + sample.labels,
@@ -137,7 +136,7 @@ impl Block {
         for rows in profiles.chunk_by(|a, b| key_of(a) == key_of(b)) {
             let own;
             (own, groups) = groups.split_at(rows.chunk_by(same_group).count());
-            let range = start..start + rows.len() as RowId;
+            let range = start..start + rows.len() as u32;
             start = range.end;
             if own.iter().any(|group| !group.is_empty()) {
                 let content = tables::samples::write(writer, own, &profiles, &labels)?;
@@ -154,10 +153,7 @@ impl Block {
     /// make hundreds of files an hour.
     fn instance_keys(&self) -> HashMap<&str, String> {
         let mut counts = vec![0; self.profiles.len()];
-        self.samples
-            .iter()
-            .flat_map(|s| &s.rows)
-            .for_each(|sample| counts[sample.row as usize] += 1);
+        self.samples.iter().flat_map(|s| &s.rows).for_each(|sample| counts[sample.row] += 1);
         let mut instances: HashMap<&str, (usize, UnixNanos, UnixNanos)> = HashMap::default();
         for (row, count) in self.profiles.iter().zip(counts) {
             let time = row.header.time;
@@ -224,20 +220,21 @@ impl Block {
 
 /// By node first, which packs smaller than by profile. Two addresses on one line become one sample.
 fn sort_and_combine(samples: &mut Vec<SampleRow>) {
-    let key =
-        |sample: &SampleRow| (u64::from(sample.node) << 32 | u64::from(sample.row), sample.labels);
+    let key = |sample: &SampleRow| {
+        (u64::from(sample.node.0) << 32 | u64::from(sample.row.0), sample.labels)
+    };
     // Spreading them over narrow ranges of nodes first leaves only short runs to compare.
-    let last = samples.iter().map(|sample| sample.node).max().unwrap_or(0);
+    let last = samples.iter().map(|sample| sample.node.0).max().unwrap_or(0);
     let shift = (last / (samples.len() as u32 / 4).max(1)).checked_ilog2().unwrap_or(0);
     let mut ends = vec![0u32; (last >> shift) as usize + 2];
-    samples.iter().for_each(|sample| ends[(sample.node >> shift) as usize + 1] += 1);
+    samples.iter().for_each(|sample| ends[(sample.node.0 >> shift) as usize + 1] += 1);
     (1..ends.len()).for_each(|at| ends[at] += ends[at - 1]);
     for sample in samples.clone() {
-        let end = &mut ends[(sample.node >> shift) as usize];
+        let end = &mut ends[(sample.node.0 >> shift) as usize];
         samples[*end as usize] = sample;
         *end += 1;
     }
-    let runs = samples.chunk_by_mut(|a, b| a.node >> shift == b.node >> shift);
+    let runs = samples.chunk_by_mut(|a, b| a.node.0 >> shift == b.node.0 >> shift);
     runs.for_each(|run| run.sort_unstable_by_key(key));
     samples.dedup_by(|next, kept| {
         let same = key(next) == key(kept);

@@ -10,7 +10,7 @@ use flamelake_model::{Hour, Kind, Source, TimeRange, UnixNanos};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{ProfileRow, RowId, Stage};
+use super::{ProfileRow, Stage};
 
 /// A version 7 UUID, which holds the millisecond at which the block was begun.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -80,7 +80,7 @@ pub struct FileMeta {
     pub checksum: String,
     /// For `samples`, the rows of `profiles` that it holds.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub profiles: Option<Range<RowId>>,
+    pub profiles: Option<Range<u32>>,
     /// For a digest, the type whose successful profiles it adds up. All of them are deltas.
     #[serde(rename = "type", default, skip_serializing_if = "Option::is_none")]
     pub type_name: Option<String>,

@@ -15,8 +15,10 @@ use flamelake_model::record::{Header, Original};
 use flamelake_model::{Hour, Measure, NodeId, ProfileId, SampleLabels, Tree};
 pub use meta::{BlockId, BlockMeta, FileMeta, Keep, Table, TypeMeta};
 
-/// A position in a block's `profiles` table.
-pub type RowId = u32;
+flamelake_model::position_id! {
+    /// A position in a block's `profiles` table.
+    RowId
+}
 
 /// One type of one profile or failed attempt.
 #[derive(Debug, Clone, PartialEq)]

@@ -179,11 +179,15 @@ impl Catalog {
         for &file in &files {
             let read = match file {
                 CatalogFile::Snapshot(_) => self.read(file).await.map(|snapshot| {
-                    snapshot.into_iter().for_each(|snapshot| state = snapshot);
+                    if let Some(snapshot) = snapshot {
+                        state = snapshot;
+                    }
                 }),
                 CatalogFile::Commit(version) if version == state.version + 1 => {
                     self.read(file).await.map(|commit| {
-                        commit.into_iter().for_each(|commit| state.apply(commit));
+                        if let Some(commit) = commit {
+                            state.apply(commit);
+                        }
                     })
                 }
                 CatalogFile::Commit(_) => Ok(()),

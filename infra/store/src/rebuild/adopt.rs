@@ -42,7 +42,7 @@ fn describe(stray: &Stray, mut files: Vec<(FileMeta, Bytes)>) -> Option<BlockMet
         let nodes = tree.node_count() as u64;
         let reader = tables::samples::Reader::new(content.clone(), wanted.clone(), nodes).ok()?;
         let own: Vec<Samples> = reader.collect::<Result<_, _>>().ok()?;
-        let rows = || own.iter().flat_map(|samples| &samples.rows).map(|sample| sample.row);
+        let rows = || own.iter().flat_map(|samples| &samples.rows).map(|sample| sample.row.0);
         file.profiles = Some(rows().min()?..rows().max()? + 1);
         samples.extend(own);
     }

@@ -14,7 +14,6 @@ use crate::cache::Weighed;
 
 /// A release that packs digests otherwise takes the next number, and passes these by.
 const VERSION: u8 = 1;
-const UNMET: u32 = u32::MAX;
 
 pub struct Digest {
     /// With a name and nothing else.
@@ -37,7 +36,7 @@ impl Digest {
         let unit = common_unit(pieces.iter().map(|piece| piece.unit().into()));
         let source = |piece| PackedPiece {
             piece,
-            frames: vec![UNMET; piece.frames().len()],
+            frames: vec![FrameId::NONE; piece.frames().len()],
             factor: piece.unit() / unit,
         };
         // The byte at zero is no node's, so that zero can mean no children.
@@ -48,7 +47,7 @@ impl Digest {
         };
         let counts = packer.sources.iter().map(|source| source.scaled(source.piece.root().count));
         let count = counts.fold(0, i128::saturating_add);
-        let root = Child { frame: 0, count, link: packer.pack()? };
+        let root = Child { frame: FrameId::NONE, count, link: packer.pack()? };
         let is_signed = pieces.iter().any(Piece::is_signed);
         Ok(Self { frames: packer.frames, root, unit, is_signed, bytes: packer.bytes.into() })
     }
@@ -60,7 +59,7 @@ impl Digest {
             self.is_signed.into(),
             self.unit as u128,
             count as u128,
-            link.into(),
+            link.0.into(),
             self.frames.len() as u128,
         ];
         head.into_iter().for_each(|number| put(&mut body, number));
@@ -85,7 +84,7 @@ impl Digest {
         let frame = |function| Frame { function, line: 0, inlined: false };
         Some(Self {
             frames: pool::named(&names).into_iter().map(frame).collect(),
-            root: Child { frame: 0, count: count as i128, link: link as Link },
+            root: Child { frame: FrameId::NONE, count: count as i128, link: Link(link as u32) },
             unit: unit as i64,
             is_signed: is_signed != 0,
             bytes: rest.into(),
@@ -95,18 +94,19 @@ impl Digest {
     /// Takes the sibling at `at`, and moves on. `first` is where the siblings start.
     #[inline(always)]
     pub fn next(&self, first: Link, at: &mut Link) -> Child {
-        let mut rest = &self.bytes[*at as usize..];
-        let (head, count, back) = (take(&mut rest), take(&mut rest), take(&mut rest) as Link);
-        *at = if head & 1 == 1 { NO_CHILDREN } else { (self.bytes.len() - rest.len()) as Link };
+        let mut rest = &self.bytes[at.0 as usize..];
+        let (head, count, back) = (take(&mut rest), take(&mut rest), take(&mut rest) as u32);
+        *at =
+            if head & 1 == 1 { NO_CHILDREN } else { Link((self.bytes.len() - rest.len()) as u32) };
         Child {
-            frame: (head >> 1) as FrameId,
+            frame: FrameId((head >> 1) as u32),
             count: (count >> 1) as i128 ^ -((count & 1) as i128),
-            link: if back == 0 { NO_CHILDREN } else { first - back },
+            link: if back == 0 { NO_CHILDREN } else { Link(first.0 - back) },
         }
     }
 
     pub fn touch(&self, link: Link) -> u32 {
-        self.bytes[link as usize].into()
+        self.bytes[link.0 as usize].into()
     }
 }
 
@@ -203,12 +203,12 @@ impl Packer<'_> {
         for &(at, link) in &self.cursors[cursors.clone()] {
             let source = &mut self.sources[at as usize];
             for child in source.piece.children(link) {
-                let frame = &mut source.frames[child.frame as usize];
-                if *frame == UNMET {
-                    let theirs = &source.piece.frames()[child.frame as usize];
+                let frame = &mut source.frames[child.frame];
+                if *frame == FrameId::NONE {
+                    let theirs = &source.piece.frames()[child.frame];
                     *frame = *self.frame_ids.entry(theirs.name()).or_insert_with(|| {
                         self.frames.push(theirs.clone());
-                        self.frames.len() as FrameId - 1
+                        FrameId::at(self.frames.len() - 1)
                     });
                 }
                 self.found.push((
@@ -239,11 +239,11 @@ impl Packer<'_> {
 
     #[inline(always)]
     fn write(&mut self, family: &Family) -> Link {
-        let (first, siblings) = (self.bytes.len() as Link, &self.nodes[family.first..]);
+        let (first, siblings) = (Link(self.bytes.len() as u32), &self.nodes[family.first..]);
         for (at, (Child { frame, count, link }, _)) in siblings.iter().enumerate() {
-            put(&mut self.bytes, u128::from(*frame) << 1 | u128::from(at + 1 == siblings.len()));
+            put(&mut self.bytes, u128::from(frame.0) << 1 | u128::from(at + 1 == siblings.len()));
             put(&mut self.bytes, ((count << 1) ^ (count >> 127)) as u128);
-            put(&mut self.bytes, if *link == NO_CHILDREN { 0 } else { (first - link).into() });
+            put(&mut self.bytes, if *link == NO_CHILDREN { 0 } else { (first.0 - link.0).into() });
         }
         let link = if siblings.is_empty() { NO_CHILDREN } else { first };
         self.nodes.truncate(family.first);

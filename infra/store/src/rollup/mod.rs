@@ -30,7 +30,7 @@ pub struct Node {
 
 impl Node {
     pub fn frame(self) -> FrameId {
-        self.frame & !LAST
+        FrameId(self.frame & !LAST)
     }
 
     pub fn is_last(self) -> bool {
@@ -71,8 +71,8 @@ impl Totals {
     #[inline]
     pub fn count(&self, node: NodeId) -> i128 {
         match &self.counts {
-            Counts::Narrow(counts) => counts[node as usize].into(),
-            Counts::Wide(counts) => counts[node as usize],
+            Counts::Narrow(counts) => counts[node].into(),
+            Counts::Wide(counts) => counts[node],
         }
     }
 }
@@ -92,17 +92,17 @@ impl Rollup {
     pub fn new(tree: &Tree, rows: &[ProfileRow], samples: &[Samples]) -> Self {
         let samples = || samples.iter().flat_map(|piece| &piece.rows);
         let mut used = vec![false; tree.node_count()];
-        samples().for_each(|sample| used[sample.node as usize] = true);
+        samples().for_each(|sample| used[sample.node] = true);
         let (frames, nodes, places) = by_function(tree, &tree.leads_to(used));
 
         let scales: Vec<i64> = rows.iter().map(|row| row.scale.max(1)).collect();
         let mut starts = vec![0; rows.len() + 1];
-        samples().for_each(|sample| starts[sample.row as usize + 1] += 1);
+        samples().for_each(|sample| starts[sample.row.index() + 1] += 1);
         (1..starts.len()).for_each(|at| starts[at] += starts[at - 1]);
         let (mut next, mut others) = (starts.clone(), Vec::new());
         let mut small = vec![(ROOT, 0); starts[rows.len()]];
         for sample in samples() {
-            let (row, node) = (sample.row as usize, places[sample.node as usize]);
+            let (row, node) = (sample.row.index(), places[sample.node]);
             let value = sample.value / scales[row];
             match u32::try_from(value) {
                 Ok(value) => small[next[row]] = (node, value),
@@ -124,7 +124,7 @@ impl Rollup {
 
     #[inline]
     pub fn node(&self, id: NodeId) -> Node {
-        self.nodes[id as usize]
+        self.nodes[id]
     }
 
     /// A node's children, given its [`Node::first_child`].
@@ -133,14 +133,14 @@ impl Rollup {
         std::iter::from_fn(move || {
             let id = Some(next).filter(|id| *id != ROOT)?;
             let node = self.node(id);
-            next = if node.is_last() { ROOT } else { id + 1 };
+            next = if node.is_last() { ROOT } else { NodeId(id.0 + 1) };
             Some((id, node))
         })
     }
 
     /// Parents first.
     pub fn edges(&self) -> impl Iterator<Item = Edge> + Clone {
-        let parents = ROOT..self.nodes.len() as NodeId;
+        let parents = NodeId::each(0..self.nodes.len());
         parents.flat_map(|parent| {
             let children = self.siblings(self.node(parent).first_child);
             children.map(move |(node, child)| Edge { node, parent, frame: child.frame() })
@@ -158,12 +158,12 @@ impl Rollup {
     /// Per row, the sum of the samples at `kept` nodes.
     pub fn row_sums(&self, kept: &[bool]) -> Vec<i128> {
         let sum = |(row, scale): (usize, &i64)| {
-            let kept = self.samples_of(row).iter().filter(|(node, _)| kept[*node as usize]);
+            let kept = self.samples_of(row).iter().filter(|(node, _)| kept[*node]);
             i128::from(kept.map(|(_, value)| u64::from(*value)).sum::<u64>()) * i128::from(*scale)
         };
         let mut sums: Vec<i128> = self.scales.iter().enumerate().map(sum).collect();
-        for (row, _, value) in self.others.iter().filter(|(_, node, _)| kept[*node as usize]) {
-            sums[*row as usize] += i128::from(*value) * i128::from(self.scales[*row as usize]);
+        for (row, _, value) in self.others.iter().filter(|(_, node, _)| kept[*node]) {
+            sums[*row] += i128::from(*value) * i128::from(self.scales[*row]);
         }
         sums
     }
@@ -182,7 +182,7 @@ impl Rollup {
             i128::from(sum.max(1)).saturating_mul(factor.abs())
         });
         let of_others = self.others.iter().map(|(row, _, value)| {
-            i128::from(*value).saturating_mul(factors[*row as usize]).saturating_abs()
+            i128::from(*value).saturating_mul(factors[*row]).saturating_abs()
         });
         let counts =
             match of_small.chain(of_others).fold(0, i128::saturating_add) <= i64::MAX.into() {
@@ -206,11 +206,11 @@ impl Rollup {
         for (row, factor) in factors.iter().enumerate().filter(|(_, factor)| **factor != 0) {
             let factor = narrow(*factor);
             for (node, value) in self.samples_of(row) {
-                totals[*node as usize] += T::from(*value) * factor;
+                totals[*node] += T::from(*value) * factor;
             }
         }
         for (row, node, value) in &self.others {
-            totals[*node as usize] += narrow(i128::from(*value) * factors[*row as usize]);
+            totals[*node] += narrow(i128::from(*value) * factors[*row]);
         }
         for (total, _) in
             totals.iter_mut().zip(kept.unwrap_or_default()).filter(|(_, kept)| !**kept)
@@ -219,18 +219,18 @@ impl Rollup {
         }
         // Each node first gets the total of itself and its later siblings, so that a parent reads
         // one number. A loop over its children would be mispredicted at every other node.
-        let (zero, of_root) = (T::default(), std::mem::take(&mut totals[ROOT as usize]));
+        let (zero, of_root) = (T::default(), std::mem::take(&mut totals[ROOT]));
         let mut later = zero;
         for (at, node) in self.nodes.iter().enumerate().rev() {
             later = totals[at]
-                + totals[node.first_child as usize]
+                + totals[node.first_child]
                 + select_unpredictable(node.is_last(), zero, later);
             totals[at] = later;
         }
         for (at, node) in self.nodes[..self.nodes.len() - 1].iter().enumerate() {
             totals[at] = totals[at] - select_unpredictable(node.is_last(), zero, totals[at + 1]);
         }
-        totals[ROOT as usize] += of_root;
+        totals[ROOT] += of_root;
         totals
     }
 }
@@ -249,36 +249,38 @@ fn by_function(tree: &Tree, needed: &[bool]) -> (Vec<Frame>, Vec<Node>, Vec<Node
     // Frames are sorted by name first.
     let functions = || tree.frames().chunk_by(|a, b| a.name() == b.name());
     let names: Vec<&str> = functions().map(|lines| lines[0].name()).collect();
-    let ids = functions().zip(0..).flat_map(|(lines, id)| lines.iter().map(move |_| id));
+    let ids = functions().zip(0..).flat_map(|(lines, id)| lines.iter().map(move |_| FrameId(id)));
     let function_of: Vec<FrameId> = ids.collect();
     let mut sizes = vec![1; tree.node_count()];
-    tree.nodes().rev().for_each(|node| sizes[tree.parent(node) as usize] += sizes[node as usize]);
+    tree.nodes().rev().for_each(|node| sizes[tree.parent(node)] += sizes[node]);
 
     let mut nodes = vec![Node { frame: LAST, first_child: ROOT }];
     let mut places = vec![ROOT; tree.node_count()];
     // The old nodes that are still to be opened. Those of one new node are neighbours.
     let mut waiting = vec![ROOT];
     let mut children: Vec<(FrameId, NodeId)> = Vec::new();
-    while let Some(parent) = waiting.last().map(|old| places[*old as usize]) {
-        while let Some(old) = waiting.pop_if(|old| places[*old as usize] == parent) {
-            let mut child = old + 1;
-            while child < old + sizes[old as usize] {
-                if needed[child as usize] {
-                    children.push((function_of[tree.frame_id(child) as usize], child));
+    while let Some(parent) = waiting.last().map(|old| places[*old]) {
+        while let Some(old) = waiting.pop_if(|old| places[*old] == parent) {
+            let mut child = NodeId(old.0 + 1);
+            while child.0 < old.0 + sizes[old] {
+                if needed[child] {
+                    children.push((function_of[tree.frame_id(child)], child));
                 }
-                child += sizes[child as usize];
+                child.0 += sizes[child];
             }
         }
         if children.is_empty() {
             continue;
         }
         children.sort_unstable();
-        nodes[parent as usize].first_child = nodes.len() as NodeId;
+        nodes[parent].first_child = NodeId::at(nodes.len());
         for lines in children.chunk_by(|a, b| a.0 == b.0) {
-            lines.iter().for_each(|(_, old)| places[*old as usize] = nodes.len() as NodeId);
-            nodes.push(Node { frame: lines[0].0, first_child: ROOT });
+            lines.iter().for_each(|(_, old)| places[*old] = NodeId::at(nodes.len()));
+            nodes.push(Node { frame: lines[0].0.0, first_child: ROOT });
         }
-        nodes.last_mut().into_iter().for_each(|last| last.frame |= LAST);
+        if let Some(last) = nodes.last_mut() {
+            last.frame |= LAST;
+        }
         waiting.extend(children.drain(..).rev().map(|(_, old)| old));
     }
     nodes.shrink_to_fit();

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use flamelake_api::QueryError;
 use flamelake_model::tree::ROOT;
-use flamelake_model::{Frame, FrameId};
+use flamelake_model::{Frame, FrameId, NodeId};
 
 use super::{Digest, Rollup, Totals};
 use crate::cache::Weighed;
@@ -17,8 +17,18 @@ pub const MAX_PIECES_BYTES: usize = 1 << 30;
 pub struct TooManyPieces;
 
 /// Where a piece has a node's children.
-pub type Link = u32;
-pub const NO_CHILDREN: Link = ROOT;
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Link(pub(super) u32);
+
+pub const NO_CHILDREN: Link = Link(ROOT.0);
+
+impl Link {
+    /// In a rollup, a link is the id of the first of the children.
+    #[inline(always)]
+    fn node(self) -> NodeId {
+        NodeId(self.0)
+    }
+}
 
 #[derive(Debug, Clone, Copy)]
 pub struct Child {
@@ -82,9 +92,11 @@ impl Piece {
     /// Its frame means nothing.
     pub fn root(&self) -> Child {
         match self {
-            Self::Rollup { rollup, totals, .. } => {
-                Child { frame: 0, count: totals.count(ROOT), link: rollup.node(ROOT).first_child }
-            }
+            Self::Rollup { rollup, totals, .. } => Child {
+                frame: FrameId::NONE,
+                count: totals.count(ROOT),
+                link: Link(rollup.node(ROOT).first_child.0),
+            },
             Self::Digest(digest) => digest.root,
         }
     }
@@ -100,7 +112,7 @@ impl Piece {
     pub fn touch(&self, link: Link) -> u32 {
         match self {
             Self::Rollup { rollup, totals, .. } => {
-                rollup.node(link).first_child ^ totals.count(link) as u32
+                rollup.node(link.node()).first_child.0 ^ totals.count(link.node()) as u32
             }
             Self::Digest(digest) => digest.touch(link),
         }
@@ -131,10 +143,15 @@ impl Iterator for Children<'_> {
             }
             Piece::Rollup { rollup, totals, is_signed } => {
                 while self.next != NO_CHILDREN {
-                    let (node, count) = (rollup.node(self.next), totals.count(self.next));
-                    self.next = if node.is_last() { NO_CHILDREN } else { self.next + 1 };
+                    let (node, count) =
+                        (rollup.node(self.next.node()), totals.count(self.next.node()));
+                    self.next = if node.is_last() { NO_CHILDREN } else { Link(self.next.0 + 1) };
                     if count != 0 || *is_signed {
-                        return Some(Child { frame: node.frame(), count, link: node.first_child });
+                        return Some(Child {
+                            frame: node.frame(),
+                            count,
+                            link: Link(node.first_child.0),
+                        });
                     }
                 }
                 None

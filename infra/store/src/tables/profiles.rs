@@ -25,14 +25,13 @@ use crate::cache::Weighed;
 pub struct Profiles {
     pub rows: Vec<ProfileRow>,
     /// Stretches of rows with one measure.
-    runs: Vec<Range<RowId>>,
+    runs: Vec<Range<usize>>,
 }
 
 impl Profiles {
     pub fn of_type<'a>(&'a self, name: &'a str) -> impl Iterator<Item = RowId> + Clone + 'a {
-        let is_meant =
-            move |run: &&Range<RowId>| self.rows[run.start as usize].measure.name == name;
-        self.runs.iter().filter(is_meant).flat_map(Range::clone)
+        let is_meant = move |run: &&Range<usize>| self.rows[run.start].measure.name == name;
+        self.runs.iter().filter(is_meant).flat_map(|run| RowId::each(run.clone()))
     }
 }
 
@@ -228,8 +227,8 @@ pub fn read(bytes: Bytes) -> Result<Profiles, TableError> {
     rows.shrink_to_fit();
     let mut end = 0;
     let runs = rows.chunk_by(|a, b| Arc::ptr_eq(&a.measure, &b.measure)).map(|run| {
-        end += run.len() as RowId;
-        end - run.len() as RowId..end
+        end += run.len();
+        end - run.len()..end
     });
     Ok(Profiles { runs: runs.collect(), rows })
 }

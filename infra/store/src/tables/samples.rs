@@ -9,7 +9,7 @@ use arrow::array::{
 use arrow::datatypes::{DataType, Field, Schema, UInt32Type};
 use arrow::error::ArrowError;
 use bytes::Bytes;
-use flamelake_model::{LabelValue, SampleLabels};
+use flamelake_model::{LabelValue, NodeId, SampleLabels};
 use foldhash::HashMap;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
@@ -23,7 +23,7 @@ use serde_json::{Map, Value, json};
 
 use super::profiles::Profiles;
 use super::{TableError, Writer, batch_of, column, optional, required};
-use crate::block::{FileMeta, ProfileRow, SampleRow, Samples};
+use crate::block::{FileMeta, ProfileRow, RowId, SampleRow, Samples};
 
 const VALUE_COLUMNS: [&str; 3] = ["profile", "node", "value"];
 /// Span and trace ids differ from sample to sample, and would spoil the other labels' dictionary.
@@ -91,8 +91,7 @@ pub fn write(
         Arc::new(StringArray::from_iter(labels.iter().map(|set| set.0[at].as_deref())))
     });
     let batch = |samples: &Vec<SampleRow>| -> Result<RecordBatch, ArrowError> {
-        let scaled =
-            samples.iter().map(|sample| sample.value / profiles[sample.row as usize].scale);
+        let scaled = samples.iter().map(|sample| sample.value / profiles[sample.row].scale);
         let label_column = |at: usize| {
             let keys =
                 samples.iter().map(|s| labels[s.labels as usize].0[at].as_ref().map(|_| s.labels));
@@ -104,8 +103,8 @@ pub fn write(
                 .map(|array| optional(LABEL_COLUMNS[at], array))
         };
         batch_of([
-            required("profile", UInt32Array::from_iter_values(samples.iter().map(|s| s.row))),
-            required("node", UInt32Array::from_iter_values(samples.iter().map(|s| s.node))),
+            required("profile", UInt32Array::from_iter_values(samples.iter().map(|s| s.row.0))),
+            required("node", UInt32Array::from_iter_values(samples.iter().map(|s| s.node.0))),
             required("value", Int64Array::from_iter_values(scaled)),
             label_column(0)?,
             label_column(1)?,
@@ -200,7 +199,7 @@ impl Reader {
             let scale = self.wanted.profiles.rows[row as usize].scale;
             let value = values[at].checked_mul(scale).ok_or(TableError::Column("value"))?;
             let labels = labels.as_mut().map_or(Ok(0), |labels| labels.id(at))?;
-            samples.push(SampleRow { row, node, labels, value });
+            samples.push(SampleRow { row: RowId(row), node: NodeId(node), labels, value });
         }
         let label_sets = labels.map_or_else(|| vec![SampleLabels::default()], |labels| labels.sets);
         Ok(Samples { rows: samples, label_sets })

@@ -2,18 +2,18 @@
 
 use arrow::array::UInt32Array;
 use bytes::Bytes;
-use flamelake_model::{Frame, Tree};
+use flamelake_model::{Frame, FrameId, Tree};
 use parquet::basic::Encoding;
 
 use super::{TableError, Writer, batch_of, column, read_whole, required};
 
 pub fn write(writer: Writer, tree: &Tree) -> Result<Bytes, TableError> {
     let batch = batch_of([
-        required("node", UInt32Array::from_iter_values(tree.nodes())),
+        required("node", UInt32Array::from_iter_values(tree.nodes().map(|node| node.0))),
         required("depth", UInt32Array::from_iter_values(tree.nodes().map(|node| tree.depth(node)))),
         required(
             "frame",
-            UInt32Array::from_iter_values(tree.nodes().map(|node| tree.frame_id(node))),
+            UInt32Array::from_iter_values(tree.nodes().map(|node| tree.frame_id(node).0)),
         ),
     ]);
     let encodings = [
@@ -28,6 +28,6 @@ pub fn read(bytes: Bytes, frames: Vec<Frame>) -> Result<Tree, TableError> {
     let batch = read_whole(bytes, "node")?;
     let values =
         |name| column::<UInt32Array>(&batch, name).map(|array| array.values().iter().copied());
-    Tree::from_preorder(frames, values("depth")?.zip(values("frame")?))
+    Tree::from_preorder(frames, values("depth")?.zip(values("frame")?.map(FrameId)))
         .ok_or(TableError::Column("depth"))
 }

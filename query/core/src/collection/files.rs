@@ -121,7 +121,7 @@ pub async fn read(
     for block in snapshot.catalog.blocks().filter(may_hold) {
         let table = snapshot.store.blocks.profiles(block).await?;
         let mut rows: BTreeMap<ProfileId, Vec<RowId>> = BTreeMap::new();
-        for (row, at) in table.rows.iter().zip(0..) {
+        for (at, row) in RowId::enumerate(&table.rows) {
             // A failure that a success has superseded has the same id, and another time.
             if missing.get(&row.header.id).is_some_and(|one| one.time == row.header.time) {
                 rows.entry(row.header.id).or_default().push(at);
@@ -138,8 +138,7 @@ pub async fn read(
         }
         let ids: Vec<ProfileId> = rows.keys().copied().collect();
         rows.retain(|id, rows| {
-            originals.get(id).is_none_or(Vec::is_empty)
-                && table.rows[rows[0] as usize].header.status.is_ok()
+            originals.get(id).is_none_or(Vec::is_empty) && table.rows[rows[0]].header.status.is_ok()
         });
         let mut profiles = rebuild(snapshot, block, table, rows).await?;
         files.extend(ids.iter().filter_map(|id| {
@@ -167,7 +166,7 @@ async fn rebuild(
         return Ok(BTreeMap::new());
     }
     let mut flags = vec![false; table.rows.len()];
-    rows.values().flatten().for_each(|row| flags[*row as usize] = true);
+    rows.values().flatten().for_each(|row| flags[*row] = true);
     let wanted =
         samples::SampleRequest { profiles: table.clone(), rows: flags.into(), labels: true };
     let pieces: Vec<Samples> = snapshot.store.blocks.samples(block, wanted).try_collect().await?;
@@ -181,9 +180,8 @@ async fn rebuild(
             }
         }
         let one = |(id, rows): (ProfileId, Vec<RowId>)| {
-            let columns = rows
-                .iter()
-                .map(|at| (&table.rows[*at as usize], by_row.remove(at).unwrap_or_default()));
+            let columns =
+                rows.iter().map(|at| (&table.rows[*at], by_row.remove(at).unwrap_or_default()));
             Ok((id, profile(&tree, columns.collect())?))
         };
         rows.into_iter().map(one).collect::<Result<_, ProfileError>>()

@@ -7,7 +7,7 @@ use std::time::Duration;
 use flamelake_api::QueryError;
 use flamelake_api::query::AsOf;
 use flamelake_model::TimeRange;
-use flamelake_store::block::{BlockMeta, ProfileRow};
+use flamelake_store::block::{BlockMeta, ProfileRow, RowId};
 use flamelake_store::tables::profiles::Profiles;
 
 use crate::Snapshot;
@@ -16,7 +16,7 @@ use crate::Snapshot;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RowAddress {
     pub block: u32,
-    pub row: u32,
+    pub row: RowId,
 }
 
 /// Blocks with their `profiles` tables.
@@ -64,7 +64,7 @@ impl LoadedBlocks {
     }
 
     pub fn row(&self, address: RowAddress) -> &ProfileRow {
-        &self.tables[address.block as usize].rows[address.row as usize]
+        &self.tables[address.block as usize].rows[address.row]
     }
 
     pub fn commit_of(&self, address: RowAddress) -> u64 {
@@ -77,11 +77,9 @@ impl LoadedBlocks {
 
     pub fn rows(&self) -> impl Iterator<Item = (RowAddress, &ProfileRow)> + Clone {
         self.tables.iter().zip(0..).flat_map(|(table, block)| {
-            table
-                .rows
-                .iter()
-                .zip(0..)
-                .map(move |(content, row)| (RowAddress { block, row }, content))
+            RowId::each(0..table.rows.len())
+                .zip(&table.rows)
+                .map(move |(row, content)| (RowAddress { block, row }, content))
         })
     }
 
@@ -90,7 +88,7 @@ impl LoadedBlocks {
         let mut rows: Vec<_> = self.tables.iter().map(|table| vec![0; table.rows.len()]).collect();
         numbers
             .into_iter()
-            .for_each(|(address, more)| rows[address.block as usize][address.row as usize] += more);
+            .for_each(|(address, more)| rows[address.block as usize][address.row] += more);
         rows
     }
 
@@ -99,9 +97,7 @@ impl LoadedBlocks {
         name: &'a str,
     ) -> impl Iterator<Item = (RowAddress, &'a ProfileRow)> {
         self.tables.iter().zip(0..).flat_map(move |(table, block)| {
-            table
-                .of_type(name)
-                .map(move |row| (RowAddress { block, row }, &table.rows[row as usize]))
+            table.of_type(name).map(move |row| (RowAddress { block, row }, &table.rows[row]))
         })
     }
 

@@ -2,6 +2,7 @@
 
 use flamelake_api::QueryError;
 use flamelake_model::Tree;
+use flamelake_store::block::RowId;
 use flamelake_store::tables::samples::SampleRequest;
 use foldhash::{HashMap, HashSet};
 use futures::TryStreamExt;
@@ -29,7 +30,7 @@ pub async fn find(
         let (meta, profiles) =
             (&loaded.blocks[block as usize], loaded.tables[block as usize].clone());
         let stacks = stack_hashes(&*snapshot.store.blocks.tree(meta).await?);
-        let rows = (0..profiles.rows.len() as u32)
+        let rows = RowId::each(0..profiles.rows.len())
             .map(|row| readings.contains_key(&RowAddress { block, row }))
             .collect();
         let mut pieces =
@@ -37,7 +38,7 @@ pub async fn find(
         while let Some(samples) = pieces.try_next().await? {
             for sample in samples.rows {
                 let reading = readings.entry(RowAddress { block, row: sample.row }).or_default();
-                *reading.entry(stacks[sample.node as usize]).or_default() += sample.value;
+                *reading.entry(stacks[sample.node]).or_default() += sample.value;
             }
         }
     }
@@ -59,8 +60,8 @@ fn stack_hashes(tree: &Tree) -> Vec<u64> {
         tree.frames().iter().map(|frame| frame.counter_key().to_le_bytes()).collect();
     let mut hashes = vec![0; tree.node_count()];
     for node in tree.nodes() {
-        let frame = &frames[tree.frame_id(node) as usize];
-        hashes[node as usize] = xxh3_64_with_seed(frame, hashes[tree.parent(node) as usize]);
+        let frame = &frames[tree.frame_id(node)];
+        hashes[node] = xxh3_64_with_seed(frame, hashes[tree.parent(node)]);
     }
     hashes
 }

@@ -170,7 +170,7 @@ pub fn of_rows(loaded: &LoadedBlocks, types: &BTreeSet<&str>) -> Vec<Vec<Standin
         for process in processes::of(&deltas) {
             let rows: Vec<_> = process.profiles.iter().map(|one| one.row).collect();
             for (one, standing) in process.profiles.iter().zip(of_process(&rows)) {
-                all[one.address.block as usize][one.address.row as usize] = standing;
+                all[one.address.block as usize][one.address.row] = standing;
             }
         }
     }

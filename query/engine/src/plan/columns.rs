@@ -14,7 +14,7 @@ use flamelake_core::select::weights::{Standing, Weight};
 use flamelake_model::labels::{SPAN_ID, TRACE_ID};
 use flamelake_model::time::nanos;
 use flamelake_model::tree::ROOT;
-use flamelake_model::{SampleLabels, Tree};
+use flamelake_model::{FrameId, SampleLabels, Tree};
 use flamelake_render::Overflow;
 use flamelake_store::block::{ProfileRow, SampleRow, Samples};
 use flamelake_store::tables::profiles::{self, Profiles, map_array};
@@ -170,21 +170,22 @@ impl Names {
 
     fn column(&self, name: &str, samples: &[SampleRow]) -> Result<ArrayRef, ArrowError> {
         let tree = &self.tree;
-        let leaves =
-            samples.iter().map(|sample| (sample.node != ROOT).then(|| tree.frame_id(sample.node)));
+        let leaves = samples
+            .iter()
+            .map(|sample| (sample.node != ROOT).then(|| tree.frame_id(sample.node).0));
         match name {
             "function" => take(&self.functions, &UInt32Array::from_iter(leaves), None),
             "file" => take(&self.files, &UInt32Array::from_iter(leaves), None),
             "line" => {
                 let lines = leaves
-                    .map(|leaf| Some(tree.frames()[leaf? as usize].line).filter(|line| *line != 0));
+                    .map(|leaf| Some(tree.frames()[FrameId(leaf?)].line).filter(|line| *line != 0));
                 Ok(Arc::new(Int64Array::from_iter(lines)))
             }
             _ => {
                 let mut frames = Vec::new();
                 for sample in samples {
                     let start = frames.len();
-                    frames.extend(tree.ancestry(sample.node).map(|node| tree.frame_id(node)));
+                    frames.extend(tree.ancestry(sample.node).map(|node| tree.frame_id(node).0));
                     frames[start..].reverse();
                 }
                 let offsets =
@@ -260,16 +261,15 @@ impl BlockColumns {
             self.shared.as_ref().and_then(|shared| shared.column_by_name(name)),
         ) {
             ("block", ..) => Ok(Arc::new(UInt32Array::from_value(self.block, rows.len()))),
-            ("row", ..) => Ok(Arc::new(ids(|sample| sample.row))),
-            ("node", ..) => Ok(Arc::new(ids(|sample| sample.node))),
+            ("row", ..) => Ok(Arc::new(ids(|sample| sample.row.0))),
+            ("node", ..) => Ok(Arc::new(ids(|sample| sample.node.0))),
             ("weight", ..) => {
-                let weights = rows.iter().map(|sample| self.weights[sample.row as usize].as_f64());
+                let weights = rows.iter().map(|sample| self.weights[sample.row].as_f64());
                 Ok(Arc::new(Float64Array::from_iter_values(weights)))
             }
             ("value", ..) if !self.weights.is_empty() => {
-                let values = rows
-                    .iter()
-                    .map(|sample| weighted(sample.value, self.weights[sample.row as usize]));
+                let values =
+                    rows.iter().map(|sample| weighted(sample.value, self.weights[sample.row]));
                 Ok(Arc::new(Int64Array::from(values.collect::<Result<Vec<_>, _>>()?)))
             }
             ("value" | "observed_value", ..) => {
@@ -282,7 +282,7 @@ impl BlockColumns {
                     .map(|set| Some(set.text(name)).filter(|text| !text.is_empty()));
                 per_sample(&StringArray::from_iter(texts))
             }
-            (_, _, Some(shared)) => take(shared, &ids(|sample| sample.row), None),
+            (_, _, Some(shared)) => take(shared, &ids(|sample| sample.row.0), None),
             (_, Some(names), _) => names.column(name, rows),
             _ => Err(ArrowError::SchemaError(format!("the scan has no column {name}"))),
         }

@@ -38,16 +38,16 @@ impl Merge {
                 *self.label_ids.entry(label_sets[sample.labels as usize].clone()).or_insert(next)
             });
             let sum = self.of_block.entry((sample.node, id)).or_default();
-            *sum = sum.saturating_add(i128::from(sample.value) * weights[sample.row as usize]);
+            *sum = sum.saturating_add(i128::from(sample.value) * weights[sample.row]);
         }
     }
 
     fn end_block(&mut self, tree: &Tree, shape: &Shape) {
         let mut wanted = vec![false; tree.node_count()];
-        self.of_block.keys().for_each(|(node, _)| wanted[*node as usize] = true);
+        self.of_block.keys().for_each(|(node, _)| wanted[*node] = true);
         let places = self.builder.graft(tree, wanted, |frame| shape.rewrite(frame));
         for ((node, labels), value) in self.of_block.drain() {
-            let sum = self.sums.entry((places[node as usize], labels)).or_default();
+            let sum = self.sums.entry((places[node], labels)).or_default();
             *sum = sum.saturating_add(value);
         }
     }
@@ -57,15 +57,11 @@ impl Merge {
         let mut label_sets = vec![SampleLabels::default(); self.label_ids.len()];
         self.label_ids.into_iter().for_each(|(set, id)| label_sets[id as usize] = set);
         let mut values = Vec::from_iter(
-            self.sums
-                .into_iter()
-                .map(|((node, labels), value)| (places[node as usize], labels, value)),
+            self.sums.into_iter().map(|((node, labels), value)| (places[node], labels, value)),
         );
         values.sort_unstable();
         let mut own = vec![0i128; tree.node_count()];
-        values.iter().for_each(|(node, _, value)| {
-            own[*node as usize] = own[*node as usize].saturating_add(*value)
-        });
+        values.iter().for_each(|(node, _, value)| own[*node] = own[*node].saturating_add(*value));
         (CallTree { tree, values: own }, LabelledValues { label_sets, values })
     }
 }

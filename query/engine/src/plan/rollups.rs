@@ -186,7 +186,7 @@ impl RollupReader {
     fn stored(&self, block: usize) -> Option<(&FileMeta, i64)> {
         let (table, weights) = (&self.loaded.tables[block], &self.weights[block]);
         let file = self.loaded.blocks[block].digest_of(&self.type_name)?;
-        let rows = table.of_type(&self.type_name).map(|row| row as usize);
+        let rows = table.of_type(&self.type_name).map(|row| row.index());
         let mut weights =
             rows.filter(|row| table.rows[*row].header.status.is_ok()).map(|row| weights[row]);
         let first = weights.next().filter(|first| *first > 0 && self.filter.is_empty())?;

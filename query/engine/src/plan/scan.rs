@@ -21,8 +21,9 @@ use flamelake_api::query::StackFilter;
 use flamelake_core::select::weights::Weight;
 use flamelake_core::select::{LoadedBlocks, RowAddress};
 use flamelake_model::selector::Matcher;
+use flamelake_model::tree::ROOT;
 use flamelake_store::Store;
-use flamelake_store::block::{BlockMeta, SampleRow, Samples, Table};
+use flamelake_store::block::{BlockMeta, RowId, SampleRow, Samples, Table};
 use flamelake_store::tables::profiles::{self, Profiles};
 use flamelake_store::tables::samples::SampleRequest;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
@@ -48,7 +49,7 @@ impl SampleFilter {
     /// All but the condition. `kept_nodes` is what the stack filter makes of the block's tree.
     pub fn apply(&self, samples: &mut Samples, kept_nodes: Option<&[bool]>, profiles: &Profiles) {
         if let Some(kept) = kept_nodes {
-            samples.rows.retain(|sample| kept[sample.node as usize]);
+            samples.rows.retain(|sample| kept[sample.node]);
         }
         self.matchers.iter().for_each(|matcher| keep_matches(samples, matcher, profiles));
     }
@@ -85,9 +86,7 @@ impl SampleScanExec {
     ) -> Self {
         let mut rows: Vec<Vec<bool>> =
             loaded.tables.iter().map(|table| vec![false; table.rows.len()]).collect();
-        addresses
-            .into_iter()
-            .for_each(|address| rows[address.block as usize][address.row as usize] = true);
+        addresses.into_iter().for_each(|address| rows[address.block as usize][address.row] = true);
         let labels = needs_labels(&schema) || filter.reads_labels();
         let blocks =
             (0..).zip(rows).filter(|(_, rows)| rows.contains(&true)).map(|(block, rows)| {
@@ -183,7 +182,7 @@ fn keep_matches(samples: &mut Samples, matcher: &Matcher, profiles: &Profiles) {
     let matches: Vec<bool> =
         samples.label_sets.iter().map(|set| matcher.matches(&set.text(&matcher.name))).collect();
     // A profile that has the label itself has met the matcher already.
-    let is_settled = |row: u32| profiles.rows[row as usize].label(&matcher.name).is_some();
+    let is_settled = |row: RowId| profiles.rows[row].label(&matcher.name).is_some();
     samples.rows.retain(|sample| matches[sample.labels as usize] || is_settled(sample.row));
 }
 
@@ -194,7 +193,8 @@ fn keep_meeting(
     source: &BlockColumns,
 ) -> Result<()> {
     let count = samples.label_sets.len();
-    let stand_ins = (0..count as u32).map(|labels| SampleRow { row: 0, node: 0, labels, value: 0 });
+    let stand_ins =
+        (0..count as u32).map(|labels| SampleRow { row: RowId(0), node: ROOT, labels, value: 0 });
     let rows = std::mem::replace(&mut samples.rows, stand_ins.collect());
     let verdicts = condition.evaluate(&source.batch(&LABEL_SETS, samples)?)?.into_array(count)?;
     let meets: Vec<bool> =

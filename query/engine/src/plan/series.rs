@@ -18,6 +18,7 @@ use flamelake_core::limits::{MAX_POINTS, too_many_points};
 use flamelake_core::select::{RowAddress, SelectedProfiles, matching};
 use flamelake_core::series::amounts::{Amounts, BLANK, Key, KeyId};
 use flamelake_core::series::{Share, TimeSeries, Timeline};
+use flamelake_store::block::RowId;
 use foldhash::HashMap;
 use futures::{TryStreamExt, stream};
 
@@ -93,7 +94,7 @@ impl SeriesPlan {
             let [blocks, rows, labels @ .., values] = batch.columns() else { continue };
             let [blocks, rows] = [blocks, rows].map(|ids| ids.as_primitive::<UInt32Type>());
             for (at, value) in values.as_primitive::<Decimal128Type>().values().iter().enumerate() {
-                let address = RowAddress { block: blocks.value(at), row: rows.value(at) };
+                let address = RowAddress { block: blocks.value(at), row: RowId(rows.value(at)) };
                 for ((own, name), texts) in key.iter_mut().zip(group_by).zip(labels) {
                     own.clear();
                     if matching::is_sample_label(loaded.row(address), name) {
@@ -152,9 +153,9 @@ impl Reducer for RollupSums {
     async fn reduce(&self, _: Inputs) -> Result<RecordBatch, QueryError> {
         let (mut blocks, mut rows, mut sums) = (Vec::new(), Vec::new(), Vec::new());
         for (block, row_sums) in self.0.row_sums().await? {
-            for (row, sum) in (0..).zip(row_sums).filter(|(_, sum)| *sum != 0) {
+            for (row, sum) in RowId::enumerate(row_sums).filter(|(_, sum)| *sum != 0) {
                 blocks.push(block);
-                rows.push(row);
+                rows.push(row.0);
                 sums.push(sum);
             }
         }

@@ -19,7 +19,7 @@ use flamelake_api::QueryError;
 use flamelake_api::query::{Granularity, Pattern, Shape};
 use flamelake_core::select::weights::Weight;
 use flamelake_core::select::{LoadedBlocks, RowAddress};
-use flamelake_store::block::{BlockId, BlockMeta};
+use flamelake_store::block::{BlockId, BlockMeta, RowId};
 use flamelake_store::blocking;
 use flamelake_store::rollup::Digest;
 use futures::stream::{self, BoxStream};
@@ -108,9 +108,9 @@ impl BlockAssignment {
         (self.block.samples * self.weights().count() as u64).div_ceil(rows.max(1))
     }
 
-    fn weights(&self) -> impl Iterator<Item = (u32, i128)> {
+    fn weights(&self) -> impl Iterator<Item = (RowId, i128)> {
         let weights = self.runs.iter().flat_map(|(rows, weight)| (0..*rows).map(move |_| *weight));
-        (0..).zip(weights).filter(|(_, weight)| *weight != 0)
+        RowId::enumerate(weights).filter(|(_, weight)| *weight != 0)
     }
 }
 

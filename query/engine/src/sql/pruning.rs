@@ -18,7 +18,7 @@ use flamelake_api::QueryError;
 use flamelake_core::select::weights::{self, Standing};
 use flamelake_core::select::{LoadedBlocks, RowAddress};
 use flamelake_model::TimeRange;
-use flamelake_store::block::{BlockMeta, TypeMeta};
+use flamelake_store::block::{BlockMeta, RowId, TypeMeta};
 
 use crate::Scope;
 use crate::error::datafusion_error;
@@ -77,11 +77,9 @@ pub async fn matching_rows(
     for ((table, standings), block) in loaded.tables[..own].iter().zip(&standings).zip(0..) {
         let batch = weighted_profiles(&table.rows, standings)?;
         let verdicts = filter.evaluate(&batch)?.into_array(table.rows.len())?;
-        let rows = as_boolean_array(&verdicts)?
-            .iter()
-            .zip(0..)
-            .filter(|(verdict, _)| *verdict == Some(true));
-        addresses.extend(rows.map(|(_, row)| RowAddress { block, row }));
+        let rows = RowId::enumerate(as_boolean_array(&verdicts)?)
+            .filter(|(_, verdict)| *verdict == Some(true));
+        addresses.extend(rows.map(|(row, _)| RowAddress { block, row }));
     }
     Ok(Matches { loaded, standings, addresses })
 }

@@ -98,8 +98,9 @@ impl TableProvider for Table {
                 for addresses in addresses.chunk_by(|a, b| a.block == b.block) {
                     let block = addresses[0].block as usize;
                     let whole = weighted_profiles(&loaded.tables[block].rows, &standings[block])?;
-                    let rows =
-                        UInt32Array::from_iter_values(addresses.iter().map(|address| address.row));
+                    let rows = UInt32Array::from_iter_values(
+                        addresses.iter().map(|address| address.row.0),
+                    );
                     batches.push(take_record_batch(&whole, &rows)?);
                 }
                 Ok(MemorySourceConfig::try_new_exec(

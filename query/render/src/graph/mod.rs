@@ -128,8 +128,8 @@ impl Merged {
         };
         let edge = |((caller, callee), tally): (&Call, &Tally)| {
             Some(CallEdge {
-                caller: positions[*caller as usize]?,
-                callee: positions[*callee as usize]?,
+                caller: positions[*caller]?,
+                callee: positions[*callee]?,
                 value: divided(tally.value),
                 share: share(tally.value),
                 residual: !tally.direct,
@@ -162,14 +162,14 @@ impl Merged {
                     .into_iter()
                     .for_each(|tally| tally.times_on_path -= 1);
             }
-            if positions[frame as usize].is_none() {
+            if positions[frame].is_none() {
                 continue;
             }
             let caller = path.last().filter(|step| step.1 != frame).map(|step| (step.0, step.1));
             if let Some((caller_depth, caller)) = caller {
                 let tally = calls.entry((caller, frame)).or_default();
                 if tally.times_on_path == 0 {
-                    tally.value = tally.value.saturating_add(subtrees[node as usize]);
+                    tally.value = tally.value.saturating_add(subtrees[node]);
                 }
                 tally.times_on_path += 1;
                 tally.direct |= caller_depth + 1 == depth;

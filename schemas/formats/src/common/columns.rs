@@ -190,7 +190,7 @@ impl Reader<'_> {
             [".selectgo", ".chanrecv", ".chansend", ").Wait", ").Lock", ").RLock"];
         let leaves = || {
             let leaves = self.raw.samples().filter_map(|sample| sample.stack.last());
-            leaves.map(|leaf| self.raw.frames()[*leaf as usize].name())
+            leaves.map(|leaf| self.raw.frames()[*leaf].name())
         };
         !leaves().any(|leaf| leaf.ends_with("nlock"))
             && (leaves().any(|leaf| WAITS.iter().any(|wait| leaf.contains(wait)))

@@ -38,7 +38,7 @@ impl<K: Hash + Eq> StackSums<K> {
     pub fn new(columns: &[(&str, &str)]) -> Result<Self, ProfileError> {
         Ok(Self {
             stacks: Stacks::new(columns)?,
-            nodes: vec![Node { caller: StackId::EMPTY, frame: 0, depth: 0 }],
+            nodes: vec![Node { caller: StackId::EMPTY, frame: FrameId::NONE, depth: 0 }],
             ids: HashMap::default(),
             columns: columns.len(),
             sums: BTreeMap::new(),

@@ -224,11 +224,11 @@ mod tests {
     fn check(dump: &str, expected: &[&str]) {
         let profile = decode(dump.as_bytes()).unwrap();
         let lines = profile.samples().map(|sample| {
-            let frames = sample.stack.iter().map(|id| &profile.frames()[*id as usize]).map(|f| {
+            let frames = sample.stack.iter().map(|id| &profile.frames()[*id]).map(|f| {
                 let mark = if f.inlined { "+" } else { "" };
                 format!("{mark}{}@{}:{}", f.name(), f.function.file, f.line)
             });
-            let labels = profile.label_sets()[sample.labels as usize].pairs().iter();
+            let labels = profile.label_sets()[sample.labels].pairs().iter();
             let labels = labels.map(|(name, value)| format!(" {name}={value}"));
             format!("{}{}", frames.collect::<Vec<_>>().join(";"), labels.collect::<String>())
         });

@@ -31,8 +31,9 @@ impl Dump {
 /// Such a file for memory in use whose dump is gone. Its addresses only number the frames, and its
 /// sampling distance is zero, since the values are scaled already.
 pub fn rebuild(profile: &Profile) -> Vec<u8> {
-    let address = |frame: FrameId| (u64::from(frame) + 1) << 4;
-    let names = profile.frames().iter().zip(0..).map(|(f, id)| (address(id), f.name().to_owned()));
+    let address = |frame: FrameId| (u64::from(frame.0) + 1) << 4;
+    let names =
+        FrameId::enumerate(profile.frames()).map(|(id, f)| (address(id), f.name().to_owned()));
     let mut text = head("unknown", names) + SIGNATURE + "0\n";
     let column = |name| profile.measures().iter().position(|measure| measure.name == name);
     let columns = [INUSE_OBJECTS, INUSE_SPACE].map(column);

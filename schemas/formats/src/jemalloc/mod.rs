@@ -5,7 +5,6 @@ mod saved;
 mod symbols;
 
 use std::collections::BTreeSet;
-use std::ops::Range;
 use std::time::Duration;
 
 use flamelake_model::endpoint::Part;
@@ -135,21 +134,20 @@ impl Dump {
         measures[1].period = i64::try_from(self.sample_bytes).unwrap_or(0);
         let mut builder = ProfileBuilder::new(measures, Duration::ZERO)?;
         // Per address, its frames outside the allocator, and whether it enters the allocator.
-        let mut places: HashMap<u64, (Range<FrameId>, bool)> = HashMap::default();
+        let mut places: HashMap<u64, (Vec<FrameId>, bool)> = HashMap::default();
         for address in self.addresses() {
             let named = frames_at(address);
             let unnamed = named.is_empty().then(|| self.mappings.frame(address));
             let entry = named.iter().position(|frame| is_allocator(frame.name()));
             let own = named[..entry.unwrap_or(named.len())].iter().cloned().chain(unnamed);
             let ids = own.map(|frame| builder.add_frame(frame)).collect::<Result<Vec<_>, _>>()?;
-            let first = ids.first().copied().unwrap_or(0);
-            places.insert(address, (first..first + ids.len() as FrameId, entry.is_some()));
+            places.insert(address, (ids, entry.is_some()));
         }
         let (mut sums, mut path) = ([0f64; 2], Vec::new());
         for stack in &self.stacks {
             path.clear();
             for (ids, enters_allocator) in stack.addresses.iter().rev().map(|at| &places[at]) {
-                path.extend(ids.clone());
+                path.extend(ids);
                 if *enters_allocator || path.len() > MAX_DEPTH {
                     break;
                 }

@@ -12,7 +12,7 @@ fn check(stacks: &str, symbols: &str, expected: &str) {
     let described = Dump::parse(text.as_bytes()).map(|dump| {
         let profile = dump.profile(|at| symbols.get(&at).map_or(&[], Vec::as_slice)).unwrap();
         let lines = profile.samples().map(|sample| {
-            let frames = sample.stack.iter().map(|id| &profile.frames()[*id as usize]);
+            let frames = sample.stack.iter().map(|id| &profile.frames()[*id]);
             let names = frames.map(|f| format!("{}{}", ["", "+"][f.inlined as usize], f.name()));
             let stack = names.collect::<Vec<_>>().join(";");
             format!("{stack} {} {}", sample.values[0], sample.values[1])

@@ -74,7 +74,7 @@ impl Tally {
 
     pub fn frame(&mut self, frame: Frame) -> Result<FrameId, LimitError> {
         self.charge(frame.function.text_bytes())?;
-        self.frames.id(frame, "frames")
+        self.frames.id(frame, "frames").map(FrameId)
     }
 
     /// Root first.

@@ -84,8 +84,8 @@ fn sum(first: &Profile, others: &[Profile]) -> Result<Profile, ProfileError> {
         let labels = profile.label_sets().iter().map(|set| builder.add_labels(set.clone()));
         let labels = labels.collect::<Result<Vec<_>, _>>()?;
         for sample in profile.samples() {
-            let stack: Vec<_> = sample.stack.iter().map(|id| frames[*id as usize]).collect();
-            builder.add_sample(&stack, labels[sample.labels as usize], sample.values)?;
+            let stack: Vec<_> = sample.stack.iter().map(|id| frames[*id]).collect();
+            builder.add_sample(&stack, labels[sample.labels], sample.values)?;
         }
     }
     builder.finish()

@@ -113,7 +113,7 @@ fn frames_keep_inlining_and_build_ids() {
     let request = request(json!({}), &[cpu(json!([{"stackIndex": 1, "values": [1]}]))]);
     let profile = only(&request).decoded.profile;
     let stack = profile.samples().next().unwrap().stack;
-    let stack: Vec<_> = stack.iter().map(|id| &profile.frames()[*id as usize]).collect();
+    let stack: Vec<_> = stack.iter().map(|id| &profile.frames()[*id]).collect();
     let frames: Vec<_> = stack.iter().map(|f| (f.name(), f.inlined)).collect();
     assert_eq!(frames, [("main", false), ("inner", true), ("a.so+0x14", false)]);
     assert_eq!(stack[2].function.address.as_ref().unwrap().build_id, "b1d");

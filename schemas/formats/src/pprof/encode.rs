@@ -40,12 +40,12 @@ pub fn message(profile: &Profile, start: Option<UnixNanos>, comments: &[String])
     }
     for sample in profile.samples() {
         let stays = |outer: &FrameId, inner: &FrameId| {
-            let [outer, inner] = [outer, inner].map(|id| &profile.frames()[*id as usize]);
+            let [outer, inner] = [outer, inner].map(|id| &profile.frames()[*id]);
             inner.inlined && outer.function.address.is_none() && inner.function.address.is_none()
         };
         let location_id =
             sample.stack.chunk_by(stays).rev().map(|run| writer.location(run)).collect();
-        let labels = profile.label_sets()[sample.labels as usize].pairs();
+        let labels = profile.label_sets()[sample.labels].pairs();
         let label = labels.iter().map(|(name, value)| writer.label(name, value)).collect();
         writer.out.sample.push(proto::Sample { location_id, value: sample.values.to_vec(), label });
     }
@@ -90,14 +90,15 @@ impl<'a> Writer<'a> {
         }
         let frames = self.frames;
         let id = self.out.location.len() as u64 + 1;
-        let location = match &frames[run[0] as usize].function.address {
+        let location = match &frames[run[0]].function.address {
             Some(address) => {
                 let mapping_id = self.mapping(address);
                 proto::Location { id, mapping_id, address: address.offset, line: Vec::new() }
             }
             None => {
-                let lines = run.iter().rev().map(|id| &frames[*id as usize]).map(|frame| {
-                    proto::Line { function_id: self.function(&frame.function), line: frame.line }
+                let lines = run.iter().rev().map(|id| &frames[*id]).map(|frame| proto::Line {
+                    function_id: self.function(&frame.function),
+                    line: frame.line,
                 });
                 proto::Location { id, mapping_id: NAMED_MAPPING, address: 0, line: lines.collect() }
             }

@@ -21,10 +21,10 @@ pub(super) struct Symbols {
 }
 
 struct Location {
-    /// Outermost first.
-    frames: Range<FrameId>,
+    /// Their positions among the profile's frames, outermost first.
+    frames: Range<u32>,
     /// The first of them that the profile's `drop_frames` asks to drop, with all that it calls.
-    dropped_from: Option<FrameId>,
+    dropped_from: Option<u32>,
 }
 
 /// Ids are any numbers, not positions.
@@ -97,12 +97,12 @@ impl Symbols {
             }
             let dropped =
                 drop_rule.as_ref().and_then(|rule| frames.iter().position(|f| rule.drops(f)));
-            let count = frames.len() as FrameId;
+            let count = frames.len() as u32;
             let mut end = 0;
             for frame in frames.drain(..) {
-                end = builder.add_frame(frame)? + 1;
+                end = builder.add_frame(frame)?.0 + 1;
             }
-            let dropped_from = dropped.map(|at| end - count + at as FrameId);
+            let dropped_from = dropped.map(|at| end - count + at as u32);
             let entry = Location { frames: end - count..end, dropped_from };
             locations.insert(location.id, entry)?;
         }
@@ -121,14 +121,14 @@ impl Symbols {
                 None => {
                     below_ordinary = true;
                     // One or two, for which this beats `extend`.
-                    frames.clone().for_each(|frame| stack.push(frame));
+                    frames.clone().for_each(|frame| stack.push(FrameId(frame)));
                 }
                 Some(end) if below_ordinary => {
-                    stack.extend(frames.start..end);
+                    stack.extend((frames.start..end).map(FrameId));
                     break;
                 }
-                Some(end) if end > frames.start => stack.extend(frames.start..end),
-                Some(_) => stack.extend(frames.clone()),
+                Some(end) if end > frames.start => stack.extend((frames.start..end).map(FrameId)),
+                Some(_) => stack.extend(frames.clone().map(FrameId)),
             }
             if stack.len() > MAX_DEPTH {
                 break;

@@ -79,7 +79,7 @@ impl File {
 
 fn stacks(profile: &Profile) -> Vec<String> {
     let stack = |sample: flamelake_model::profile::Sample<'_>| {
-        let frames = sample.stack.iter().map(|id| &profile.frames()[*id as usize]);
+        let frames = sample.stack.iter().map(|id| &profile.frames()[*id]);
         let text: String =
             frames.map(|f| format!("{}{}", if f.inlined { '+' } else { '|' }, f.name())).collect();
         format!("{} {}", text.trim_start_matches('|'), sample.values[0])
@@ -241,7 +241,7 @@ fn text_that_is_not_utf8_is_accepted_and_stays_distinct() {
         file.0.function[at].name = file.text([b'f', byte]);
     }
     let profile = file.read();
-    let labels = profile.samples().map(|s| profile.label_sets()[s.labels as usize].text("sql"));
+    let labels = profile.samples().map(|s| profile.label_sets()[s.labels].text("sql"));
     assert_eq!(labels.collect::<Vec<_>>(), ["\\xfe", "\\xff"]);
     assert_eq!(stacks(&profile), ["f\\xfe 1", "f\\xff 2"]);
 }

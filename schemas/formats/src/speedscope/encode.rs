@@ -23,7 +23,10 @@ pub fn encode(profile: &Profile, start: Option<UnixNanos>, title: &str) -> Vec<u
             .to_owned(),
         start_value: 0.into(),
         end_value: profile.total(0).into(),
-        samples: profile.samples().map(|sample| sample.stack.to_vec()).collect(),
+        samples: profile
+            .samples()
+            .map(|sample| sample.stack.iter().map(|frame| frame.0).collect())
+            .collect(),
         weights: profile.samples().map(|sample| sample.values[0] as f64).collect(),
         events: Vec::new(),
     };

@@ -132,14 +132,16 @@ fn is_narrow(frame_count: usize) -> bool {
 /// Little-endian, in two bytes each if the table is small enough, and else in four.
 pub fn pack_ids(ids: &[FrameId], frame_count: usize) -> Vec<u8> {
     match is_narrow(frame_count) {
-        true => Vec::from_iter(ids.iter().map(|id| (*id as u16).to_le_bytes())).into_flattened(),
-        false => Vec::from_iter(ids.iter().map(|id| id.to_le_bytes())).into_flattened(),
+        true => Vec::from_iter(ids.iter().map(|id| (id.0 as u16).to_le_bytes())).into_flattened(),
+        false => Vec::from_iter(ids.iter().map(|id| id.0.to_le_bytes())).into_flattened(),
     }
 }
 
 pub fn unpack_ids(bytes: &[u8], frame_count: usize) -> Vec<FrameId> {
     match is_narrow(frame_count) {
-        true => bytes.as_chunks().0.iter().map(|id| u16::from_le_bytes(*id).into()).collect(),
-        false => bytes.as_chunks().0.iter().map(|id| u32::from_le_bytes(*id)).collect(),
+        true => {
+            bytes.as_chunks().0.iter().map(|id| FrameId(u16::from_le_bytes(*id).into())).collect()
+        }
+        false => bytes.as_chunks().0.iter().map(|id| FrameId(u32::from_le_bytes(*id))).collect(),
     }
 }

@@ -13,6 +13,7 @@ use messages::{
 use prost::Message;
 use zstd::bulk::{Compressor, Decompressor};
 
+use crate::FrameId;
 use crate::fleet::AgentReport;
 use crate::labels::LabelError;
 use crate::limits::{LimitError, MAX_INFLATED_BYTES, MAX_RECORD_BYTES, within};
@@ -147,7 +148,7 @@ impl CallTree {
         TreeMessage {
             frames: frames::message(tree.frames()),
             depth: tree.nodes().map(|node| tree.depth(node)).collect(),
-            frame: tree.nodes().map(|node| tree.frame_id(node)).collect(),
+            frame: tree.nodes().map(|node| tree.frame_id(node).0).collect(),
             values: self.values.iter().flat_map(|value| value.to_le_bytes()).collect(),
         }
         .encode_to_vec()
@@ -157,10 +158,13 @@ impl CallTree {
         let TreeMessage { frames, depth, frame, values } = TreeMessage::decode(bytes)?;
         let values: Vec<i128> =
             values.as_chunks().0.iter().map(|v| i128::from_le_bytes(*v)).collect();
-        Tree::from_preorder(frames::read(&frames)?, depth.into_iter().zip(frame))
-            .filter(|tree| tree.node_count() == values.len())
-            .map(|tree| Self { tree, values })
-            .ok_or(WireError::Malformed("tree"))
+        Tree::from_preorder(
+            frames::read(&frames)?,
+            depth.into_iter().zip(frame.into_iter().map(FrameId)),
+        )
+        .filter(|tree| tree.node_count() == values.len())
+        .map(|tree| Self { tree, values })
+        .ok_or(WireError::Malformed("tree"))
     }
 }
 
@@ -202,7 +206,7 @@ fn record_message(Record { header, profile, originals }: &Record) -> RecordMessa
         label_sets: profile.label_sets().iter().map(label_set).collect(),
         stack_depths: profile.samples().map(|sample| sample.stack.len() as u32).collect(),
         stack_frames: frames::pack_ids(profile.stack_frames(), profile.frames().len()),
-        sample_label_sets: profile.samples().map(|sample| sample.labels).collect(),
+        sample_label_sets: profile.samples().map(|sample| sample.labels.0).collect(),
         originals: originals.iter().cloned().map(original).collect(),
         endpoint: header.endpoint.map(|endpoint| endpoint.as_str().to_owned()),
     }
@@ -284,6 +288,7 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
+    use crate::profile::NO_LABELS;
     use crate::tree::TreeSum;
     use crate::{Address, Frame, Function};
 
@@ -310,7 +315,7 @@ mod tests {
         let labels = SampleLabels::new(vec![size, ("t".into(), LabelValue::Text("a".into()))]);
         let labels = builder.add_labels(labels).unwrap();
         builder.add_sample(&stack, labels, &[5, -3]).unwrap();
-        builder.add_sample(&[], 0, &[0, 1]).unwrap();
+        builder.add_sample(&[], NO_LABELS, &[0, 1]).unwrap();
         let origin =
             Origin::from_labels([("zone".into(), "a".into())].into(), "api", "a:1").unwrap();
         let header = Header {

@@ -1,6 +1,6 @@
 use flamelake_model::Status;
 use flamelake_model::labels::SILENT_WHEN_IDLE;
-use flamelake_store::block::ProfileRow;
+use flamelake_store::block::{ProfileRow, RowId};
 use proptest::prelude::*;
 
 use super::*;
@@ -27,13 +27,13 @@ fn answer_at(
     let question = Question {
         processes: &processes,
         runs: &counter_runs(&processes, range),
-        restarted: &restarts.iter().map(|row| RowAddress { block: 0, row: *row }).collect(),
+        restarted: &restarts.iter().map(|row| RowAddress { block: 0, row: RowId(*row) }).collect(),
         range,
         is_own_view: false,
         surroundings: &surroundings,
     };
     let Terms { inside, neighbours, .. } = choose(&question, &mut Vec::new())?;
-    let total_of = |term: &Term| rows[term.address.row as usize].total;
+    let total_of = |term: &Term| rows[term.address.row].total;
     let weighted = inside.iter().map(|term| i128::from(total_of(term)) * term.weight(range));
     let total = weighted.sum::<i128>() as f64 / divisor(&inside, range) as f64;
     let activity = rates::of_deltas(&inside, &neighbours, &[], range, total_of);

@@ -74,9 +74,9 @@ fn describe(profile: &Profile) -> String {
     let types = profile.measures().iter();
     let types = types.map(|m| format!("{}/{}/{}", m.name, m.unit, m.kind.as_str()));
     let samples = profile.samples().map(|sample| {
-        let frames = sample.stack.iter().map(|id| &profile.frames()[*id as usize]);
+        let frames = sample.stack.iter().map(|id| &profile.frames()[*id]);
         let names = frames.map(|f| format!("{}{}", ["", "+"][usize::from(f.inlined)], f.name()));
-        let labels = profile.label_sets()[sample.labels as usize].pairs().iter();
+        let labels = profile.label_sets()[sample.labels].pairs().iter();
         let labels: String = labels.map(|(name, value)| format!(" {name}={value}")).collect();
         format!(" | {} {:?}{labels}", names.collect::<Vec<_>>().join(";"), sample.values)
     });

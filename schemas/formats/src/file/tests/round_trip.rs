@@ -18,13 +18,13 @@ use crate::{pprof, speedscope};
 fn sums(profile: &Profile, is_whole: bool) -> BTreeMap<(Vec<Frame>, String), i64> {
     let mut sums = BTreeMap::new();
     for sample in profile.samples() {
-        let frames = sample.stack.iter().map(|id| &profile.frames()[*id as usize]);
+        let frames = sample.stack.iter().map(|id| &profile.frames()[*id]);
         let frames = frames.map(|own| Frame {
             inlined: own.inlined && is_whole,
             ..frame_at(own.name(), &own.function.file, own.line)
         });
         let labels = if is_whole {
-            format!("{:?}", profile.label_sets()[sample.labels as usize])
+            format!("{:?}", profile.label_sets()[sample.labels])
         } else {
             String::new()
         };

@@ -163,9 +163,9 @@ fn stacks_and_labels_are_kept() {
         let decoded = decode(&chunk(0, &[line]), Some(&contexts()), &Hints::default());
         let profile = decoded.unwrap().profile;
         let sample = profile.samples().next().unwrap();
-        let frames = sample.stack.iter().map(|id| &profile.frames()[*id as usize]);
+        let frames = sample.stack.iter().map(|id| &profile.frames()[*id]);
         let frames = frames.map(|f| format!("{}{}:{}", &"+"[..f.inlined.into()], f.name(), f.line));
-        let labels = profile.label_sets()[sample.labels as usize].pairs().iter();
+        let labels = profile.label_sets()[sample.labels].pairs().iter();
         let parts: Vec<_> = frames.chain(labels.map(|(k, v)| format!("{k}={v}"))).collect();
         assert_eq!(parts.join(" "), expected);
     }
