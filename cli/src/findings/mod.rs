@@ -92,6 +92,10 @@ async fn report(
         let mut findings: Findings = client.get(route).await?.json()?;
         if let Some(name) = benchmark {
             findings.answer.verdict += &format!(" That is for a million operations of {name}.");
+            // They are about the scaled profiles, which the user never sees.
+            for summary in findings.base.iter_mut().chain([&mut findings.summary]) {
+                summary.notes.clear();
+            }
             findings.answer.findings.iter_mut().for_each(|one| one.note.clone_from(&name));
         }
         each.push(findings);

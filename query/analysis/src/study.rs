@@ -11,6 +11,8 @@ pub struct Study {
     pub unit: String,
     /// What one of the profiler's samples is worth.
     pub quantum: f64,
+    /// Each observation is the time that one run of the same work took.
+    pub are_timed_runs: bool,
     pub observations: Vec<Observation>,
     pub instances: Vec<Instance>,
     pub marks: Vec<Mark>,

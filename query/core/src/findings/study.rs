@@ -66,7 +66,11 @@ pub fn of(
     let Summary { type_name, unit, rate_unit, .. } =
         summaries().next().unwrap_or(&sides[0].0.summary);
     let has_rates = !absolute && summaries().all(|summary| summary.rate_seconds.is_some());
+    let is_of_files = |(side, _): &(SelectedProfiles, &Selection)| {
+        side.terms.iter().all(|term| side.loaded.row(term.address).header.source == Source::Import)
+    };
     let mut study = Study {
+        are_timed_runs: !has_rates && unit == NANOSECONDS && sides.iter().all(is_of_files),
         type_name: type_name.clone(),
         unit: if has_rates { rate_unit } else { unit }.clone(),
         quantum: 1.0,

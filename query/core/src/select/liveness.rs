@@ -91,7 +91,9 @@ impl<'a> Liveness<'a> {
         }
         let end = if seen > row.header.time { end.max(seen + period) } else { end };
         // A target's turn moves, so two of its scrapes can be nearly two intervals apart.
-        let is_present = self.surroundings.now.since(self.newest) <= period * 2 + LONGEST_DELAY;
+        let is_recent = self.surroundings.now.since(self.newest) <= period * 2 + LONGEST_DELAY;
+        // However new a file is, no later one is on its way.
+        let is_present = is_recent && row.header.source != Source::Import;
         let is_near = match (is_present, row.header.source) {
             (true, _) => {
                 self.newest.since(seen) < period * 2 + USUAL_DELAY && self.is_expected(row)

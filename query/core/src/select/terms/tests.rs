@@ -1,5 +1,5 @@
-use flamelake_model::Status;
 use flamelake_model::labels::SILENT_WHEN_IDLE;
+use flamelake_model::{Source, Status};
 use flamelake_store::block::{ProfileRow, RowId};
 use proptest::prelude::*;
 
@@ -62,6 +62,17 @@ fn instances_add_up_and_a_scrape_stands_for_its_round() {
     for (from, to) in [(65, 365), (100, 115), (0, 1)] {
         assert_eq!(answer(&fleet, window(from, to)).rate, Some(4.0), "{from} to {to}");
     }
+}
+
+#[test]
+fn files_of_runs_that_have_just_ended_did_not_run_side_by_side() {
+    let run = |run: i64| {
+        let mut file = lasting(row(Kind::Delta, &run.to_string(), run * 2, 1), 1);
+        file.header.source = Source::Import;
+        file
+    };
+    let answer = answer_at(10, &Vec::from_iter((0..5).map(run)), &[], TimeRange::ALL).unwrap();
+    assert_eq!(answer, Answer { total: 5.0, rate: Some(1.0), instances: 1.0 });
 }
 
 #[test]
