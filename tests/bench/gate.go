@@ -43,7 +43,7 @@ func gateVerdicts(ctx context.Context, args []string) error {
 	for _, kind := range []struct {
 		name, benchtime string
 		hasOutput       bool
-	}{{"fixed work", "300x", false}, {"fixed time", "1s", true}} {
+	}{{"fixed work", "600x", false}, {"fixed time", "1s", true}} {
 		right, undecided := 0, 0
 		for trial := range *trials {
 			runs := filepath.Join(work, fmt.Sprint(kind.benchtime, "-", trial))

@@ -403,3 +403,20 @@ fn the_gate_needs_no_flag_for_fixed_work_and_reads_gos_output_for_fixed_time() {
         }
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_instance_that_turns_hot_late_is_not_said_to_be_like_its_peers() {
+    let mut sketches = Vec::new();
+    for (minute, instance) in (0..40).flat_map(|minute| (0..6).map(move |at| (minute, at))) {
+        let scan = if instance == 3 && minute >= 30 { 6 } else { 2 };
+        let stacks = format!("main;step 1000000000, main;scan {scan}000000000");
+        sketches.push(cpu(&format!("instance=i{instance}"), minute * 60, &stacks));
+    }
+    let folder = tempfile::tempdir().unwrap();
+    lake_in(&folder).add(sketches.iter().map(Sketch::record)).await;
+    let cli = Cli::store(folder.path());
+    let whole = cli.ok(&["outliers"]).stdout;
+    assert_has(&whole, "Each of 5 instances is like its peers. Not judged: 1 instance");
+    assert_has(&whole, "i3)");
+    assert_eq!(named(&cli.json(&["outliers", "--from", &at(1800).to_string()]))[0], "i3 scan");
+}

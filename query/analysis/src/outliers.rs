@@ -71,6 +71,20 @@ fn departures(means: &[(f64, f64)]) -> Vec<(f64, f64)> {
     means.iter().enumerate().map(departure).collect()
 }
 
+struct Loads {
+    odd: Vec<Effect>,
+    /// An instance that is odd for only part of the window has that change in its own noise.
+    odd_if_steady: Vec<Effect>,
+}
+
+/// What one set of peers showed.
+struct Judged {
+    findings: Vec<Finding>,
+    tests: usize,
+    /// The instances that are far from their peers on average, but vary too much to tell.
+    unsteady: Vec<u32>,
+}
+
 struct Peers {
     /// Each instance's cells.
     members: Vec<Range<usize>>,
@@ -110,7 +124,7 @@ impl Peers {
     }
 
     /// Each is compared with its peers at the same times, since load drifts and instances come and go.
-    fn test_load(&self, cells: &[Cell], totals: &[f64]) -> Vec<Effect> {
+    fn test_load(&self, cells: &[Cell], totals: &[f64]) -> Loads {
         let of_bin = |bin: u32| {
             median(
                 cells
@@ -124,7 +138,7 @@ impl Peers {
         let expected = |at: usize| usual[cells[at].key.bin as usize] * cells[at].exposure;
         let loads: Vec<_> = self.members.iter().map(|own| mean(totals, expected, own)).collect();
         let errors = critical_among(DEGREES_OF_FREEDOM, self.members.len());
-        let odd = |(at, (departure, error)): (usize, (f64, f64))| {
+        let odd = |(at, (departure, error)): (usize, (f64, f64))| -> Option<Effect> {
             let own = &self.members[at];
             let scale = ratio(
                 own.clone().map(expected).sum(),
@@ -136,7 +150,12 @@ impl Peers {
                 self.effect(at, loads[at].0 * scale, change, (change, margin / self.errors))
             })
         };
-        departures(&loads).into_iter().enumerate().filter_map(odd).collect()
+        let test = |loads: &[(f64, f64)]| {
+            departures(loads).into_iter().enumerate().filter_map(odd).collect()
+        };
+        let usual_noise = median(loads.iter().map(|(_, noise)| *noise));
+        let steadied = Vec::from_iter(loads.iter().map(|(load, _)| (*load, usual_noise)));
+        Loads { odd: test(&loads), odd_if_steady: test(&steadied) }
     }
 
     fn effect(
@@ -163,7 +182,7 @@ fn of_peers(
     cells: Range<usize>,
     members: Vec<Range<usize>>,
     options: &Options,
-) -> (Vec<Finding>, usize) {
+) -> Judged {
     let mut table =
         Table::new(evidence, cells, options.threshold / members.len() as f64, |_, _| true);
     let rates: Vec<f64> = members.iter().map(|own| table.rate(&table.totals, own)).collect();
@@ -174,7 +193,8 @@ fn of_peers(
         errors: critical_among(DEGREES_OF_FREEDOM, tests),
     };
     let mut blamed = table.blame(false, |table, own| peers.test(table, own));
-    for effect in peers.test_load(table.cells, &table.totals) {
+    let loads = peers.test_load(table.cells, &table.totals);
+    for effect in loads.odd {
         let note = format!(
             "It does {} of the same work.",
             if effect.size.change > 0.0 { "more" } else { "less" }
@@ -194,12 +214,14 @@ fn of_peers(
         share: ratio(effect.size.change, whole),
         ..finding.of_instance(evidence, instance(&effect.now), usual)
     };
-    (blamed.into_iter().map(describe).collect(), tests)
+    let doubtful = loads.odd_if_steady.iter().map(|effect| instance(&effect.now));
+    let unsteady = doubtful.filter(|one| !odd.contains(one)).collect();
+    Judged { findings: blamed.into_iter().map(describe).collect(), tests, unsteady }
 }
 
 pub(crate) fn answer(evidence: &Evidence, options: &Options) -> Answer {
     let (mut findings, mut tests, mut compared) = (Vec::new(), 0, 0);
-    let (mut peerless, mut brief) = (Vec::new(), Vec::new());
+    let (mut peerless, mut brief, mut unsteady) = (Vec::new(), Vec::new(), Vec::new());
     for cells in runs(&evidence.cells, |key| key.part) {
         let members = runs(&evidence.cells[cells.clone()], |key| key.group);
         let able = members.iter().filter(|own| own.len() >= LEAST_CELLS).count();
@@ -213,9 +235,13 @@ pub(crate) fn answer(evidence: &Evidence, options: &Options) -> Answer {
             }
         }
         if members.len() >= LEAST_INSTANCES && able > 0 {
-            let (more, tested) = of_peers(evidence, cells, members, options);
-            findings.extend(more);
-            (tests, compared) = (tests + tested, compared + able);
+            let judged = of_peers(evidence, cells, members, options);
+            findings.extend(judged.findings);
+            tests += judged.tests;
+            compared += able - judged.unsteady.len();
+            unsteady.extend(
+                judged.unsteady.iter().map(|at| evidence.study.instances[*at as usize].title()),
+            );
         }
     }
     let odd: BTreeSet<_> = findings.iter().map(|one| (&one.service, &one.instance)).collect();
@@ -237,6 +263,10 @@ pub(crate) fn answer(evidence: &Evidence, options: &Options) -> Answer {
             format!("with fewer than {} peers of the same service and role", LEAST_INSTANCES - 1),
         ),
         (brief, format!("with fewer than {LEAST_CELLS} profiles")),
+        (
+            unsteady,
+            "with an unusual load in only part of the window; ask about that part".to_owned(),
+        ),
     ];
     for (names, reason) in reasons.into_iter().filter(|(names, _)| !names.is_empty()) {
         answer = answer

@@ -100,7 +100,9 @@ test("missing data breaks a line, and other lines' times do not", () => {
   const { times, values } = align([line([0, 10, 20, 60]), line([5, 15])]);
   expect(times).toEqual([0, 5, 10, 15, 20, 30, 60]);
   expect(values[0]).toEqual([1, undefined, 1, undefined, 1, null, 1]);
-  expect(values.map(lonePoints)).toEqual([[6], []]);
+  const dots = (pixelsPerMs) => values.map((own) => lonePoints(own, (at) => times[at] * pixelsPerMs));
+  expect(dots(1)).toEqual([[6], []]);
+  expect(dots(0.01)).toEqual([[0, 6], [1]]);
 });
 
 test("a window drawn around a point holds that point's whole step", () => {

@@ -44,6 +44,8 @@ function Page({ selection }: { selection: Selection }): JSX.Element {
     absolute: search.has("absolute"),
     per: search.get("per"),
   };
+  // An instance that has become odd looks merely unsteady over the whole window.
+  const sinceOnset = onset ? { ...treeParams(selection, side), hide: null } : whole;
   const limit = search.get("fail_over") ?? "";
   // A filter that both sides have stays on both.
   const setFilters = (filter: string[]): void =>
@@ -69,7 +71,13 @@ function Page({ selection }: { selection: Selection }): JSX.Element {
       </Answer>
       <Answer title="When did it start?" route="onsets" params={onsetParams} />
       <Answer title="What leaks?" route="leaks" params={{ ...whole, type: null }} />
-      <Answer title="Which instance is odd?" route="outliers" params={whole} />
+      <Answer title="Which instance is odd?" route="outliers" params={sinceOnset} when={isSplit}>
+        {onset && (
+          <Text size="xs" c="dimmed">
+            Since the change began
+          </Text>
+        )}
+      </Answer>
       <Answer
         title="Would it pass a gate?"
         route="gate"

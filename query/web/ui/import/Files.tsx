@@ -85,7 +85,7 @@ export function Files({ onDelete }: { onDelete?: (id: string) => void }): JSX.El
                           onChange={() => toggle(id)}
                         />
                       </td>
-                      <td className="mono message">
+                      <td className="mono message" width="28%">
                         <Anchor inherit href={openLink([file]) ?? ""} title={id}>
                           {name}
                         </Anchor>

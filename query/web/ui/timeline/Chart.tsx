@@ -110,7 +110,8 @@ function options(
             show: false,
             size: 6,
             fill: colorOf(at),
-            filter: (plot, own) => lonePoints([...(plot.data[own] ?? [])]),
+            filter: (plot, own) =>
+              lonePoints([...(plot.data[own] ?? [])], (at) => plot.valToPos(plot.data[0][at] ?? 0, "x")),
           },
         }),
       ),

@@ -16,6 +16,7 @@ export interface Aligned {
 
 /** So much longer than a line's usual spacing, a wait is a gap. */
 const GAP = 1.75;
+const SHORTEST_PX = 3;
 
 /** The lower quartile, since a line that is mostly gaps has a long median. */
 function usualSpacing(points: Line["points"]): number {
@@ -36,11 +37,15 @@ export function align(lines: Line[]): Aligned {
   return { times, values: cells.map((own) => times.map((time) => own.get(time))) };
 }
 
-/** The places of points that no line leads to or from, which would otherwise not show. */
-export function lonePoints(values: Aligned["values"][number]): number[] {
-  const own = [...values.entries()].filter(([, value]) => value !== undefined);
-  const isLone = (at: number): boolean => [at - 1, at + 1].every((next) => typeof own[next]?.[1] !== "number");
-  return own.filter(([, value], at) => value !== null && isLone(at)).map(([place]) => place);
+/** The place at which each stretch of a line starts, if it is too short to show without a dot. */
+export function lonePoints(values: Aligned["values"][number], pixelAt: (place: number) => number): number[] {
+  const stretches: number[][] = [[]];
+  for (const [place, value] of values.entries()) {
+    if (value === null) stretches.push([]);
+    else if (value !== undefined) stretches.at(-1)?.push(place);
+  }
+  const isShort = (places: number[]): boolean => pixelAt(places.at(-1) ?? 0) - pixelAt(places[0] ?? 0) < SHORTEST_PX;
+  return stretches.filter(isShort).flatMap((places) => places.slice(0, 1));
 }
 
 /** The largest lines by their mean, in the order of their names, so that colours stay put. */
