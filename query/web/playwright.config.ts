@@ -5,12 +5,22 @@ function found(...names: string[]): string {
   return execSync(names.map((name) => `command -v ${name}`).join(" || "), { encoding: "utf8" }).trim();
 }
 
-/** Each is the system's own. Playwright drives a stock Firefox through WebDriver BiDi. */
+const scratch = process.env.FLAMELAKE_TEST_TMP ?? "node_modules/.tmp";
+
+/**
+ * Each is the system's own. Playwright drives a stock Firefox through WebDriver BiDi. It is held at 1.64,
+ * since later versions need a command that Firefox 153 ESR lacks.
+ */
 const browser: PlaywrightTestConfig["use"] = process.env.FLAMELAKE_FIREFOX
   ? {
       browserName: "firefox",
       channel: "moz-firefox",
-      launchOptions: { executablePath: found("firefox-esr", "firefox") },
+      launchOptions: {
+        executablePath: found("firefox-esr", "firefox"),
+        downloadsPath: `${scratch}/downloads`,
+        // The panel would take the focus from the page.
+        firefoxUserPrefs: { "browser.download.alwaysOpenPanel": false, "browser.download.panel.shown": true },
+      },
     }
   : {
       launchOptions: {
@@ -26,7 +36,7 @@ export default defineConfig({
     : process.env.FLAMELAKE_BENCH
       ? "*.bench.ts"
       : "*.spec.ts",
-  outputDir: `${process.env.FLAMELAKE_TEST_TMP ?? "node_modules/.tmp"}/playwright`,
+  outputDir: `${scratch}/playwright`,
   workers: 1,
   forbidOnly: true,
   // Generous, since they are only ever reached when something is wrong.

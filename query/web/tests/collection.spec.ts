@@ -1,7 +1,7 @@
 // Manual profiling, continuous profiling and targets, on a real Go program; and the demo.
 
 import { expect } from "@playwright/test";
-import { byKeyboard, downloaded, expectUsable, HOSTILE, serve, setting, start, test } from "./support";
+import { byKeyboard, downloaded, enter, expectUsable, HOSTILE, serve, setting, start, test } from "./support";
 
 test.describe("with a Go program, and a target that is down", () => {
   let [program, server, instance, down] = [];
@@ -112,13 +112,13 @@ test.describe("with a Go program, and a target that is down", () => {
 
     const stored = async () => (await fetch(`${server.url}/api/v1/settings`)).json();
     await expect(page.getByText(/Its growth is not known yet/)).toBeVisible();
-    await page.getByLabel("CPU duration (s)").fill("1.5");
+    await enter(page.getByLabel("CPU duration (s)"), "1.5");
     await expect(page.getByText("Give whole seconds")).toBeVisible();
-    await page.getByLabel("Retention (days)").fill("5");
-    await page.getByLabel("CPU duration (s)").fill("9");
+    await enter(page.getByLabel("Retention (days)"), "5");
+    await enter(page.getByLabel("CPU duration (s)"), "9");
     await page.getByRole("button", { name: "Save" }).click();
     await expect(page.getByRole("alert")).toContainText("must not be longer than the interval");
-    await page.getByLabel("CPU duration (s)").fill("2");
+    await enter(page.getByLabel("CPU duration (s)"), "2");
     await byKeyboard(page, page.getByRole("button", { name: "Save" }));
     await expect
       .poll(stored)
@@ -151,7 +151,7 @@ test("the demo opens on data, and its link leads to its regression and its leak"
     await expect(section("When did it start?").locator("tbody tr").first()).toContainText("check_for_fraud");
     await page.getByLabel("Fail over").selectOption("2%");
     await expect(section("Would it pass a gate?")).toContainText("Fail: growth of more than 2.00%");
-    await page.getByLabel("Note", { exact: true }).fill(HOSTILE);
+    await enter(page.getByLabel("Note", { exact: true }), HOSTILE);
     await page.getByRole("button", { name: "Pin this window" }).click();
     await expect(section("Pins").getByRole("link")).toHaveText(HOSTILE);
     await expectUsable(page);

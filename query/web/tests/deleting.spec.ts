@@ -2,7 +2,7 @@
 
 import { randomBytes } from "node:crypto";
 import { expect } from "@playwright/test";
-import { cpuProfile, expectUsable, HOSTILE, importAll, serve, test } from "./support";
+import { cpuProfile, enter, expectUsable, HOSTILE, importAll, serve, test } from "./support";
 
 let [server] = [];
 test.beforeEach(async () => {
@@ -32,11 +32,11 @@ test("an import and a selector's profiles are shown first, and then deleted", as
   await expect(rows).toHaveCount(2);
 
   const show = page.getByRole("button", { name: "Show what would go" });
-  await page.getByLabel("Selector").fill("user=bob");
+  await enter(page.getByLabel("Selector"), "user=bob");
   await show.click();
   await expect(page.getByText("No profile matches.")).toBeVisible();
-  await page.getByLabel("Selector").fill("user=ann");
-  await page.getByLabel("From").fill("1h");
+  await enter(page.getByLabel("Selector"), "user=ann");
+  await enter(page.getByLabel("From"), "1h");
   await show.click();
   await expect(dialog).toContainText("Delete 1 profile?");
   await expect(dialog).toContainText(HOSTILE);

@@ -9,6 +9,7 @@ import {
   downloaded,
   drag,
   drop,
+  enter,
   expectUsable,
   exported,
   HOSTILE,
@@ -98,7 +99,7 @@ test("the flame graph answers to the mouse and to keys", async ({ page }) => {
   await page.getByRole("menuitem", { name: "Hide frame" }).click();
   await expect(firstRow(page)).toContainText("serve12.00 s");
   await page.goBack();
-  await page.getByLabel("Search functions").fill("PARSE|flush");
+  await enter(page.getByLabel("Search functions"), "PARSE|flush");
   await expect(page.getByText("70.0% matched (14.00 s)")).toBeVisible();
   await page.getByRole("switch", { name: "Invert" }).click({ force: true });
   await expect(async () => {
@@ -118,7 +119,7 @@ test("what the node budget cut is a click away, and 50,000 nodes are drawn", asy
       await expect(page.getByRole("tooltip")).toContainText(expected, { timeout: 500 });
     }).toPass();
   await tip(0.003, 3, /^group\d+total500.00 ms/);
-  await page.getByLabel("Search functions").fill("call24999");
+  await enter(page.getByLabel("Search functions"), "call24999");
   await expect(page.getByText("matched (1.00 ms)")).toBeVisible();
 
   await open(page, "/?service=wide&nodes=0");
@@ -129,7 +130,7 @@ test("what the node budget cut is a click away, and 50,000 nodes are drawn", asy
 test("filters complete, and the time zone moves the clock and not the data", async ({ page }) => {
   await open(page, `/?service=api&type=cpu&${RANGE}`);
   await page.getByRole("button", { name: "Add filter" }).click();
-  await page.getByRole("combobox", { name: "Label" }).fill("thr");
+  await enter(page.getByRole("combobox", { name: "Label" }), "thr");
   await page.getByRole("listbox").getByRole("option", { name: "thread" }).click();
   await page.getByRole("combobox", { name: "Value" }).click();
   await page.getByRole("option", { name: "disk" }).click();
@@ -138,7 +139,7 @@ test("filters complete, and the time zone moves the clock and not the data", asy
 
   await page.getByLabel("Time zone").selectOption("Asia/Tokyo");
   await page.getByRole("button", { name: "Time range: 2026-01-01 12:00:00 to 12:20:00" }).click();
-  await page.getByLabel("To", { exact: true }).fill("2026-01-01 12:05");
+  await enter(page.getByLabel("To", { exact: true }), "2026-01-01 12:05");
   await page.getByRole("button", { name: "Apply" }).click();
   await expect(summary(page)).toContainText("10 profiles");
   await page.getByLabel("Lines by").selectOption("version");
@@ -240,14 +241,14 @@ test("SQL opens from Explore, completes, and shows its examples in each form", a
   await expectUsable(page);
 
   const editor = page.getByRole("textbox", { name: "SQL" });
-  await editor.fill("");
+  await enter(editor, "");
   await editor.pressSequentially("SELECT 9007199254740993 AS exact, max(prof");
   await expect(page.getByRole("option", { name: "profile_id" })).toBeVisible();
   await expect(page.getByRole("option", { name: "profiles" })).toBeVisible();
-  await editor.fill("SELECT 9007199254740993 AS exact");
+  await enter(editor, "SELECT 9007199254740993 AS exact");
   await page.keyboard.press("Control+Enter");
   await expect(result.locator("tbody")).toHaveText("9007199254740993");
-  await editor.fill("SELECT nothing FROM samples");
+  await enter(editor, "SELECT nothing FROM samples");
   await page.getByRole("button", { name: "Run" }).click();
   await expect(page.getByRole("alert")).toContainText("No field named nothing");
   await page.goBack();
@@ -278,7 +279,7 @@ test("a file dropped on an empty store's page lands on its flame graph, and a ba
 
     await page.getByRole("link", { name: "Import" }).click();
     await expectUsable(page);
-    await page.getByLabel("Service").fill("named");
+    await enter(page.getByLabel("Service"), "named");
     const picture = { name: "<b>.svg", mimeType: "image/svg+xml", buffer: Buffer.from("<svg></svg>") };
     await page.getByLabel("Files to import").setInputFiles([picture, { name: "cpu.pb", mimeType: "", buffer: file }]);
     await expect(page.getByRole("row", { name: "<b>.svg" })).toContainText(
@@ -310,7 +311,7 @@ test("SQL keeps its columns as they came, its drafts, and the chart's columns as
   expect(String(await downloaded(page, download))).toBe("self,self,x,2026\n1,2,inf,'=1\n");
 
   const editor = page.getByRole("textbox", { name: "SQL" });
-  await editor.fill("SELECT 'a draft'");
+  await enter(editor, "SELECT 'a draft'");
   await expect(download).toBeDisabled();
   await page.getByRole("link", { name: "Targets" }).click();
   await page.goBack();
@@ -392,7 +393,7 @@ test("from the heat map to an export and a comparison, by keyboard alone", async
     await page.keyboard.press("ArrowDown");
     await expect(page.getByRole("menuitem").and(page.locator(":focus"))).toBeVisible({ timeout: 500 });
   }).toPass();
-  await Promise.all([page.waitForEvent("download"), page.keyboard.press("Enter")]);
+  expect((await downloaded(page, { click: () => page.keyboard.press("Enter") })).length).toBeGreaterThan(0);
   await byKeyboard(page, page.getByRole("link", { name: "Compare with before" }));
   await expect(page.getByTestId("verdict")).toContainText("+0.400 cores");
   await byKeyboard(page, page.getByRole("link", { name: "Which changes are real?" }));

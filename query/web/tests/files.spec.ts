@@ -5,7 +5,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { expect } from "@playwright/test";
 import { withRolesApart } from "./apart";
-import { byKeyboard, cpuProfile, drop, expectUsable, serve, setting, start, test } from "./support";
+import { byKeyboard, cpuProfile, drop, enter, expectUsable, serve, setting, start, test } from "./support";
 
 const START = Date.parse("2026-01-01T03:00:00Z");
 const file = (name, minute, ms) => [name, cpuProfile(START + minute * 60_000, [[["main", "work"], ms]])];
@@ -21,7 +21,7 @@ test("every file of a drop is accounted for, and any two can be compared", async
   const server = await serve();
   try {
     await page.goto(`${server.url}/import`);
-    await page.getByLabel("Service").fill("typed");
+    await enter(page.getByLabel("Service"), "typed");
     await page.getByRole("link", { name: "Targets" }).click();
     await drop(
       page,

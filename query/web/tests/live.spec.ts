@@ -1,7 +1,7 @@
 // One view shows one set of profiles, while more keep coming.
 
 import { expect } from "@playwright/test";
-import { at, cpuProfile, exported, serve, test } from "./support";
+import { at, cpuProfile, enter, exported, serve, test } from "./support";
 
 const SECOND = 1000;
 
@@ -24,9 +24,10 @@ test("profiles that arrive late change nothing until Refresh", async ({ page }) 
     return page.evaluate(() => window.copied);
   };
   await page.addInitScript(() => {
-    navigator.clipboard.writeText = async (text) => {
+    const writeText = async (text) => {
       window.copied = text;
     };
+    Object.defineProperty(navigator, "clipboard", { value: { writeText } });
   });
   try {
     await push(200, 300);
@@ -37,7 +38,7 @@ test("profiles that arrive late change nothing until Refresh", async ({ page }) 
     for (let late = 0; late < 12; late++) await push(185 - 11 * late, 900);
     await expect(page.getByRole("button", { name: "Newer data: refresh" })).toBeVisible();
 
-    await page.getByLabel("Search functions").fill("(?i).");
+    await enter(page.getByLabel("Search functions"), "(?i).");
     await expect(page.getByText("100% matched (1.00 s)")).toBeVisible();
     expect(String(await exported(page, "Folded text"))).toBe("main;flush 200000000\nmain;serve 800000000\n");
     const graph = page.getByRole("application", { name: "Flame graph" });

@@ -1,12 +1,12 @@
 // A server with tokens.
 
 import { expect } from "@playwright/test";
-import { cpuProfile, expectUsable, serve, test } from "./support";
+import { cpuProfile, enter, expectUsable, serve, test } from "./support";
 
 test("a shared link opens after the login, which has its token's rights and can end", async ({ page, context }) => {
   const server = await serve("--read-token", "reader", "--admin-token", "keeper");
   const logIn = async (token) => {
-    await page.getByLabel("Token", { exact: true }).fill(token);
+    await enter(page.getByLabel("Token", { exact: true }), token);
     await page.keyboard.press("Enter");
   };
   const upload = () =>

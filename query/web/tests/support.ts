@@ -2,7 +2,7 @@
 
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdtempSync, rmSync } from "node:fs";
+import { mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import AxeBuilder from "@axe-core/playwright";
@@ -146,6 +146,16 @@ export async function byKeyboard(page, target, key = "Enter") {
   if (key) await page.keyboard.press(key);
 }
 
+/** Replaces a field's text. In Firefox `fill` sets it behind React's back, so there it is typed. */
+export async function enter(field, text) {
+  if (base.info().project.use.browserName !== "firefox") return field.fill(text);
+  const { keyboard } = field.page();
+  await field.focus();
+  await keyboard.press("ControlOrMeta+a");
+  await keyboard.press("Backspace");
+  await keyboard.type(text);
+}
+
 /** Drops files on the page, as from a file manager. Each is a name and its bytes. */
 export function drop(page, files) {
   return page.evaluate(
@@ -178,7 +188,22 @@ export async function drag(page, timeline, from, to) {
   await page.mouse.up();
 }
 
+/** Firefox tells Playwright nothing of a file that a page saves, so its folder is watched. */
+async function savedIn(folder, link) {
+  rmSync(folder, { recursive: true, force: true });
+  mkdirSync(folder);
+  await link.click();
+  const whole = () => {
+    const names = readdirSync(folder);
+    return names.length === 1 && !names[0].endsWith(".part") ? readFileSync(join(folder, names[0])) : "";
+  };
+  await expect.poll(() => whole().length).toBeGreaterThan(0);
+  return whole();
+}
+
 export async function downloaded(page, link) {
+  const { downloadsPath } = base.info().project.use.launchOptions;
+  if (downloadsPath) return savedIn(downloadsPath, link);
   const [download] = await Promise.all([page.waitForEvent("download"), link.click()]);
   return Buffer.concat(await (await download.createReadStream()).toArray());
 }
