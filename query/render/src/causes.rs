@@ -73,6 +73,10 @@ impl Comparison {
         });
         let (depths, mut least, mut causes) =
             (depths(&tree), LEAST_SHARE * before.max(now), vec![]);
+        let whole = values.each_ref().map(|side| costs(&tree, side));
+        let whole_change = |frame: usize| {
+            whole[1][frame].total as f64 * scales[1] - whole[0][frame].total as f64 * scales[0]
+        };
         while self.has_both_sides() && causes.len() < MOST_CAUSES {
             let totals = values.each_ref().map(|side| costs(&tree, side));
             let mut suspects = Vec::new();
@@ -80,7 +84,8 @@ impl Comparison {
                 let [before, now] =
                     [0, 1].map(|side| totals[side][frame].total as f64 * scales[side]);
                 let change = now - before;
-                if change.abs() > least {
+                // A function that grew does not explain why the rest of it shrank.
+                if change.abs() > least && change * whole_change(frame) > 0.0 {
                     let score = change * change / (before.abs() + now.abs());
                     let is_new_or_gone = before == 0.0 || now == 0.0;
                     let is_glue = is_glue(tree.frames()[frame].name());

@@ -221,6 +221,7 @@ fn a_change_is_put_down_to_the_function_that_explains_it() {
         "parse flush"
     );
     assert_eq!(causes(calm, &format!("{calm}, main|flush 1")), "");
+    assert_eq!(causes("work|a 10, work|b 10", "work|a 8, work|b 8, work|check 30"), "check");
     for glue in ["core::iter::for_each|serve::{{closure}}", "serve.func1", "A.lambda$serve$0"] {
         assert_eq!(causes(calm, &format!("{calm}, main|serve|{glue}|check 40")), "check");
     }
