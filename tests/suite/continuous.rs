@@ -120,18 +120,18 @@ fn settings_take_effect_at_run_time_and_last_and_rounds_can_be_opened() {
         archive.to_str().unwrap(),
     ]);
     let files = files_under(unzip(&std::fs::read(archive).unwrap()).path());
-    assert_eq!(
-        files.len() as i64 - 1,
-        cli.number("SELECT count(*) FROM profiles WHERE type = 'cpu'")
-    );
+    let rows = cli.rows("SELECT time FROM profiles WHERE type = 'cpu' AND status = 'ok'");
+    assert_eq!(files.len() - 1, rows.len(), "{files:#?} {rows:#?}");
     assert_eq!(cpu_requests(&mut program), asked, "nothing is asked while it is disabled");
     cli.ok(&["settings", "--enable"]);
     eventually("the next profile", || (cpu_requests(&mut program) != asked).then_some(()));
 
     // With a short retention the files themselves go, and the folders that held them.
     cli.ok(&["settings", "--disable", "--retention", "1s"]);
-    eventually("the disk to be freed", || (!store.join("fresh").exists()).then_some(()));
-    assert_eq!(cli.json(&["status"])["stored_bytes"], 0);
+    // The profile that was being taken may still come, and go.
+    eventually("the disk to be freed", || {
+        (!store.join("fresh").exists() && cli.json(&["status"])["stored_bytes"] == 0).then_some(())
+    });
     let old = http().post(format!("{}/api/v1/push", server.url())).body(cpu("", 0, "f 1").file());
     assert_has(
         old.send().unwrap().text().unwrap(),

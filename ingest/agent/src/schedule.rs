@@ -114,7 +114,11 @@ impl Schedule {
         let next = starts.find(|start| !is_taken(*start) && !self.is_lost(*start, now, pace));
         let next = next.map(|start| (start, self.turn(start, pace)));
         let early = self.early_at.filter(|at| at.since(now) <= interval * 2).map(|at| at.max(now));
-        let early = early.map(|at| (at.floor(interval), at)).filter(|(start, _)| !is_taken(*start));
+        let early = early.map(|at| (at.floor(interval), at)).filter(|(start, at)| {
+            // A long profile that starts out of turn could cost the next round, which is near anyway.
+            let overrun = (*at + pace.duration).since(self.turn(*start + interval, pace));
+            !is_taken(*start) && overrun <= interval / 4
+        });
         let (start, time) = early.or(next).ok_or(interval)?;
         if now < time {
             return Err(time.since(now));
@@ -178,6 +182,16 @@ mod tests {
             );
             assert!(all[0].1.since(START) < Duration::from_secs(3));
             assert!(all.iter().map(|scrape| scrape.0).eq((0..100).map(|n| 6000 + 60 * n)));
+        }
+    }
+
+    #[test]
+    fn starting_soon_costs_no_round_when_profiles_fill_the_interval() {
+        for (instance, length) in (0..200).flat_map(|instance| [(instance, 40), (instance, 60)]) {
+            let pace = pace(60, length);
+            let all = Vec::from_iter(scrapes(started(instance, 1), pace, pace.duration).take(2));
+            assert!(all[0].1.since(START) <= MINUTE);
+            assert_eq!(all[1].0, all[0].0 + 60, "{instance} at {length} s");
         }
     }
 

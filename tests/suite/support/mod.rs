@@ -66,7 +66,12 @@ pub fn cache_path(name: &str) -> PathBuf {
 /// Every file under a folder, relative to it.
 pub fn files_under(folder: &Path) -> Vec<String> {
     let mut files = Vec::new();
-    for entry in std::fs::read_dir(folder).unwrap().map(Result::unwrap) {
+    let entries = match std::fs::read_dir(folder) {
+        // A running server deletes folders too.
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => return files,
+        entries => entries.unwrap(),
+    };
+    for entry in entries.map(Result::unwrap) {
         let name = entry.file_name().into_string().unwrap();
         match entry.path().is_dir() {
             true => {
