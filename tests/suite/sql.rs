@@ -81,6 +81,7 @@ async fn explain_shows_the_operators_of_every_kind_of_answer() {
         ),
         ("top('cpu')", &["RollupScan"]),
         ("flamegraph('cpu', by => 'line')", &["FinalTreeMerge", "PartialTreeMerge", scan]),
+        ("series('cpu')", &["AggregateExec", "SpreadOverSteps"]),
         ("series('cpu', focus => 'gc')", &["RollupSums"]),
         ("series('cpu', group_by => 'thread')", &["AggregateExec", "SampleScanExec"]),
     ] {

@@ -164,7 +164,7 @@ impl SelectedProfiles {
         let Self { loaded, range, terms, neighbours, reporting, summary, .. } = self;
         if summary.kind == Some(Kind::Gauge) {
             let held: i128 = terms.iter().map(|term| term.weight(*range)).sum();
-            summary.mean_instances = held as f64 / terms::divisor(terms, *range) as f64;
+            summary.mean_instances = held as f64 / terms::divisor(&*terms, *range) as f64;
         } else if !terms.is_empty() {
             let total_of = |term: &Term| loaded.row(term.address).total;
             let activity = rates::of_deltas(terms, neighbours, reporting, *range, total_of);

@@ -127,12 +127,12 @@ impl Term {
 }
 
 /// For a gauge, the nanoseconds in which any of the instances was live. For deltas, a weight of one.
-pub fn divisor(terms: &[Term], within: TimeRange) -> i128 {
-    if terms.first().is_none_or(|term| term.delta().is_some()) {
+pub fn divisor<'a>(terms: impl IntoIterator<Item = &'a Term>, within: TimeRange) -> i128 {
+    let mut terms = terms.into_iter().peekable();
+    if terms.peek().is_none_or(|term| term.delta().is_some()) {
         return Weight::ONE.0.into();
     }
-    let mut spans: Vec<_> =
-        terms.iter().filter_map(|term| term.reach()?.intersect(within)).collect();
+    let mut spans: Vec<_> = terms.filter_map(|term| term.reach()?.intersect(within)).collect();
     nanos(rates::union(&mut spans)).max(1).into()
 }
 

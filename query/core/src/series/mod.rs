@@ -2,6 +2,7 @@
 
 pub mod amounts;
 pub mod events;
+pub mod outline;
 mod steps;
 
 use std::borrow::Cow;
@@ -17,8 +18,9 @@ use flamelake_model::time::nanos;
 use flamelake_model::{Labels, Origin, ProfileId, TimeRange, UnixNanos};
 use flamelake_render::{Summary, rounded, units};
 use foldhash::{HashMap, HashSet};
+use outline::{OpenPoint, Outline, Parts, PointId};
 use serde::{Deserialize, Serialize};
-use steps::{Step, Sums};
+use steps::Step;
 use utoipa::ToSchema;
 
 use crate::Snapshot;
@@ -101,15 +103,16 @@ impl Timeline {
         Ok(Self { selected, group_by: query.group_by.clone(), step, origin: query.origin, events })
     }
 
-    pub fn series(&self, amounts: &Amounts<'_>) -> Result<TimeSeries, QueryError> {
+    /// Spreads each profile over the steps that it stands for. The caller adds the parts up.
+    pub fn spread(&self, amounts: &Amounts<'_>) -> Result<(Outline, Parts), QueryError> {
         let SelectedProfiles { loaded, terms, neighbours, range, .. } = &self.selected;
         // Profiled time is shared by the series that differ only in sample labels, so they stack.
-        let mut groups: BTreeMap<Key, Vec<(UnixNanos, Term)>> = BTreeMap::new();
+        let mut groups: BTreeMap<Key, Vec<(UnixNanos, &Term)>> = BTreeMap::new();
         let by_origin = self.group_by.iter().all(|name| !name.starts_with("__"));
         let are_alike = |a: &Term, b: &Term| {
             by_origin && matching::are_alike(loaded.row(a.address), loaded.row(b.address))
         };
-        let mut room = 2 * terms.len() + 10 * MAX_POINTS;
+        let mut room = self.most_parts();
         for alike in terms.chunk_by(are_alike).chain(neighbours.chunk_by(are_alike)) {
             let label = |name: &String| {
                 loaded.row(alike[0].address).label(name).unwrap_or_default().into_owned()
@@ -117,25 +120,25 @@ impl Timeline {
             let steps = groups.entry(self.group_by.iter().map(label).collect()).or_default();
             for term in alike {
                 for start in self.steps_of(term.reach().and_then(|time| time.intersect(*range))) {
-                    steps.push((start, *term));
+                    steps.push((start, term));
                     room = room.checked_sub(1).ok_or_else(too_many_points)?;
                 }
             }
         }
-        let (mut series, mut room) = (Vec::new(), MAX_POINTS);
-        for (key, mut steps) in groups {
-            steps.sort_by_key(|(start, _)| *start);
-            series.extend(self.split(&key, &steps, amounts, &mut room)?);
-        }
-
         let summary =
             self.selected.summary_of(|address| amounts.of(address).map(|(_, sum)| sum).sum())?;
-        Ok(TimeSeries {
-            summary,
-            step_seconds: self.step.as_secs_f64(),
-            series,
-            events: self.events.clone(),
-        })
+        let (step_seconds, events) = (self.step.as_secs_f64(), self.events.clone());
+        let empty = TimeSeries { summary, step_seconds, series: Vec::new(), events };
+        let (mut outline, mut parts) = (Outline { empty, points: Vec::new() }, Parts::default());
+        for (key, mut steps) in groups {
+            steps.sort_by_key(|(start, _)| *start);
+            self.split(&key, &steps, amounts, &mut outline, &mut parts)?;
+        }
+        Ok((outline, parts))
+    }
+
+    fn most_parts(&self) -> usize {
+        2 * self.selected.terms.len() + 10 * MAX_POINTS
     }
 
     /// The starts of the steps that `time` touches.
@@ -176,21 +179,22 @@ impl Timeline {
         Ok(shares)
     }
 
-    /// The series of one group of profiles: one for each value of the sample labels.
+    /// Adds the series of one group of profiles: one for each value of the sample labels.
     fn split(
         &self,
         key: &Key,
-        entries: &[(UnixNanos, Term)],
+        entries: &[(UnixNanos, &Term)],
         amounts: &Amounts<'_>,
-        room: &mut usize,
-    ) -> Result<Vec<Series>, QueryError> {
+        outline: &mut Outline,
+        parts: &mut Parts,
+    ) -> Result<(), QueryError> {
         let SelectedProfiles { range, reporting, summary, .. } = &self.selected;
         let is_idle = |term: &Term| {
             term.delta().and_then(|delta| delta.cover).is_some_and(|cover| cover.gaps == Gaps::Idle)
         };
         let reporting =
             if entries.iter().any(|(_, term)| is_idle(term)) { &reporting[..] } else { &[] };
-        let mut steps: BTreeMap<UnixNanos, &[(UnixNanos, Term)]> = BTreeMap::new();
+        let mut steps: BTreeMap<UnixNanos, &[(UnixNanos, &Term)]> = BTreeMap::new();
         for time in reporting {
             steps.extend(
                 self.steps_of(time.intersect(*range))
@@ -208,7 +212,9 @@ impl Timeline {
             if found.is_empty() { vec![BLANK] } else { found.into_iter().collect() };
         sample_keys.sort_by_key(|key| amounts.key(*key));
         let positions: HashMap<KeyId, usize> = sample_keys.iter().copied().zip(0..).collect();
-        *room = room.checked_sub(sample_keys.len() * steps.len()).ok_or_else(too_many_points)?;
+        if outline.points.len() + sample_keys.len() * steps.len() > MAX_POINTS {
+            return Err(too_many_points());
+        }
 
         let labels = |sample_key: &KeyId| {
             let values = key
@@ -217,11 +223,10 @@ impl Timeline {
                 .map(|(ours, theirs)| ours.max(theirs).clone());
             self.group_by.iter().cloned().zip(values).collect()
         };
-        let mut series: Vec<_> = sample_keys
-            .iter()
-            .map(|key| Series { labels: labels(key), points: Vec::new() })
-            .collect();
-        let (mut sums, mut terms) = (vec![Sums::default(); series.len()], Vec::new());
+        let series = &mut outline.empty.series;
+        let own_series = series.len()..series.len() + sample_keys.len();
+        series.extend(sample_keys.iter().map(|key| Series { labels: labels(key), points: vec![] }));
+        let mut terms = Vec::new();
         for (time, entries) in steps {
             terms.clear();
             terms.extend(entries.iter().map(|(_, term)| *term));
@@ -230,11 +235,15 @@ impl Timeline {
             let Some(step) = within.and_then(|within| Step::new(&terms, reporting, within)) else {
                 continue;
             };
+            let (first_point, first_part) = (outline.points.len(), parts.points.len());
             for same in terms
                 .chunk_by(|a, b| b.is_subtracted() && !a.is_subtracted() && a.process == b.process)
             {
                 let mut add = |(key, amount): (KeyId, i128)| {
-                    step.add(&same[0], amount, &mut sums[positions[&key]])
+                    parts.push(
+                        PointId::at(first_point + positions[&key]),
+                        step.part(same[0], amount),
+                    )
                 };
                 // An increase is spread whole. Its two readings would each be rounded.
                 if let [later, earlier] = same {
@@ -246,22 +255,19 @@ impl Timeline {
                 } else {
                     amounts.of(same[0].address).for_each(&mut add);
                 }
+                if parts.points.len() > self.most_parts() {
+                    return Err(too_many_points());
+                }
             }
-            let factor =
-                step.live_seconds.map(|seconds| units::rate_factor(&summary.unit, seconds));
-            for (series, sums) in series.iter_mut().zip(sums.iter_mut().map(std::mem::take)) {
-                series.points.push(Point {
-                    time,
-                    value: rounded(sums.value, step.divisor)?,
-                    rate: factor.map(|factor| sums.estimated * factor),
-                    unscraped: sums.unscraped,
-                    profiles: step.profiles,
-                    restarts: step.restarts,
-                });
+            parts.check_from(first_part)?;
+            let Step { divisor, profiles, restarts, live_seconds, .. } = step;
+            let rate_factor = live_seconds.map(|live| units::rate_factor(&summary.unit, live));
+            for series in own_series.clone() {
+                let point = OpenPoint { series, time, divisor, rate_factor, profiles, restarts };
+                outline.points.push(point);
             }
         }
-        series.retain(|one| !one.points.is_empty());
-        Ok(series)
+        Ok(())
     }
 }
 

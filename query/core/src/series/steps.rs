@@ -6,18 +6,9 @@
 use flamelake_model::time::nanos;
 use flamelake_model::{TimeRange, UnixNanos};
 
+use super::outline::Figures;
 use crate::select::rates::union;
 use crate::select::terms::{self, Cover, Delta, Gaps, Part, Term};
-
-/// One series' figures in one step, before they are divided.
-#[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Sums {
-    pub value: i128,
-    /// With all missing time taken to be like the profile before it.
-    pub estimated: f64,
-    /// The part of that which is for scrapes that failed, or are yet to come.
-    pub unscraped: f64,
-}
 
 /// What the series of one group share in one step.
 pub(super) struct Step {
@@ -49,7 +40,7 @@ fn spread(amount: i128, span: TimeRange, within: TimeRange) -> i128 {
 
 impl Step {
     /// `None` when nothing was profiled in it, nor known to be idle.
-    pub fn new(terms: &[Term], reporting: &[TimeRange], within: TimeRange) -> Option<Self> {
+    pub fn new(terms: &[&Term], reporting: &[TimeRange], within: TimeRange) -> Option<Self> {
         let mut lives: Vec<TimeRange> =
             reporting.iter().filter_map(|time| time.intersect(within)).collect();
         let (mut has_rate, mut has_point, mut profiles, mut restarts) =
@@ -68,7 +59,7 @@ impl Step {
         let is_gauge = terms.first().is_some_and(|term| term.delta().is_none());
         has_point.then(|| Self {
             within,
-            divisor: if is_gauge { terms::divisor(terms, within) } else { 1 },
+            divisor: if is_gauge { terms::divisor(terms.iter().copied(), within) } else { 1 },
             live_seconds: Some(union(&mut lives).as_secs_f64())
                 .filter(|live| has_rate && *live > 0.0),
             profiles,
@@ -76,27 +67,29 @@ impl Step {
         })
     }
 
-    pub fn add(&self, term: &Term, amount: i128, sums: &mut Sums) {
+    /// What a profile whose own total is `amount` gives to this step.
+    pub fn part(&self, term: &Term, amount: i128) -> Figures {
         let (value, cover) = match term.part {
             Part::Hold { .. } => (amount.saturating_mul(term.weight(self.within)), None),
             Part::Delta(Delta { weight, cover, .. }) => (weight.times(amount), cover),
         };
         let Some(cover @ Cover { span, gaps, duration, .. }) = cover else {
-            sums.value = sums.value.saturating_add(value);
-            return;
+            return Figures { value, ..Figures::default() };
         };
         let part = spread(value, span, self.within);
-        sums.value = sums.value.saturating_add(part);
-        if gaps == Gaps::Idle {
-            sums.estimated += part as f64;
-            return;
-        }
         let rate = value as f64 / duration.as_secs_f64();
-        sums.estimated += rate * seconds(cover.live_within(self.within));
-        if gaps == Gaps::MissedScrapes {
-            let after = TimeRange::new(span.end(), cover.live.1);
-            sums.unscraped += rate * seconds(after.and_then(|after| after.intersect(self.within)));
-        }
+        let estimated = match gaps {
+            Gaps::Idle => part as f64,
+            _ => rate * seconds(cover.live_within(self.within)),
+        };
+        let after = TimeRange::new(span.end(), cover.live.1);
+        let unscraped = match gaps {
+            Gaps::MissedScrapes => {
+                rate * seconds(after.and_then(|after| after.intersect(self.within)))
+            }
+            _ => 0.0,
+        };
+        Figures { value: part, estimated, unscraped }
     }
 }
 

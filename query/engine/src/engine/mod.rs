@@ -236,7 +236,7 @@ impl Engine {
         Box::pin(async move {
             self.limited("series", |scope| async move {
                 let plan = SeriesPlan::new(&scope, query).await?;
-                plan.shares(self.start(plan.inputs())?).await
+                plan.shares(self.start(plan.share_inputs())?).await
             })
             .await
         })

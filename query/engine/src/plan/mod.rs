@@ -3,11 +3,12 @@
 //! ```text
 //! flame graph:                  RollupScan -> TreeWalk
 //!   by line or sample label:    SampleScanExec -> PartialTreeMerge -> FinalTreeMerge
-//! series:                       the profiles' own totals
-//!   with a stack filter:        RollupSums
-//!   by sample label:            SampleScanExec -> AggregateExec
+//! series:                       SpreadOverSteps -> AggregateExec
+//!   with a stack filter:        RollupSums -> the same
+//!   by sample label:            SampleScanExec -> AggregateExec -> the same
 //! ```
 
+mod amounts;
 pub mod columns;
 mod handover;
 pub(crate) mod labelled;
@@ -17,5 +18,6 @@ pub(crate) mod rollups;
 pub mod scan;
 pub(crate) mod series;
 pub mod share;
+mod sums;
 pub(crate) mod trees;
 mod walk;
