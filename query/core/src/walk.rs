@@ -279,6 +279,10 @@ impl<const N: usize> Walk<N> {
 
     /// Opens all that the renderer may show, also where it finds the zoom of no use.
     fn outline(&mut self, Outline { max_nodes, zoom }: &Outline) -> Result<(), QueryError> {
+        // Growing these would copy them again and again. Room that is never used costs nothing.
+        let expected_nodes = (*max_nodes).min(1 << 15) * 16;
+        self.nodes.reserve(expected_nodes);
+        self.cursors.reserve(expected_nodes * 4);
         let counted = |node| (node, true);
         let tops = self.open(ROOT)?;
         self.spend(tops.map(counted), *max_nodes)?;

@@ -119,6 +119,7 @@ pub fn is_counter(name: &str) -> bool {
 }
 
 /// How long a reading stays believable when no other follows it.
+#[inline]
 pub fn longest_hold(interval: Option<Duration>) -> Duration {
     interval.unwrap_or_default().saturating_mul(3).max(Duration::from_secs(300))
 }

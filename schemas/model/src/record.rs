@@ -121,7 +121,7 @@ impl Status {
     }
 
     pub fn is_ok(&self) -> bool {
-        *self == Self::Ok
+        matches!(self, Self::Ok)
     }
 
     /// Whether the scrape found no process there, as opposed to one that did not answer well.

@@ -21,11 +21,13 @@ pub struct UnixNanos(pub i64);
 pub type Clock = Arc<dyn Fn() -> UnixNanos + Send + Sync>;
 
 /// A duration as Parquet and protobuf hold it.
+#[inline]
 pub fn nanos(duration: Duration) -> i64 {
     i64::try_from(duration.as_nanos()).unwrap_or(i64::MAX)
 }
 
 /// The inverse of [`nanos`]. A negative length is no length.
+#[inline]
 pub fn duration(nanos: i64) -> Duration {
     Duration::from_nanos(nanos.max(0).unsigned_abs())
 }
@@ -43,11 +45,13 @@ impl UnixNanos {
     }
 
     /// The latest multiple of `step` since the epoch that is not after this instant.
+    #[inline]
     pub fn floor(self, step: Duration) -> Self {
         Self(self.0.saturating_sub(self.0.rem_euclid(nanos(step).max(1))))
     }
 
     /// Like [`Self::floor`], with steps counted from `origin`.
+    #[inline]
     pub fn floor_from(self, origin: Self, step: Duration) -> Self {
         let shift = origin.since(origin.floor(step));
         (self - shift).floor(step) + shift
@@ -62,6 +66,7 @@ impl UnixNanos {
     }
 
     /// Zero when `earlier` is in fact later.
+    #[inline]
     pub fn since(self, earlier: Self) -> Duration {
         duration(self.0.saturating_sub(earlier.0))
     }
@@ -190,6 +195,7 @@ impl From<SystemTime> for UnixNanos {
 
 impl Add<Duration> for UnixNanos {
     type Output = Self;
+    #[inline]
     fn add(self, span: Duration) -> Self {
         Self(self.0.saturating_add(nanos(span)))
     }
@@ -197,6 +203,7 @@ impl Add<Duration> for UnixNanos {
 
 impl Sub<Duration> for UnixNanos {
     type Output = Self;
+    #[inline]
     fn sub(self, span: Duration) -> Self {
         Self(self.0.saturating_sub(nanos(span)))
     }
@@ -246,6 +253,7 @@ pub struct TimeRange {
 impl TimeRange {
     pub const ALL: Self = Self { start: UnixNanos::MIN, end: UnixNanos::MAX };
 
+    #[inline]
     pub fn new(start: UnixNanos, end: UnixNanos) -> Option<Self> {
         (start < end).then_some(Self { start, end })
     }
@@ -264,14 +272,17 @@ impl TimeRange {
         self.end
     }
 
+    #[inline]
     pub fn length(self) -> Duration {
         self.end.since(self.start)
     }
 
+    #[inline]
     pub fn contains(self, time: UnixNanos) -> bool {
         self.start <= time && time < self.end
     }
 
+    #[inline]
     pub fn intersect(self, other: Self) -> Option<Self> {
         Self::new(self.start.max(other.start), self.end.min(other.end))
     }

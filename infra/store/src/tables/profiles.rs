@@ -26,6 +26,8 @@ pub struct Profiles {
     pub rows: Vec<ProfileRow>,
     /// Stretches of rows with one measure.
     runs: Vec<Range<usize>>,
+    /// The few rows that follow a restart, which every timeline marks.
+    restarts: Vec<RowId>,
 }
 
 impl Profiles {
@@ -33,11 +35,15 @@ impl Profiles {
         let is_meant = move |run: &&Range<usize>| self.rows[run.start].measure.name == name;
         self.runs.iter().filter(is_meant).flat_map(|run| RowId::each(run.clone()))
     }
+
+    pub fn restarted(&self) -> impl Iterator<Item = &ProfileRow> {
+        self.restarts.iter().map(|row| &self.rows[*row])
+    }
 }
 
 impl Weighed for Profiles {
     fn memory_bytes(&self) -> usize {
-        size_of_val(&*self.rows) + size_of_val(&*self.runs)
+        size_of_val(&*self.rows) + size_of_val(&*self.runs) + size_of_val(&*self.restarts)
     }
 }
 
@@ -230,5 +236,6 @@ pub fn read(bytes: Bytes) -> Result<Profiles, TableError> {
         end += run.len();
         end - run.len()..end
     });
-    Ok(Profiles { runs: runs.collect(), rows })
+    let restarts = RowId::each(0..rows.len()).filter(|row| rows[*row].header.restarted).collect();
+    Ok(Profiles { runs: runs.collect(), restarts, rows })
 }

@@ -8,7 +8,7 @@ use flamelake_store::block::ProfileRow;
 use super::liveness::{Liveness, Sequel, longest_gap, period};
 use super::processes::{Candidate, Process, has_sender};
 use super::terms::{Cover, Delta, Gaps, Part, Term};
-use super::weights::{self, Standing, Weight, is_silent};
+use super::weights::{self, Standing, Weight};
 
 /// Of every selected delta, in the window or not. In `is_own_view`, each profile shows itself.
 pub(super) fn terms(
@@ -33,7 +33,8 @@ pub(super) fn terms(
     let spans = standings.iter().flatten().filter_map(|standing| standing.span);
     let oldest = spans.map(TimeRange::start).min().unwrap_or(UnixNanos::MIN);
 
-    let (mut terms, mut at_edge, mut edge) = (Vec::new(), Vec::new(), UnixNanos::MIN);
+    let mut terms = Vec::with_capacity(standings.iter().map(Vec::len).sum());
+    let (mut at_edge, mut edge) = (Vec::new(), UnixNanos::MIN);
     for (id, (attempts, standings)) in attempts.iter().zip(&standings).enumerate() {
         let places = (0..attempts.len()).filter(|at| attempts[*at].row.header.status.is_ok());
         let mut earlier = None;
@@ -46,8 +47,11 @@ pub(super) fn terms(
             let mut cover = None;
             if let Some(span) = standing.span {
                 let period = period(row, earlier).unwrap_or(span.length());
-                let own_end =
-                    if is_silent(row) { span.end() } else { span.end().max(span.start() + period) };
+                let own_end = if standing.is_silent {
+                    span.end()
+                } else {
+                    span.end().max(span.start() + period)
+                };
                 let own_end = if row.header.endpoint.is_some() { span.end() } else { own_end };
                 let next = standings.get(rank + 1).and_then(|next| next.span).map(TimeRange::start);
                 let turn = next
@@ -76,7 +80,7 @@ pub(super) fn terms(
                         standing.duration
                     },
                     gaps: match row.header.source {
-                        _ if is_silent(row) && !is_own_view => Gaps::Idle,
+                        _ if standing.is_silent && !is_own_view => Gaps::Idle,
                         Source::Scrape if is_awaited => Gaps::MissedScrapes,
                         _ => Gaps::Missing,
                     },

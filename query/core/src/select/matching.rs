@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use flamelake_model::Selector;
-use flamelake_model::labels::SERVICE;
+use flamelake_model::labels::{OWN_TENANT, SERVICE};
 use flamelake_model::selector::Matcher;
 use flamelake_store::block::{BlockMeta, ProfileRow};
 use flamelake_store::catalog::State;
@@ -57,6 +57,14 @@ impl<'a> RowMatcher<'a> {
             Some(value) => matcher.matches(&value),
             None => services.contains(row.header.origin.service.as_str()) || matcher.matches(""),
         })
+    }
+
+    /// Whether it gives one answer for all rows that [are alike](are_alike).
+    pub fn goes_by_origin(&self) -> bool {
+        let varies = |name: &str| {
+            name.starts_with("__") && !["__kind__", "__unit__", OWN_TENANT].contains(&name)
+        };
+        !self.matchers.iter().any(|(matcher, _)| varies(&matcher.name))
     }
 
     /// The matchers that the samples of these matching rows have still to meet.

@@ -21,7 +21,7 @@ use std::sync::Arc;
 use flamelake_api::QueryError;
 use flamelake_api::query::{AsOf, Selection};
 use flamelake_model::fleet::{Presence, TargetReport};
-use flamelake_model::labels::PROFILE_ID;
+use flamelake_model::labels::{NARROW_FRAMES, PROFILE_ID};
 use flamelake_model::measure::{ALLOC_SPACE, NANOSECONDS};
 use flamelake_model::selector::Matcher;
 use flamelake_model::{Kind, Selector, Source, Status, TimeRange, UnixNanos};
@@ -73,16 +73,7 @@ impl SelectedProfiles {
         let loaded = loaded.with_neighbours(snapshot, blocks, *range).await?;
 
         let matcher = RowMatcher::new(selector, &snapshot.catalog);
-        let candidate = |(address, row)| Candidate { address, row, selected: matcher.matches(row) };
-        let rows = loaded.rows_of_type(&type_name);
-        let rows = rows.filter(|(address, _)| loaded.was_stored(*address, selection.as_of));
-        let mut candidates: Vec<_> = rows.map(candidate).collect();
-        // By time alone, so that no answer depends on how profiles are packed into blocks.
-        candidates.retain(|Candidate { row, .. }| {
-            !matches!(row.header.status, Status::NotApplicable(_))
-                && loaded::neighbourhood(*range, liveness::longest_gap(row))
-                    .contains(row.header.time)
-        });
+        let candidates = candidates(&loaded, &type_name, &matcher, selection);
         let mut counters = LoadedBlocks::default();
         if candidates.iter().any(|one| one.row.header.status.is_absence()) {
             let blocks = matching::blocks(&snapshot.catalog, Some(ALLOC_SPACE), selector);
@@ -186,7 +177,8 @@ impl SelectedProfiles {
     pub fn weights(&self) -> (Vec<(RowAddress, i128)>, i128) {
         let mut weights: Vec<_> =
             self.terms.iter().map(|term| (term.address, term.weight(TimeRange::ALL))).collect();
-        weights.sort_unstable();
+        // Each process's terms are nearly in order, which the stable sort makes use of.
+        weights.sort_by_key(|(address, _)| *address);
         weights.dedup_by(|next, kept| {
             kept.1 += if next.0 == kept.0 { next.1 } else { 0 };
             next.0 == kept.0
@@ -213,6 +205,32 @@ impl SelectedProfiles {
         summary.set_total(weighted.fold(0, i128::saturating_add), divisor)?;
         Ok(summary)
     }
+}
+
+/// The profiles and failed attempts that bear on the window, selected or not.
+fn candidates<'a>(
+    loaded: &'a LoadedBlocks,
+    type_name: &'a str,
+    matcher: &RowMatcher<'_>,
+    Selection { range, as_of, .. }: &Selection,
+) -> Vec<Candidate<'a>> {
+    let goes_by_origin = matcher.goes_by_origin();
+    let mut candidates: Vec<Candidate<'a>> = Vec::new();
+    for (address, row) in loaded.rows_of_type(type_name) {
+        // By time alone, so that no answer depends on how profiles are packed into blocks.
+        let is_near =
+            loaded::neighbourhood(*range, liveness::longest_gap(row)).contains(row.header.time);
+        let applies = !matches!(row.header.status, Status::NotApplicable(_));
+        if !is_near || !applies || !loaded.was_stored(address, *as_of) {
+            continue;
+        }
+        let selected = match candidates.last() {
+            Some(last) if goes_by_origin && matching::are_alike(last.row, row) => last.selected,
+            _ => matcher.matches(row),
+        };
+        candidates.push(Candidate { address, row, selected });
+    }
+    candidates
 }
 
 fn is_own_view(selector: &Selector) -> bool {
@@ -269,12 +287,24 @@ fn summarize(
     failures: &[RowAddress],
 ) -> Result<Summary, QueryError> {
     let mut addresses: Vec<RowAddress> = terms.iter().map(|term| term.address).collect();
-    addresses.sort_unstable();
+    addresses.sort();
     addresses.dedup();
-    let rows = || addresses.iter().map(|address| loaded.row(*address));
-    let mut unlike: Vec<&ProfileRow> = rows().collect();
-    unlike.dedup_by(|a, b| matching::are_alike(a, b));
-    let units: BTreeSet<&str> = unlike.iter().map(|row| row.measure.unit.as_str()).collect();
+    // Rows are large and far apart, so one pass takes all that is needed of them.
+    let (mut units, mut last): (BTreeSet<&str>, Option<&ProfileRow>) = Default::default();
+    let (mut size, mut truncated_size) = (0i128, 0i128);
+    let (mut is_from_picture, mut lacks_time) = (false, false);
+    for row in addresses.iter().map(|address| loaded.row(*address)) {
+        if last.replace(row).is_none_or(|last| !matching::are_alike(last, row)) {
+            units.insert(&row.measure.unit);
+        }
+        let time = row.header.time;
+        summary.oldest = Some(summary.oldest.map_or(time, |oldest| oldest.min(time)));
+        summary.newest = summary.newest.max(Some(time));
+        size += i128::from(row.total).abs();
+        truncated_size += i128::from(row.truncated_total).abs();
+        is_from_picture |= row.sample_label_names.iter().any(|name| name == NARROW_FRAMES);
+        lacks_time |= row.header.time_substituted;
+    }
     if units.len() > 1 {
         return Err(QueryError::Invalid(format!(
             "{} is stored in units that cannot be added: {}; choose one with {{__unit__=\"…\"}}",
@@ -287,8 +317,6 @@ fn summarize(
     summary.profiles = addresses.len() as u64;
     let runs = terms.chunk_by(|a, b| a.process == b.process);
     summary.instances = runs.map(|run| run[0].process).collect::<BTreeSet<_>>().len() as u64;
-    summary.oldest = rows().map(|row| row.header.time).min();
-    summary.newest = rows().map(|row| row.header.time).max();
     summary.profiled_seconds = terms::profiled_seconds(terms);
     summary.restarts = terms.iter().filter(|term| term.restarted).count() as u64;
     summary.failures = failures.len() as u64;
@@ -310,22 +338,17 @@ fn summarize(
         notes
             .push(format!("{restarts}: what a process counted after its last reading is missing."));
     }
-    let size = |of: fn(&ProfileRow) -> i64| {
-        rows().map(|row| i128::from(of(row)).abs()).sum::<i128>() as f64
-    };
-    let truncated = size(|row| row.truncated_total) / size(|row| row.total);
+    let truncated = truncated_size as f64 / size as f64;
     if (0.001..=1.0).contains(&truncated) {
         notes.push(format!(
             "About {} is in stacks that the profiler probably cut at its depth limit; they show as false roots.",
             units::percent(truncated),
         ));
     }
-    if rows().any(|row| {
-        row.sample_label_names.iter().any(|name| name == flamelake_model::labels::NARROW_FRAMES)
-    }) {
+    if is_from_picture {
         notes.push("Read from a picture: frames too narrow to draw are missing, and count as their callers' own.".to_owned());
     }
-    if rows().any(|row| row.header.time_substituted) {
+    if lacks_time {
         notes.push("A profile without a time of its own is filed under its arrival.".to_owned());
     }
     Ok(summary)

@@ -46,7 +46,7 @@ pub fn has_sender(row: &ProfileRow) -> bool {
 
 /// Whether Pyroscope's Go SDK made it from counters that run from the start of the process.
 pub fn is_go_sdk_increase(row: &ProfileRow) -> bool {
-    is_from_go_sdk(row) && row.measure.kind == Kind::Delta && is_counter(&row.measure.name)
+    row.measure.kind == Kind::Delta && is_counter(&row.measure.name) && is_from_go_sdk(row)
 }
 
 fn is_from_go_sdk(row: &ProfileRow) -> bool {

@@ -16,7 +16,7 @@ use super::terms::{Delta, Gaps, Part, Term};
 
 /// The time that any of them covers.
 pub fn union(spans: &mut [TimeRange]) -> Duration {
-    spans.sort_unstable_by_key(|span| span.start());
+    spans.sort_by_key(|span| span.start());
     let (mut length, mut covered) = (Duration::ZERO, UnixNanos::MIN);
     for span in spans {
         length += span.end().since(span.start().max(covered));
@@ -81,6 +81,7 @@ pub fn of_deltas(
     let mut tallies: BTreeMap<u32, Tally> = BTreeMap::new();
     let mut lives: Vec<TimeRange> =
         reporting.iter().filter_map(|time| time.intersect(window)).collect();
+    lives.reserve(terms.len() + neighbours.len());
     let mut is_known = true;
     for (run, is_inside) in [(terms, true), (neighbours, false)] {
         for own in run.chunk_by(|a, b| a.process == b.process) {

@@ -216,17 +216,18 @@ pub fn choose(question: &Question<'_>, notes: &mut Vec<String>) -> Result<Terms,
     let newest = rows.filter(|header| header.status.is_ok()).map(|header| header.time).max();
     let liveness = Liveness::new(surroundings, newest.unwrap_or(UnixNanos::MIN));
 
-    let (mut inside, mut neighbours, mut first_uploads) = (Vec::new(), Vec::new(), Vec::new());
-    for term in deltas::terms(processes, &liveness, question.is_own_view) {
-        let Some(&Delta { start, weight, .. }) = term.delta() else { continue };
+    let (mut neighbours, mut first_uploads) = (Vec::new(), Vec::new());
+    let mut inside = deltas::terms(processes, &liveness, question.is_own_view);
+    inside.retain(|term| {
+        let Some(&Delta { start, weight, .. }) = term.delta() else { return false };
         match (range.contains(start), weight == Weight::ZERO) {
-            (true, false) => inside.push(term),
-            (true, true) => first_uploads.push(term),
-            (false, _) => {
-                neighbours.extend(term.reach().and_then(|time| time.intersect(range)).map(|_| term))
-            }
+            (true, false) => return true,
+            (true, true) => first_uploads.push(*term),
+            (false, _) => neighbours
+                .extend(term.reach().and_then(|time| time.intersect(range)).map(|_| *term)),
         }
-    }
+        false
+    });
     let holds = gauges::terms(processes, &liveness, range, surroundings.now);
     if !holds.is_empty() {
         if !inside.is_empty() {

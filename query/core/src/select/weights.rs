@@ -19,6 +19,7 @@ use flamelake_model::{Endpoint, Kind, Source, TimeRange};
 use flamelake_store::block::ProfileRow;
 
 use super::LoadedBlocks;
+use super::matching::are_alike;
 use super::processes::{
     self, Candidate, has_sender, is_go_sdk_increase, is_whole_second, observed,
 };
@@ -61,19 +62,15 @@ pub struct Standing {
     pub weight: Weight,
     /// The time that its weighted total was used in: the span, and any idle silence after it.
     pub duration: Duration,
+    /// Whether the time between two of its sender's profiles was idle, and not missing.
+    pub is_silent: bool,
 }
 
 impl Standing {
     fn new(span: Option<TimeRange>, weight: Weight) -> Self {
-        Self { span, weight, duration: span.map(TimeRange::length).unwrap_or_default() }
+        let duration = span.map(TimeRange::length).unwrap_or_default();
+        Self { span, weight, duration, is_silent: false }
     }
-}
-
-/// Whether the time between two of its sender's profiles was idle, and not missing.
-pub fn is_silent(row: &ProfileRow) -> bool {
-    let labels = &row.header.origin.labels;
-    has_sender(row)
-        && (row.duration.is_zero() || is_silent_when_idle(|name| labels.contains_key(name)))
 }
 
 fn is_sampled_by_agent(row: &ProfileRow) -> bool {
@@ -126,8 +123,12 @@ fn weigh_rounds_and_captures(rows: &[&ProfileRow], standings: &mut [Standing]) {
 }
 
 fn weigh_pushes(rows: &[&ProfileRow], standings: &mut [Standing]) {
-    let longest = longest_hold(None);
+    let (longest, mut sender_is_silent) = (longest_hold(None), false);
     for (at, (row, standing)) in rows.iter().zip(standings).enumerate() {
+        if at == 0 || !are_alike(rows[at - 1], row) {
+            sender_is_silent =
+                is_silent_when_idle(|name| row.header.origin.labels.contains_key(name));
+        }
         let time = row.header.time;
         let earlier = rows[..at].iter().rev().find(|other| other.header.time < time);
         let earlier = earlier.filter(|other| time.since(other.header.time) <= longest);
@@ -139,12 +140,13 @@ fn weigh_pushes(rows: &[&ProfileRow], standings: &mut [Standing]) {
                 since_last.and_then(|gap| TimeRange::new(time - gap, time)),
                 Weight::ONE,
             );
-        } else if is_silent(row) {
+        } else if sender_is_silent {
             standing.duration = standing.duration.max(until_next.unwrap_or_default());
         }
         if is_go_sdk_increase(row) && earlier.is_none_or(|earlier| is_new_process(earlier, row)) {
             *standing = Standing::new(None, Weight::ZERO);
         }
+        standing.is_silent = sender_is_silent || row.duration.is_zero();
     }
 }
 
@@ -158,7 +160,7 @@ fn is_new_process(earlier: &ProfileRow, row: &ProfileRow) -> bool {
 /// Per block, for each row of its `profiles`. Only deltas of these types are weighed.
 pub fn of_rows(loaded: &LoadedBlocks, types: &BTreeSet<&str>) -> Vec<Vec<Standing>> {
     let plain =
-        |row: &ProfileRow| Standing { span: None, weight: Weight::ONE, duration: row.duration };
+        |row: &ProfileRow| Standing { duration: row.duration, ..Standing::new(None, Weight::ONE) };
     let mut all: Vec<Vec<Standing>> =
         loaded.tables.iter().map(|table| table.rows.iter().map(plain).collect()).collect();
     for name in types {

@@ -48,10 +48,8 @@ pub fn of(
     let failures = failures.iter().map(|address| loaded.row(*address));
     let failures = failures.map(|row| (row.header.time, EventKind::Failure, row));
     // A CPU profile cannot tell of a restart, but the same instance's counters can.
-    let scraped = loaded
-        .rows()
-        .map(|(_, row)| row)
-        .filter(|row| row.header.restarted && matcher.matches(row));
+    let scraped = loaded.tables.iter().flat_map(|table| table.restarted());
+    let scraped = scraped.filter(|row| matcher.matches(row));
     let scraped = scraped.map(|row| (row.header.time + row.duration, row));
     let imported = terms.iter().filter(|term| term.restarted).map(|term| loaded.row(term.address));
     let imported = imported.filter(|row| !row.header.restarted).map(|row| (row.header.time, row));
