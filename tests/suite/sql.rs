@@ -171,10 +171,10 @@ async fn conditions_on_stacks_and_sample_labels_are_tested_in_the_scan() {
 async fn a_query_reads_only_the_files_that_it_needs() {
     let written = lake().await;
     let state = written.store.catalog.refresh().await.unwrap();
-    let delete = async |doomed: &dyn Fn(&str, Table, &str) -> bool| {
+    let delete = async |to_delete: &dyn Fn(&str, Table, &str) -> bool| {
         let files =
             state.blocks().flat_map(|block| block.files.iter().map(move |file| (block, file)));
-        let paths = files.filter(|(block, file)| doomed(&block.service, file.table, &file.path));
+        let paths = files.filter(|(block, file)| to_delete(&block.service, file.table, &file.path));
         written
             .store
             .objects

@@ -5,7 +5,7 @@ use flamelake_model::UnixNanos;
 use flamelake_model::measure::BYTES;
 use flamelake_model::settings::SettingsChange;
 use flamelake_render::units;
-use flamelake_store::budget::Budget;
+use flamelake_store::catalog::budget::Budget;
 
 use super::{confirm, show, text};
 use crate::args::SettingsArgs;

@@ -1,12 +1,9 @@
 //! Kafka's flags. A build without Kafka has them too, to say how to get it.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use flamelake_model::Secret;
 use flamelake_model::address::http_url;
-
-use crate::{Bus, BusError};
 
 #[derive(Debug, Clone, Default, clap::Args)]
 #[command(next_help_heading = "Kafka")]
@@ -56,17 +53,4 @@ fn brokers(text: &str) -> Result<String, String> {
             .map_err(|_| format!("for {broker}, write HOST:PORT, such as 127.0.0.1:9092"))?;
     }
     Ok(text.to_owned())
-}
-
-impl KafkaArgs {
-    /// `None` when no brokers are given.
-    pub fn open(&self) -> Result<Option<Arc<dyn Bus>>, BusError> {
-        cfg_select! {
-            feature = "kafka" => { Ok(crate::Kafka::from_args(self)?.map(|kafka| Arc::new(kafka) as _)) }
-            _ => {
-                let absent = BusError::Refused(flamelake_model::feature::absent("--kafka", "kafka"));
-                if self.brokers.is_some() { Err(absent) } else { Ok(None) }
-            }
-        }
-    }
 }

@@ -13,6 +13,7 @@ mod reader;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -26,6 +27,19 @@ pub use kafka_args::KafkaArgs;
 pub use log::LocalLog;
 pub use membership::{Assignment, Membership, Partitions};
 pub use reader::{Event, Message, Reader};
+
+impl KafkaArgs {
+    /// `None` when no brokers are given.
+    pub fn open(&self) -> Result<Option<Arc<dyn Bus>>, BusError> {
+        cfg_select! {
+            feature = "kafka" => { Ok(Kafka::from_args(self)?.map(|kafka| Arc::new(kafka) as _)) }
+            _ => {
+                let absent = BusError::Refused(flamelake_model::feature::absent("--kafka", "kafka"));
+                if self.brokers.is_some() { Err(absent) } else { Ok(None) }
+            }
+        }
+    }
+}
 
 /// An encoded record, with what decides its partition.
 #[derive(Debug, Clone)]

@@ -4,11 +4,11 @@
 
 pub mod block;
 mod blocks;
-pub mod budget;
 pub mod cache;
 pub mod captures;
 pub mod catalog;
 mod damage;
+mod encode;
 pub mod layout;
 mod local;
 mod objects;
@@ -24,6 +24,7 @@ mod verify;
 
 pub use blocks::Blocks;
 use catalog::{Catalog, Commit, Retired, State};
+pub use encode::Encoded;
 use flamelake_api::QueryError;
 use flamelake_model::UnixNanos;
 pub use objects::{Location, Objects};

@@ -8,7 +8,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::block::{BlockId, BlockMeta, Encoded};
+use crate::block::{BlockId, BlockMeta};
+use crate::encode::Encoded;
 use crate::{Store, StoreError, layout};
 
 /// Blocks that count only once they are committed. If they never are, a sweep deletes their files.

@@ -35,7 +35,7 @@ pub(crate) struct Outbox {
     pub tally: Arc<Tally>,
 }
 
-pub(crate) struct Courier {
+pub(crate) struct DeliveryLoop {
     queue: mpsc::UnboundedReceiver<Waiting>,
     sender: Sender,
 }
@@ -86,13 +86,16 @@ impl Tally {
     }
 }
 
-pub(crate) fn outbox(publisher: Arc<dyn Publisher>, spool: Option<Spool>) -> (Outbox, Courier) {
+pub(crate) fn outbox(
+    publisher: Arc<dyn Publisher>,
+    spool: Option<Spool>,
+) -> (Outbox, DeliveryLoop) {
     let (queued, queue) = mpsc::unbounded_channel();
     let room = Arc::new(Semaphore::new(MAX_WAITING_BYTES));
     let (tally, spool) = (Arc::new(Tally::default()), spool.map(Arc::new));
     let outbox = Outbox { queue: queued, room, spool: spool.clone(), tally: tally.clone() };
     let (is_away, given_up) = Default::default();
-    (outbox, Courier { queue, sender: Sender { publisher, spool, tally, is_away, given_up } })
+    (outbox, DeliveryLoop { queue, sender: Sender { publisher, spool, tally, is_away, given_up } })
 }
 
 impl Outbox {
@@ -115,7 +118,7 @@ impl Outbox {
     }
 }
 
-impl Courier {
+impl DeliveryLoop {
     /// Delivers until `scraping` is over and the queue is empty, or a last chance has passed.
     pub async fn run_until_after(self, scraping: impl Future<Output = ()>) {
         let Self { mut queue, sender } = self;

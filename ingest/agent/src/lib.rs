@@ -148,7 +148,7 @@ impl Agent {
 
             let report = AgentReport { agent: name, takes_orders, ..AgentReport::default() };
             let (report, reports) = watch::channel(report);
-            let (outbox, courier) = delivery::outbox(publisher.clone(), spool);
+            let (outbox, delivery_loop) = delivery::outbox(publisher.clone(), spool);
             let reporting =
                 reporting::report(publisher, reports, outbox.tally.clone(), clock.clone());
             let (capturing, mut captures) = watch::channel(Default::default());
@@ -197,7 +197,7 @@ impl Agent {
                 }
                 tokio::join!(roster.dismiss(), searching.join_all());
             };
-            tokio::join!(courier.run_until_after(supervise), reporting);
+            tokio::join!(delivery_loop.run_until_after(supervise), reporting);
         })
     }
 }

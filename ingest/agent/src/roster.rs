@@ -13,7 +13,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::client::Http;
 use crate::probe::{CpuTurn, Probe};
-use crate::scraper::{Brief, Scraper, ScraperContext};
+use crate::scraper::{Instructions, Scraper, ScraperContext};
 use crate::shard::Share;
 use crate::symbols::SharedNames;
 use crate::target::Target;
@@ -31,7 +31,7 @@ pub(crate) struct Roster {
 
 /// Dropping it stops its scraper, once any running request is over.
 struct Member {
-    brief: watch::Sender<Arc<Brief>>,
+    instructions: watch::Sender<Arc<Instructions>>,
     _stop: DropGuard,
 }
 
@@ -63,7 +63,7 @@ impl Roster {
                 None => Some("the agent has yet to get its orders from the receiver".to_owned()),
             };
             let captures = captures.remove(&id).unwrap_or_default();
-            let brief = Brief {
+            let instructions = Instructions {
                 target,
                 settings: settings.clone(),
                 excluded,
@@ -71,10 +71,12 @@ impl Roster {
                 fleet,
                 share: share.clone(),
             };
-            let stays = |known: &Member| known.brief.borrow().target.base == brief.target.base;
+            let stays = |known: &Member| {
+                known.instructions.borrow().target.base == instructions.target.base
+            };
             let member = match former.remove(&id).filter(stays) {
-                Some(member) => member.briefed(brief),
-                None => self.hire(brief),
+                Some(member) => member.briefed(instructions),
+                None => self.hire(instructions),
             };
             self.members.insert(id, member);
         }
@@ -93,25 +95,26 @@ impl Roster {
         while self.scrapers.try_join_next().is_some() {}
     }
 
-    fn hire(&mut self, brief: Brief) -> Member {
-        let target = &brief.target;
+    fn hire(&mut self, instructions: Instructions) -> Member {
+        let target = &instructions.target;
         tracing::debug!("found {} at {}", target.id(), target.shown_url());
         // A target that left and came back may still be answering its former scraper.
         let known = self.cpu_turns.entry(target.place()).or_default();
         let turn: CpuTurn = known.upgrade().unwrap_or_default();
         *known = Arc::downgrade(&turn);
         let probe = Probe::new(self.http.clone(), turn, self.names.clone());
-        let ((brief, briefs), stop) = (watch::channel(Arc::new(brief)), CancellationToken::new());
+        let ((instructions, briefs), stop) =
+            (watch::channel(Arc::new(instructions)), CancellationToken::new());
         let scraper = Scraper::new(self.context.clone(), briefs, probe, stop.clone());
         self.scrapers.spawn_on(scraper.run(), &self.workers);
-        Member { brief, _stop: stop.drop_guard() }
+        Member { instructions, _stop: stop.drop_guard() }
     }
 
     pub fn report(&self) -> Vec<TargetReport> {
         let (capturing, absent) = (self.context.capturing.borrow(), self.context.absent.borrow());
         let report = |(id, member): (&TargetId, &Member)| {
-            let brief = member.brief.borrow();
-            let Brief { target, excluded, .. } = &**brief;
+            let instructions = member.instructions.borrow();
+            let Instructions { target, excluded, .. } = &**instructions;
             TargetReport {
                 service: id.service.clone(),
                 instance: id.instance.clone(),
@@ -128,24 +131,24 @@ impl Roster {
     /// Lets running requests finish.
     pub async fn dismiss(mut self) {
         // The senders stay, or a running capture would take itself for cancelled.
-        let briefs: Vec<_> = self.members.into_values().map(|member| member.brief).collect();
+        let briefs: Vec<_> = self.members.into_values().map(|member| member.instructions).collect();
         while self.scrapers.join_next().await.is_some() {}
         drop(briefs);
     }
 }
 
 impl Member {
-    fn briefed(self, brief: Brief) -> Self {
-        let before = self.brief.borrow().clone();
-        match &brief.target.presence {
+    fn briefed(self, instructions: Instructions) -> Self {
+        let before = self.instructions.borrow().clone();
+        match &instructions.target.presence {
             same if *same == before.target.presence => {}
-            Presence::Up => tracing::info!("{} is up again", brief.target.id()),
+            Presence::Up => tracing::info!("{} is up again", instructions.target.id()),
             Presence::Down(why) | Presence::Gone(why) => {
-                tracing::warn!("{} is down: {why}", brief.target.id());
+                tracing::warn!("{} is down: {why}", instructions.target.id());
             }
         }
-        if *before != brief {
-            self.brief.send_replace(Arc::new(brief));
+        if *before != instructions {
+            self.instructions.send_replace(Arc::new(instructions));
         }
         self
     }

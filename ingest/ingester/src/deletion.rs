@@ -24,7 +24,7 @@ pub struct Deletion {
 
 /// The chosen profiles of one block.
 #[derive(Debug, Clone)]
-pub struct Doomed {
+pub struct BlockDeletion {
     pub block: Arc<BlockMeta>,
     pub is_pinned: bool,
     /// One for each id.
@@ -53,10 +53,13 @@ impl Deletion {
 
 impl Ingester {
     /// What [`Self::delete`] would remove now.
-    pub async fn find_doomed(&self, deletion: &Deletion) -> Result<Vec<Doomed>, StoreError> {
+    pub async fn find_deletions(
+        &self,
+        deletion: &Deletion,
+    ) -> Result<Vec<BlockDeletion>, StoreError> {
         'catalog: loop {
             let state = self.store.catalog.refresh().await?;
-            let (pinned, mut doomed) = (state.pinned(), Vec::new());
+            let (pinned, mut to_delete) = (state.pinned(), Vec::new());
             for block in state.blocks().filter(|block| deletion.may_be_in(block)) {
                 let profiles = match self.chosen_in(block, deletion).await {
                     Err(StoreError::Damaged { .. }) if self.was_replaced(block).await? => {
@@ -66,25 +69,27 @@ impl Ingester {
                 };
                 if !profiles.is_empty() {
                     let is_pinned = pinned.contains(&block.id);
-                    doomed.push(Doomed { block: block.clone(), is_pinned, profiles });
+                    to_delete.push(BlockDeletion { block: block.clone(), is_pinned, profiles });
                 }
             }
-            return Ok(doomed);
+            return Ok(to_delete);
         }
     }
 
     /// Returns what has gone. After a failure some of it may have, and it can be asked for again.
-    pub async fn delete(&self, deletion: &Deletion) -> Result<Vec<Doomed>, StoreError> {
+    pub async fn delete(&self, deletion: &Deletion) -> Result<Vec<BlockDeletion>, StoreError> {
         let mut gone = Vec::new();
         // A merge may move the profiles to another block meanwhile.
         let mut is_done = false;
         while !is_done {
             is_done = true;
-            for doomed in self.find_doomed(deletion).await? {
-                match self.delete_from(&doomed).await {
-                    Ok(true) => gone.push(doomed),
+            for to_delete in self.find_deletions(deletion).await? {
+                match self.delete_from(&to_delete).await {
+                    Ok(true) => gone.push(to_delete),
                     Ok(false) => is_done = false,
-                    Err(StoreError::Damaged { .. }) if self.was_replaced(&doomed.block).await? => {
+                    Err(StoreError::Damaged { .. })
+                        if self.was_replaced(&to_delete.block).await? =>
+                    {
                         is_done = false;
                     }
                     Err(error) => return Err(error),
@@ -138,7 +143,7 @@ impl Ingester {
     /// Says whether it did. It does not if the block has been replaced.
     async fn delete_from(
         &self,
-        Doomed { block, profiles, .. }: &Doomed,
+        BlockDeletion { block, profiles, .. }: &BlockDeletion,
     ) -> Result<bool, StoreError> {
         let ids: HashSet<ProfileId> = profiles.iter().map(|header| header.id).collect();
         let keep = move |row: &ProfileRow| !ids.contains(&row.header.id);

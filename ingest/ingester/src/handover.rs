@@ -57,13 +57,13 @@ impl Handover {
     }
 }
 
-pub(crate) struct HandingOver {
+pub(crate) struct HandoverPublisher {
     pub bus: Arc<dyn Publisher>,
     pub handover: Arc<Handover>,
 }
 
 #[async_trait]
-impl Publisher for HandingOver {
+impl Publisher for HandoverPublisher {
     async fn publish(&self, parcel: &Parcel) -> Result<(), BusError> {
         self.bus.publish(parcel).await
     }

@@ -2,7 +2,7 @@
 
 use flamelake_model::Record;
 use flamelake_store::block::Stage;
-use flamelake_store::budget::NoRoom;
+use flamelake_store::catalog::budget::NoRoom;
 
 use crate::{Batch, IngestError, Ingester};
 

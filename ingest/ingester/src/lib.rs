@@ -23,16 +23,16 @@ use std::time::Duration;
 use audit::Audit;
 pub use batch::Batch;
 pub use commit::Stored;
-pub use deletion::{Deletion, Doomed};
+pub use deletion::{BlockDeletion, Deletion};
 use flamelake_bus::{Bus, BusError, Publisher};
 use flamelake_model::time::Clock;
 use flamelake_store::block::Stage;
-use flamelake_store::budget::NoRoom;
+use flamelake_store::catalog::budget::NoRoom;
 use flamelake_store::{Store, StoreError};
 use futures::future::BoxFuture;
-use handover::{HandingOver, Handover};
+use handover::{Handover, HandoverPublisher};
 pub use import::{Import, ImportFate};
-use plan::Chores;
+use plan::Maintenance;
 pub use plan::Sealing;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::registry::Registry;
@@ -112,7 +112,7 @@ impl Ingester {
 
     /// What a receiver in the same process should publish through.
     pub fn publisher(&self, bus: Arc<dyn Publisher>) -> Arc<dyn Publisher> {
-        Arc::new(HandingOver { bus, handover: self.handover.clone() })
+        Arc::new(HandoverPublisher { bus, handover: self.handover.clone() })
     }
 
     /// From a batch's first record to its commit.
@@ -148,17 +148,17 @@ impl Ingester {
 
     /// Expires, merges and seals what is due, and deletes what no query can still need.
     pub fn maintain(&self, sealing: Sealing) -> BoxFuture<'_, Result<(), StoreError>> {
-        Box::pin(async move { self.tend(sealing, &Chores::All).await })
+        Box::pin(async move { self.tend(sealing, &Maintenance::All).await })
     }
 
-    async fn tend(&self, sealing: Sealing, chores: &Chores) -> Result<(), StoreError> {
-        if !chores.has_cleaning() {
-            return self.merge_all(sealing, chores).await;
+    async fn tend(&self, sealing: Sealing, maintenance: &Maintenance) -> Result<(), StoreError> {
+        if !maintenance.has_cleaning() {
+            return self.merge_all(sealing, maintenance).await;
         }
         cleanup::note_leap(&self.store, (self.clock)()).await?;
         // First, since merging needs room. A failed merge must not keep the disk from being freed.
         let expired = self.expire().await;
-        let merged = self.merge_all(sealing, chores).await;
+        let merged = self.merge_all(sealing, maintenance).await;
         let expired = expired.and(self.expire().await);
         cleanup::purge_retired(&self.store, (self.clock)()).await?;
         cleanup::sweep_old_orphans(&self.store, (self.clock)()).await?;

@@ -9,7 +9,7 @@ use flamelake_store::{StoreError, blocking};
 use foldhash::HashMap;
 
 use crate::batch::is_new;
-use crate::plan::{self, Chores, Merge, Trim};
+use crate::plan::{self, Maintenance, Merge, Trim};
 use crate::{Ingester, Sealing, count};
 
 impl Ingester {
@@ -17,13 +17,13 @@ impl Ingester {
     pub(crate) async fn merge_all(
         &self,
         sealing: Sealing,
-        chores: &Chores,
+        maintenance: &Maintenance,
     ) -> Result<(), StoreError> {
         loop {
             let state = self.store.catalog.refresh().await?;
             self.store.blocks.forget_all_but(&state);
             let is_ours = |block: &&Arc<BlockMeta>| {
-                chores.has_merging(block) && !self.store.is_known_damaged(block.id)
+                maintenance.has_merging(block) && !self.store.is_known_damaged(block.id)
             };
             let merges = plan::merges(state.blocks().filter(is_ours), (self.clock)(), sealing);
             if merges.is_empty() {

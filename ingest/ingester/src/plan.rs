@@ -31,7 +31,7 @@ pub enum Sealing {
 
 /// What an ingester does of tending the store. Any may do all of it, but would only race the others.
 #[derive(Debug, Clone)]
-pub(crate) enum Chores {
+pub(crate) enum Maintenance {
     All,
     /// As large a part as it has of the bus.
     Share {
@@ -40,7 +40,7 @@ pub(crate) enum Chores {
     },
 }
 
-impl Chores {
+impl Maintenance {
     fn has(&self, number: u64) -> bool {
         match self {
             Self::All => true,

@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::audit::Audit;
 use crate::follow::Until;
-use crate::plan::Chores;
+use crate::plan::Maintenance;
 use crate::{IngestError, Ingester, Sealing};
 
 const MAINTAIN_EVERY: Duration = Duration::from_secs(5);
@@ -24,11 +24,12 @@ impl Ingester {
     /// Follows the bus and tends the store until `stop`, waiting out every failure.
     pub fn run<'a>(&'a self, bus: &'a dyn Bus, stop: &'a CancellationToken) -> BoxFuture<'a, ()> {
         Box::pin(async move {
-            let chores = watch::Sender::new(Chores::All);
+            let maintenance = watch::Sender::new(Maintenance::All);
             let follow = async {
                 let (mut audit, mut membership) = (Audit::new(), None);
                 while !stop.is_cancelled() {
-                    match self.take_turn(bus, &mut membership, &chores, &mut audit, stop).await {
+                    match self.take_turn(bus, &mut membership, &maintenance, &mut audit, stop).await
+                    {
                         Ok(()) => continue,
                         Err(IngestError::Overtaken) => {
                             tracing::debug!("another ingester has moved our offsets")
@@ -37,7 +38,7 @@ impl Ingester {
                             tracing::warn!("ingestion will resume from the catalog: {error}");
                             self.trouble.send_replace(Some(error.to_string()));
                             // The store still needs its expiry while the bus is away.
-                            chores.send_replace(Chores::All);
+                            maintenance.send_replace(Maintenance::All);
                         }
                     }
                     stop.run_until_cancelled(sleep(RETRY_BUS_AFTER)).await;
@@ -47,7 +48,7 @@ impl Ingester {
                 }
             };
             // An abandoned merge leaves only orphans.
-            tokio::join!(follow, stop.run_until_cancelled(self.keep_tending(&chores)));
+            tokio::join!(follow, stop.run_until_cancelled(self.keep_tending(&maintenance)));
         })
     }
 
@@ -56,7 +57,7 @@ impl Ingester {
         &self,
         bus: &dyn Bus,
         membership: &mut Option<Membership>,
-        chores: &watch::Sender<Chores>,
+        maintenance: &watch::Sender<Maintenance>,
         audit: &mut Audit,
         stop: &CancellationToken,
     ) -> Result<(), IngestError> {
@@ -71,7 +72,7 @@ impl Ingester {
         let Some(extents) = stop.run_until_cancelled(bus.extents()).await else { return Ok(()) };
         let of = extents?.len();
         tracing::info!("reading {} of {of} partitions: {own:?}", own.len());
-        chores.send_replace(Chores::Share { own: own.clone(), of });
+        maintenance.send_replace(Maintenance::Share { own: own.clone(), of });
         let over = stop.child_token();
         let reassigned = async {
             let _ = assignment.changed().await;
@@ -84,13 +85,13 @@ impl Ingester {
         }
     }
 
-    async fn keep_tending(&self, chores: &watch::Sender<Chores>) {
+    async fn keep_tending(&self, maintenance: &watch::Sender<Maintenance>) {
         let mut last_sealing = Instant::now();
         loop {
             self.handover.drop_unclaimed();
             let is_hurried = self.is_hurried.swap(false, Ordering::Relaxed);
             let yields = is_hurried && last_sealing.elapsed() < SEALING_YIELDS_FOR;
-            let own = chores.borrow().clone();
+            let own = maintenance.borrow().clone();
             let failure = self
                 .tend(if yields { Sealing::Later } else { Sealing::QuietHours }, &own)
                 .await

@@ -13,7 +13,7 @@ use flamelake_model::capture::{Capture, CaptureOrder, Duty, Orders};
 use flamelake_model::settings::{Settings, SettingsChange, SettingsError, StoredSettings};
 use flamelake_model::shards::{Absence, ShardClaim};
 use flamelake_model::time::Clock;
-use flamelake_store::budget::NoRoom;
+use flamelake_store::catalog::budget::NoRoom;
 use flamelake_store::catalog::{Commit, State};
 use flamelake_store::{Store, StoreError};
 

@@ -7,7 +7,7 @@ use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
 use flamelake_http::{ApiError, Params, read_json};
-use flamelake_ingester::{Deletion, Doomed};
+use flamelake_ingester::{BlockDeletion, Deletion};
 use flamelake_model::labels::PROFILE_ID;
 use flamelake_model::selector::Matcher;
 use flamelake_model::{ProfileId, Selector, TimeRange, UnixNanos};
@@ -98,11 +98,11 @@ fn whole_id(text: &str) -> Result<String, ApiError> {
 
 fn report(
     Deletion { selector, range }: &Deletion,
-    doomed: &[Doomed],
+    to_delete: &[BlockDeletion],
     deleted: bool,
 ) -> DeleteReport {
     let mut groups: BTreeMap<(&str, &str), DeletedGroup> = BTreeMap::new();
-    for Doomed { block, is_pinned, profiles } in doomed {
+    for BlockDeletion { block, is_pinned, profiles } in to_delete {
         for header in profiles {
             let source = header.source.as_str();
             let group = groups.entry((&block.service, source)).or_insert_with(|| DeletedGroup {
@@ -147,8 +147,8 @@ pub async fn delete_profiles(
     let request: DeleteRequest = read_json(body).await?;
     let (deletion, ingester) = (request.plan(control.now())?, control.ingester().await?);
     if request.dry_run {
-        let doomed = ingester.find_doomed(&deletion).await.map_err(failure)?;
-        return Ok(Json(report(&deletion, &doomed, false)));
+        let to_delete = ingester.find_deletions(&deletion).await.map_err(failure)?;
+        return Ok(Json(report(&deletion, &to_delete, false)));
     }
     // A task of its own, so that a client that leaves does not stop it half-way.
     let deleting = tokio::spawn(async move {

@@ -21,7 +21,8 @@ use futures::TryStreamExt;
 use crate::Scope;
 use crate::error::query_error;
 use crate::plan::columns::integer_schema;
-use crate::plan::scan::{SampleFilter, SampleScanExec};
+use crate::plan::scan::SampleScanExec;
+use crate::sample_filter::SampleFilter;
 
 /// How far before its window the start of a leak is looked for.
 const LEAK_LOOKBACK: Duration = Duration::from_secs(6 * 3600);

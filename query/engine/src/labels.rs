@@ -19,7 +19,8 @@ use futures::TryStreamExt;
 use crate::Scope;
 use crate::error::query_error;
 use crate::plan::columns::integer_schema;
-use crate::plan::scan::{SampleFilter, SampleScanExec};
+use crate::plan::scan::SampleScanExec;
+use crate::sample_filter::SampleFilter;
 
 const MAX_LABEL_SETS: usize = 1_000_000;
 

@@ -10,6 +10,7 @@ mod error;
 mod findings;
 mod labels;
 pub mod plan;
+pub mod sample_filter;
 mod scope;
 pub mod spread;
 pub mod sql;

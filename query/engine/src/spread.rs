@@ -1,14 +1,74 @@
 //! What the engine asks of workers. `flamelake-workers` supplies it, so that a build can leave it out.
 
-use crate::plan::reduce::Plan;
-use crate::plan::scan::SampleFilter;
-use crate::plan::share::{BlockAssignment, Job};
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use datafusion::execution::SendableRecordBatchStream;
+use datafusion::physical_plan::ExecutionPlan;
 use flamelake_api::QueryError;
+use flamelake_api::query::{Granularity, Pattern};
+use flamelake_core::select::weights::Weight;
+use flamelake_core::select::{LoadedBlocks, RowAddress};
 use flamelake_model::Secret;
-use std::sync::Arc;
+use flamelake_store::block::{BlockMeta, RowId};
+use serde::{Deserialize, Serialize};
 use url::Url;
+
+use crate::sample_filter::SampleFilter;
+
+type Plan = Arc<dyn ExecutionPlan>;
+
+/// What a worker makes of its blocks.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Job {
+    /// These columns of `samples`.
+    Rows { columns: Vec<usize> },
+    /// One whole tree for each partition.
+    Tree { hide: Vec<Pattern>, granularity: Granularity },
+    /// One for each block.
+    Digests { type_name: String },
+}
+
+/// A block, and how much each row of its `profiles` counts.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct BlockAssignment {
+    pub(crate) block: Arc<BlockMeta>,
+    /// The length of a run of rows, and their weight.
+    runs: Vec<(u32, i128)>,
+}
+
+impl BlockAssignment {
+    pub fn new(block: &Arc<BlockMeta>, weights: impl Iterator<Item = i128>) -> Self {
+        let weights: Vec<i128> = weights.collect();
+        let runs = weights.chunk_by(|a, b| a == b).map(|run| (run.len() as u32, run[0]));
+        Self { block: block.clone(), runs: runs.collect() }
+    }
+
+    /// For [`Job::Rows`]. Zero means a row that is not wanted, so each weight is sent as one more.
+    pub fn of_rows(block: &Arc<BlockMeta>, weights: &[Option<Weight>]) -> Self {
+        Self::new(
+            block,
+            weights.iter().map(|weight| weight.map_or(0, |weight| i128::from(weight.0) + 1)),
+        )
+    }
+
+    pub fn all(loaded: &LoadedBlocks, weights: &[(RowAddress, i128)]) -> Vec<Self> {
+        let blocks = loaded.blocks.iter().zip(loaded.by_row(weights.iter().copied()));
+        let wanted = blocks.filter(|(_, weights)| weights.iter().any(|weight| *weight != 0));
+        wanted.map(|(block, weights)| Self::new(block, weights.into_iter())).collect()
+    }
+
+    /// Roughly: as large a part of the block's as it has of its rows.
+    pub fn samples(&self) -> u64 {
+        let rows = self.runs.iter().map(|(rows, _)| u64::from(*rows)).sum::<u64>();
+        (self.block.samples * self.weights().count() as u64).div_ceil(rows.max(1))
+    }
+
+    pub(crate) fn weights(&self) -> impl Iterator<Item = (RowId, i128)> {
+        let weights = self.runs.iter().flat_map(|(rows, weight)| (0..*rows).map(move |_| *weight));
+        RowId::enumerate(weights).filter(|(_, weight)| *weight != 0)
+    }
+}
 
 #[derive(Debug, Clone, Default)]
 pub struct WorkerOptions {

@@ -10,6 +10,7 @@ mod dialect;
 mod messages;
 mod pieces;
 mod pool;
+mod runner;
 mod sent;
 mod watch;
 

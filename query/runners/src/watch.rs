@@ -1,15 +1,16 @@
 //! Holds all runners together to one limit of memory, as the kernel counts it.
 
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use flamelake_api::QueryError;
 use flamelake_engine::sql::MEMORY_BYTES;
 use flamelake_model::measure::BYTES;
 use flamelake_render::units;
 use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
+use tokio::sync::{Notify, oneshot};
 
-use crate::pool::{Runners, Shared};
+use crate::runner::Runner;
 
 /// A core fills about 20 MB in this time.
 const LOOK_EVERY: Duration = Duration::from_millis(10);
@@ -18,6 +19,34 @@ const LOOK_AT_REST_EVERY: Duration = Duration::from_secs(5);
 const SETTLES_WITHIN: Duration = Duration::from_secs(2);
 const MOST_IDLE_CPU_MILLIS: u64 = 500;
 const LONGEST_IDLE: Duration = Duration::from_secs(10 * 60);
+
+/// Between the pool and the task that watches it.
+#[derive(Default)]
+pub struct Shared {
+    runners: Mutex<Runners>,
+    pub work_begun: Notify,
+}
+
+#[derive(Default)]
+pub struct Runners {
+    /// The one that was used last is last.
+    pub idle: Vec<Idle>,
+    /// Each with the way to stop its job, and to say why.
+    pub busy: Vec<(u32, oneshot::Sender<QueryError>)>,
+}
+
+pub struct Idle {
+    pub runner: Runner,
+    pub since: Instant,
+    /// Its CPU time when it was first seen idle.
+    pub cpu_millis: Option<u64>,
+}
+
+impl Shared {
+    pub fn runners(&self) -> MutexGuard<'_, Runners> {
+        self.runners.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
 
 pub async fn keep_watching(shared: Arc<Shared>) {
     shared.work_begun.notified().await;

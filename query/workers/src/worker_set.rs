@@ -23,8 +23,10 @@ use datafusion_proto::bytes::{
 };
 use flamelake_api::QueryError;
 use flamelake_engine::plan::reduce::Plan;
-use flamelake_engine::plan::scan::{SampleFilter, SampleScanExec};
-use flamelake_engine::plan::share::{BlockAssignment, Job, ShareExec};
+use flamelake_engine::plan::scan::SampleScanExec;
+use flamelake_engine::plan::share::ShareExec;
+use flamelake_engine::sample_filter::SampleFilter;
+use flamelake_engine::spread::{BlockAssignment, Job};
 use flamelake_engine::spread::{WorkerPool, WorkerSet};
 use flamelake_engine::{Scope, datafusion_error};
 use futures::TryStreamExt;

@@ -10,7 +10,7 @@ use flamelake_model::{Hour, Kind, Source, TimeRange, UnixNanos};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{ProfileRow, Stage};
+use super::ProfileRow;
 
 /// A version 7 UUID, which holds the millisecond at which the block was begun.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -201,4 +201,11 @@ impl BlockMeta {
     pub fn files_of(&self, table: Table) -> impl Iterator<Item = &FileMeta> {
         self.files.iter().filter(move |file| file.table == table)
     }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Stage {
+    /// Partitioned by instance and time, not kept with the fresh blocks.
+    pub sealed: bool,
+    pub level: u8,
 }

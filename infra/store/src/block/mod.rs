@@ -1,7 +1,6 @@
 //! A block: the profiles of one service within one hour, sharing one call tree. No IO.
 
 mod builder;
-mod encode;
 mod meta;
 
 use std::borrow::Cow;
@@ -9,11 +8,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use builder::BlockBuilder;
-pub use encode::{Encoded, Stage};
 use flamelake_model::labels::{OWN_TENANT, TENANT};
 use flamelake_model::record::{Header, Original};
 use flamelake_model::{Hour, Measure, NodeId, ProfileId, SampleLabels, Tree};
-pub use meta::{BlockId, BlockMeta, FileMeta, Keep, Table, TypeMeta};
+pub use meta::{BlockId, BlockMeta, FileMeta, Keep, Stage, Table, TypeMeta};
 
 flamelake_model::position_id! {
     /// A position in a block's `profiles` table.

@@ -9,6 +9,7 @@
 //! through. Each then reads the log again and looks for its own commit's id, because a lost reply can
 //! hide a put that succeeded. The loser checks its offsets against the new state, and tries 43.
 
+pub mod budget;
 mod json;
 mod leap;
 mod state;
@@ -36,7 +37,7 @@ const READ_ATTEMPTS: usize = 5;
 
 pub struct Catalog {
     objects: Objects,
-    state: Mutex<Loaded>,
+    state: Mutex<CachedState>,
     /// Refreshes begun.
     refreshes: AtomicU64,
     pub(crate) landed: Counter,
@@ -44,7 +45,7 @@ pub struct Catalog {
 }
 
 #[derive(Default)]
-struct Loaded {
+struct CachedState {
     state: Arc<State>,
     /// Which refresh loaded it.
     refresh: u64,

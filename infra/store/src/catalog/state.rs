@@ -18,7 +18,6 @@ use uuid::Uuid;
 use super::leap::CommitTimes;
 use crate::FORMAT;
 use crate::block::{BlockId, BlockMeta};
-use crate::budget::overdraft_after;
 
 const REMEMBERED_COMMITS: usize = 64;
 const REMEMBERED_GAPS: usize = 100;
@@ -107,7 +106,7 @@ pub struct State {
     pub notices_since: Option<UnixNanos>,
     /// The newest profile that the budget has ever taken.
     pub evicted_until: Option<UnixNanos>,
-    /// See [`crate::budget::Budget`].
+    /// See [`super::budget::Budget`].
     #[serde(default)]
     pub overdraft_bytes: u64,
 }
@@ -131,7 +130,7 @@ impl State {
         self.times = self.times.after(commit.time);
         self.notices_since = self.notices_since.or(commit.gives_notices.then_some(commit.time));
         self.evicted_until = self.evicted_until.max(commit.evicted_until);
-        self.overdraft_bytes = overdraft_after(self, &commit);
+        self.overdraft_bytes = self.overdraft_after(&commit);
         for block in commit.removed.iter().filter_map(|id| self.blocks.remove(id)) {
             let paths = block.files.iter().map(|file| file.path.clone()).collect();
             self.retired

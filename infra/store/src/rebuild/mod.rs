@@ -14,8 +14,9 @@ use flamelake_model::pin::Pin;
 use flamelake_model::{Endpoint, ProfileId, UnixNanos};
 use foldhash::HashSet;
 
-use crate::block::{BlockId, BlockMeta, Encoded, Keep, ProfileRow};
+use crate::block::{BlockId, BlockMeta, Keep, ProfileRow};
 use crate::catalog::{Commit, Outcome, State};
+use crate::encode::Encoded;
 use crate::survey::Survey;
 use crate::{Store, StoreError, blocking};
 

@@ -8,7 +8,7 @@ use flamelake_model::{Endpoint, UnixNanos};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::{Brief, Scraper};
+use super::{Instructions, Scraper};
 use crate::fetch::{Cause, Failure};
 use crate::probe::{Reply, Request};
 use crate::records::{Attempt, Occasion};
@@ -26,27 +26,27 @@ const CAPTURES_REMEMBERED: usize = 32;
 type Requests = JoinSet<(Endpoint, UnixNanos, Result<Reply, Failure>)>;
 
 impl Scraper {
-    pub(super) async fn capture(&mut self, brief: &Brief, order: &CaptureOrder) {
+    pub(super) async fn capture(&mut self, instructions: &Instructions, order: &CaptureOrder) {
         self.captures_begun.push_front(order.capture.clone());
         self.captures_begun.truncate(CAPTURES_REMEMBERED);
         let begun = Capturing { capture: order.capture.clone(), since: self.now() };
         self.context.capturing.send_modify(|all| drop(all.insert(order.target.clone(), begun)));
 
-        self.take_profiles(brief, order).await;
+        self.take_profiles(instructions, order).await;
 
-        self.recorder.hand_back(brief.settings.interval());
+        self.recorder.hand_back(instructions.settings.interval());
         if order.kinds.contains(&Endpoint::Cpu) {
             self.schedule.skip_until(self.now());
         }
     }
 
-    async fn take_profiles(&mut self, brief: &Brief, order: &CaptureOrder) {
+    async fn take_profiles(&mut self, instructions: &Instructions, order: &CaptureOrder) {
         let (start, end) =
             (Occasion::CaptureStart(&order.capture), Occasion::CaptureEnd(&order.capture));
         let snapshots = || order.kinds.iter().copied().filter(|kind| *kind != Endpoint::Cpu);
         let mut requests = Requests::new();
-        snapshots().for_each(|endpoint| self.send(&mut requests, brief, order, endpoint));
-        let first = self.collect(&mut requests, brief, order, start);
+        snapshots().for_each(|endpoint| self.send(&mut requests, instructions, order, endpoint));
+        let first = self.collect(&mut requests, instructions, order, start);
         let _ = tokio::time::timeout(SNAPSHOTS_FIRST, first).await;
 
         let over = Instant::now() + Duration::from_secs(order.duration_seconds);
@@ -54,51 +54,54 @@ impl Scraper {
             && self.is_wanted(order)
             && !self.stop.is_cancelled()
         {
-            self.send(&mut requests, brief, order, Endpoint::Cpu);
+            self.send(&mut requests, instructions, order, Endpoint::Cpu);
         }
         // Neither a stop nor a cancellation cuts this short: a dropped request can jam a profiler.
-        self.collect(&mut requests, brief, order, start).await;
+        self.collect(&mut requests, instructions, order, start).await;
 
         let counting: Vec<_> =
             snapshots().filter(|kind| self.recorder.is_counting(*kind)).collect();
         if counting.is_empty() {
             return;
         }
-        let is_dropped = |brief: &std::sync::Arc<Brief>| !lists(brief, order);
+        let is_dropped = |instructions: &std::sync::Arc<Instructions>| !lists(instructions, order);
         tokio::select! {
             biased;
-            _ = self.brief.wait_for(is_dropped) => return,
+            _ = self.instructions.wait_for(is_dropped) => return,
             () = sleep_until(over) => {}
             // What is left undone is ordered again after a restart.
             () = self.stop.cancelled() => return,
         }
-        counting.into_iter().for_each(|endpoint| self.send(&mut requests, brief, order, endpoint));
-        self.collect(&mut requests, brief, order, end).await;
+        counting
+            .into_iter()
+            .for_each(|endpoint| self.send(&mut requests, instructions, order, endpoint));
+        self.collect(&mut requests, instructions, order, end).await;
     }
 
     fn is_wanted(&self, order: &CaptureOrder) -> bool {
-        lists(&self.brief.borrow(), order)
+        lists(&self.instructions.borrow(), order)
     }
 
     /// A busy profiler is asked again, for as long as another agent's scheduled profile can last.
     fn send(
         &self,
         requests: &mut Requests,
-        brief: &Brief,
+        instructions: &Instructions,
         order: &CaptureOrder,
         endpoint: Endpoint,
     ) {
         let request = Request {
             endpoint,
             duration: Duration::from_secs(order.duration_seconds),
-            timeout: brief.settings.timeout(),
+            timeout: instructions.settings.timeout(),
             goroutine_dump: order.goroutine_dump,
             keep_reply: true,
         };
-        let (probe, target, order) = (self.probe.clone(), brief.target.clone(), order.clone());
+        let (probe, target, order) =
+            (self.probe.clone(), instructions.target.clone(), order.clone());
         let (clock, latest, stop) =
-            (self.context.clock.clone(), self.brief.clone(), self.stop.clone());
-        let give_up = Instant::now() + brief.settings.duration() + ORDERS_LAG;
+            (self.context.clock.clone(), self.instructions.clone(), self.stop.clone());
+        let give_up = Instant::now() + instructions.settings.duration() + ORDERS_LAG;
         requests.spawn(async move {
             loop {
                 let (time, reply) = (clock(), probe.take(&target, request).await);
@@ -118,7 +121,7 @@ impl Scraper {
     async fn collect(
         &mut self,
         requests: &mut Requests,
-        brief: &Brief,
+        instructions: &Instructions,
         order: &CaptureOrder,
         occasion: Occasion<'_>,
     ) {
@@ -126,12 +129,15 @@ impl Scraper {
             if let Ok((endpoint, time, reply)) = joined
                 && self.is_wanted(order)
             {
-                self.deliver(Attempt { target: &brief.target, endpoint, occasion, time }, reply);
+                self.deliver(
+                    Attempt { target: &instructions.target, endpoint, occasion, time },
+                    reply,
+                );
             }
         }
     }
 }
 
-fn lists(brief: &Brief, order: &CaptureOrder) -> bool {
-    brief.captures.iter().any(|listed| listed.capture == order.capture)
+fn lists(instructions: &Instructions, order: &CaptureOrder) -> bool {
+    instructions.captures.iter().any(|listed| listed.capture == order.capture)
 }

@@ -36,7 +36,7 @@ const ORDERS_COME_WITHIN: Duration = Duration::from_millis(1500);
 
 /// All that a scraper is told.
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Brief {
+pub(crate) struct Instructions {
     pub target: Target,
     pub settings: Arc<Settings>,
     /// Why the schedule leaves it alone.
@@ -49,7 +49,7 @@ pub(crate) struct Brief {
     pub share: Option<Arc<Share>>,
 }
 
-impl Brief {
+impl Instructions {
     fn pace(&self) -> Pace {
         Pace { interval: self.settings.interval(), duration: self.settings.duration() }
     }
@@ -81,7 +81,7 @@ pub(crate) struct ScraperContext {
 
 pub(crate) struct Scraper {
     context: ScraperContext,
-    brief: watch::Receiver<Arc<Brief>>,
+    instructions: watch::Receiver<Arc<Instructions>>,
     stop: CancellationToken,
     probe: Arc<Probe>,
     schedule: Schedule,
@@ -101,16 +101,16 @@ pub(crate) struct Scraper {
 impl Scraper {
     pub fn new(
         context: ScraperContext,
-        brief: watch::Receiver<Arc<Brief>>,
+        instructions: watch::Receiver<Arc<Instructions>>,
         probe: Probe,
         stop: CancellationToken,
     ) -> Self {
-        let schedule = Schedule::new(&brief.borrow().target.origin);
+        let schedule = Schedule::new(&instructions.borrow().target.origin);
         let (recorder, backoffs, complaints, captures_begun) = Default::default();
         let probe = Arc::new(probe);
         Self {
             context,
-            brief,
+            instructions,
             stop,
             probe,
             schedule,
@@ -125,34 +125,34 @@ impl Scraper {
     }
 
     pub async fn run(mut self) {
-        let mut before: Option<Arc<Brief>> = None;
+        let mut before: Option<Arc<Instructions>> = None;
         while !self.stop.is_cancelled() {
-            let brief = self.brief.borrow_and_update().clone();
-            self.adjust(before.replace(brief.clone()).as_deref(), &brief);
-            if let Some(order) = self.next_capture(&brief) {
-                self.capture(&brief, order).await;
+            let instructions = self.instructions.borrow_and_update().clone();
+            self.adjust(before.replace(instructions.clone()).as_deref(), &instructions);
+            if let Some(order) = self.next_capture(&instructions) {
+                self.capture(&instructions, order).await;
                 if order.kinds.contains(&Endpoint::Cpu) {
                     let status = Status::NotApplicable("a capture took its place".to_owned());
-                    self.account_for_lost_rounds(&brief, &status);
+                    self.account_for_lost_rounds(&instructions, &status);
                 }
                 continue;
             }
-            self.check_presence(&brief).await;
-            let due = match brief.is_scheduled() {
-                true => self.schedule.take_due(self.now(), brief.pace()),
+            self.check_presence(&instructions).await;
+            let due = match instructions.is_scheduled() {
+                true => self.schedule.take_due(self.now(), instructions.pace()),
                 false => Err(LONGEST_SLEEP),
             };
             match due {
                 Ok(round) => {
-                    self.round_if_ours(&brief, round).await;
+                    self.round_if_ours(&instructions, round).await;
                     self.unaccounted = Some(Round { start: round.start + round.interval, ..round });
                     let status =
                         Failure::not_asked("an earlier round was still waiting for it").status();
-                    self.account_for_lost_rounds(&brief, &status);
+                    self.account_for_lost_rounds(&instructions, &status);
                 }
                 Err(wait) => tokio::select! {
                     () = tokio::time::sleep(wait.min(LONGEST_SLEEP)) => {}
-                    Ok(()) = self.brief.changed() => {}
+                    Ok(()) = self.instructions.changed() => {}
                     () = self.stop.cancelled() => {}
                 },
             }
@@ -160,7 +160,7 @@ impl Scraper {
     }
 
     /// With the schedule off, no failed scrape would tell that a target has died.
-    async fn check_presence(&mut self, Brief { target, settings, .. }: &Brief) {
+    async fn check_presence(&mut self, Instructions { target, settings, .. }: &Instructions) {
         let mut absence = None;
         let is_wanted = || settings.own_exclusions()(&target.origin).is_none();
         if !settings.enabled && target.presence == Presence::Up && is_wanted() {
@@ -176,13 +176,13 @@ impl Scraper {
         });
     }
 
-    async fn round_if_ours(&mut self, brief: &Brief, round: Round) {
+    async fn round_if_ours(&mut self, instructions: &Instructions, round: Round) {
         // After a pause of this process, another agent may be standing in for it.
         let confirmed = self.context.orders_confirmed.as_ref().map(|time| time.borrow().elapsed());
         if confirmed.is_some_and(|age| age > ORDERS_STALE_AFTER) {
             tokio::time::sleep(ORDERS_COME_WITHIN.min(round.interval / 2)).await;
         }
-        let newest = self.brief.borrow().clone();
+        let newest = self.instructions.borrow().clone();
         if !newest.has_round(round.start) {
             return;
         }
@@ -191,34 +191,35 @@ impl Scraper {
         if newest.share.is_some() && last.is_some_and(|last| round.start > last + round.interval) {
             self.recorder.forget_counters();
         }
-        self.round(brief, round).await;
+        self.round(instructions, round).await;
     }
 
     fn now(&self) -> UnixNanos {
         (self.context.clock)()
     }
 
-    fn adjust(&mut self, before: Option<&Brief>, brief: &Brief) {
-        let interval = brief.settings.interval();
-        if !brief.is_scheduled() {
+    fn adjust(&mut self, before: Option<&Instructions>, instructions: &Instructions) {
+        let interval = instructions.settings.interval();
+        if !instructions.is_scheduled() {
             self.recorder.forget_counters();
         }
-        self.unaccounted.take_if(|round| !brief.is_scheduled() || round.interval != interval);
+        self.unaccounted
+            .take_if(|round| !instructions.is_scheduled() || round.interval != interval);
         // After standing aside there is no hurry: the other agent has kept up.
         if before.is_none() && self.context.started.elapsed() > interval {
-            self.schedule.start_fairly(self.now(), brief.pace(), brief.fleet);
-        } else if before
-            .is_none_or(|b| b.excluded != brief.excluded || b.settings.interval() != interval)
-        {
-            self.schedule.start_soon(self.now(), interval, brief.fleet);
+            self.schedule.start_fairly(self.now(), instructions.pace(), instructions.fleet);
+        } else if before.is_none_or(|b| {
+            b.excluded != instructions.excluded || b.settings.interval() != interval
+        }) {
+            self.schedule.start_soon(self.now(), interval, instructions.fleet);
         }
-        if before.is_some_and(|before| before.target.started != brief.target.started) {
+        if before.is_some_and(|before| before.target.started != instructions.target.started) {
             self.backoffs.values_mut().for_each(Backoff::restarted);
         }
     }
 
-    fn next_capture<'a>(&self, brief: &'a Brief) -> Option<&'a CaptureOrder> {
-        let mut orders = brief.captures.iter();
+    fn next_capture<'a>(&self, instructions: &'a Instructions) -> Option<&'a CaptureOrder> {
+        let mut orders = instructions.captures.iter();
         orders
             .find(|order| order.duty == Duty::Take && !self.captures_begun.contains(&order.capture))
     }

@@ -4,7 +4,7 @@ use flamelake_model::fleet::Presence;
 use flamelake_model::record::Round;
 use flamelake_model::{Endpoint, Status};
 
-use super::{Brief, Scraper};
+use super::{Instructions, Scraper};
 use crate::backoff::Backoff;
 use crate::fetch::{Cause, Failure};
 use crate::probe::Request;
@@ -14,8 +14,8 @@ use crate::records::{Attempt, Occasion};
 const MOST_LOST_ROUNDS: usize = 600;
 
 impl Scraper {
-    pub(super) async fn round(&mut self, brief: &Brief, round: Round) {
-        let Brief { target, settings, .. } = brief;
+    pub(super) async fn round(&mut self, instructions: &Instructions, round: Round) {
+        let Instructions { target, settings, .. } = instructions;
         // Holds for the rest of the round.
         let mut obstacle = match &target.presence {
             Presence::Down(reason) => Some(Failure::not_asked(reason)),
@@ -58,13 +58,14 @@ impl Scraper {
     }
 
     /// Records the rounds whose turns went by while this scraper was busy, or they would look whole.
-    pub(super) fn account_for_lost_rounds(&mut self, brief: &Brief, status: &Status) {
-        let (now, target) = (self.now(), &brief.target);
+    pub(super) fn account_for_lost_rounds(&mut self, instructions: &Instructions, status: &Status) {
+        let (now, target) = (self.now(), &instructions.target);
         for _ in 0..MOST_LOST_ROUNDS {
-            let is_lost = |round: &Round| self.schedule.is_lost(round.start, now, brief.pace());
+            let is_lost =
+                |round: &Round| self.schedule.is_lost(round.start, now, instructions.pace());
             let Some(round) = self.unaccounted.filter(is_lost) else { return };
             self.unaccounted = Some(Round { start: round.start + round.interval, ..round });
-            if !brief.has_round(round.start) || !self.brief.borrow().is_scheduled() {
+            if !instructions.has_round(round.start) || !self.instructions.borrow().is_scheduled() {
                 continue;
             }
             // A capture reads the others itself, and the schedule's counters go on across it.
@@ -89,10 +90,12 @@ impl Scraper {
 
     /// Whether the round should end before this request.
     fn gives_way(&self, endpoint: Endpoint) -> bool {
-        let brief = self.brief.borrow();
+        let instructions = self.instructions.borrow();
         let replaced =
-            self.next_capture(&brief).is_some_and(|order| order.kinds.contains(&endpoint));
-        self.stop.is_cancelled() || !brief.is_scheduled() || (replaced && endpoint == Endpoint::Cpu)
+            self.next_capture(&instructions).is_some_and(|order| order.kinds.contains(&endpoint));
+        self.stop.is_cancelled()
+            || !instructions.is_scheduled()
+            || (replaced && endpoint == Endpoint::Cpu)
     }
 
     /// Only what has changed.

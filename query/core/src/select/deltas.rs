@@ -5,7 +5,7 @@ use std::time::Duration;
 use flamelake_model::{Kind, Source, TimeRange, UnixNanos};
 use flamelake_store::block::ProfileRow;
 
-use super::liveness::{Liveness, Sequel, longest_gap, period};
+use super::liveness::{Continuation, Liveness, longest_gap, period};
 use super::processes::{Candidate, Process, has_sender};
 use super::terms::{Cover, Delta, Gaps, Part, Term};
 use super::weights::{self, Standing, Weight};
@@ -58,19 +58,21 @@ pub(super) fn terms(
                     .filter(|_| row.header.round.is_none())
                     .map_or(period, |next| next.since(span.start()));
                 let is_first = rank == 0 && span.start().since(oldest) < turn.min(longest_gap(row));
-                let sequel = liveness.sequel(row, period, own_end, &attempts[at + 1..]);
-                let end = match sequel {
-                    Sequel::Next => next.unwrap_or(span.end()),
+                let continuation = liveness.continuation(row, period, own_end, &attempts[at + 1..]);
+                let end = match continuation {
+                    Continuation::Next => next.unwrap_or(span.end()),
                     _ if row.duration.is_zero() => next.unwrap_or(span.end()),
-                    Sequel::Ended(end) => end.max(span.end()),
-                    Sequel::Edge { least, .. } => {
+                    Continuation::Ended(end) => end.max(span.end()),
+                    Continuation::Edge { least, .. } => {
                         edge = edge.max(least);
                         at_edge.push(terms.len());
                         least
                     }
                 };
-                let is_awaited =
-                    matches!(sequel, Sequel::Next | Sequel::Edge { is_present: true, .. });
+                let is_awaited = matches!(
+                    continuation,
+                    Continuation::Next | Continuation::Edge { is_present: true, .. }
+                );
                 cover = Some(Cover {
                     span,
                     live: (if is_first { oldest } else { span.start() }, end),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use flamelake_model::{Kind, Source, TimeRange, UnixNanos};
 
-use super::liveness::{Liveness, Sequel, longest_gap, period};
+use super::liveness::{Continuation, Liveness, longest_gap, period};
 use super::processes::{Candidate, Process};
 use super::terms::{Part, Term};
 
@@ -32,14 +32,14 @@ pub(super) fn terms(
             // Files come one by one, and their times say nothing of when a process ended.
             let period = period(row, earlier).filter(|_| row.header.source != Source::Import);
             let period = period.unwrap_or(longest_gap(row));
-            let end = match liveness.sequel(row, period, time + period, later) {
-                Sequel::Next => later
+            let end = match liveness.continuation(row, period, time + period, later) {
+                Continuation::Next => later
                     .iter()
                     .find(|one| one.row.header.status.is_ok())
                     .map(|one| one.row.header.time),
-                Sequel::Ended(end) => Some(end),
-                Sequel::Edge { is_present: true, .. } => Some(UnixNanos::MAX),
-                Sequel::Edge { least, .. } => {
+                Continuation::Ended(end) => Some(end),
+                Continuation::Edge { is_present: true, .. } => Some(UnixNanos::MAX),
+                Continuation::Edge { least, .. } => {
                     edge = edge.max(least);
                     None
                 }

@@ -37,7 +37,7 @@ pub(super) struct Liveness<'a> {
 
 /// What follows a profile.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Sequel {
+pub(super) enum Continuation {
     /// Its process's next profile.
     Next,
     /// Nothing, and its process was live until then.
@@ -68,13 +68,13 @@ impl<'a> Liveness<'a> {
     }
 
     /// `later` are its process's later attempts, of one kind. `end` is where it would end by itself.
-    pub fn sequel(
+    pub fn continuation(
         &self,
         row: &ProfileRow,
         period: Duration,
         end: UnixNanos,
         later: &[Candidate<'_>],
-    ) -> Sequel {
+    ) -> Continuation {
         let limit = row.header.time + row.duration + longest_gap(row);
         let mut seen = row.header.time;
         for Candidate { row: attempt, .. } in
@@ -82,10 +82,10 @@ impl<'a> Liveness<'a> {
         {
             let (status, time) = (&attempt.header.status, attempt.header.time);
             if status.is_ok() {
-                return Sequel::Next;
+                return Continuation::Next;
             }
             if status.is_absence() && !self.lived_through(attempt) {
-                return Sequel::Ended(end.min(time));
+                return Continuation::Ended(end.min(time));
             }
             seen = time;
         }
@@ -101,7 +101,11 @@ impl<'a> Liveness<'a> {
             (false, Source::Scrape) => self.newest.since(seen) < period * 2,
             (false, _) => self.newest.since(seen) < period,
         };
-        if is_near { Sequel::Edge { least: end, is_present } } else { Sequel::Ended(end) }
+        if is_near {
+            Continuation::Edge { least: end, is_present }
+        } else {
+            Continuation::Ended(end)
+        }
     }
 
     fn is_expected(&self, row: &ProfileRow) -> bool {

@@ -18,7 +18,7 @@ use flamelake_model::time::nanos;
 use flamelake_model::{Labels, Origin, ProfileId, TimeRange, UnixNanos};
 use flamelake_render::{Summary, rounded, units};
 use foldhash::{HashMap, HashSet};
-use outline::{OpenPoint, Outline, Parts, PointId};
+use outline::{OpenPoint, Parts, PointId, SeriesOutline};
 use serde::{Deserialize, Serialize};
 use steps::Step;
 use utoipa::ToSchema;
@@ -104,7 +104,7 @@ impl Timeline {
     }
 
     /// Spreads each profile over the steps that it stands for. The caller adds the parts up.
-    pub fn spread(&self, amounts: &Amounts<'_>) -> Result<(Outline, Parts), QueryError> {
+    pub fn spread(&self, amounts: &Amounts<'_>) -> Result<(SeriesOutline, Parts), QueryError> {
         let SelectedProfiles { loaded, terms, neighbours, range, .. } = &self.selected;
         // Profiled time is shared by the series that differ only in sample labels, so they stack.
         let mut groups: BTreeMap<Key, Vec<(UnixNanos, &Term)>> = BTreeMap::new();
@@ -129,7 +129,8 @@ impl Timeline {
             self.selected.summary_of(|address| amounts.of(address).map(|(_, sum)| sum).sum())?;
         let (step_seconds, events) = (self.step.as_secs_f64(), self.events.clone());
         let empty = TimeSeries { summary, step_seconds, series: Vec::new(), events };
-        let (mut outline, mut parts) = (Outline { empty, points: Vec::new() }, Parts::default());
+        let (mut outline, mut parts) =
+            (SeriesOutline { empty, points: Vec::new() }, Parts::default());
         for (key, mut steps) in groups {
             steps.sort_by_key(|(start, _)| *start);
             self.split(&key, &steps, amounts, &mut outline, &mut parts)?;
@@ -185,7 +186,7 @@ impl Timeline {
         key: &Key,
         entries: &[(UnixNanos, &Term)],
         amounts: &Amounts<'_>,
-        outline: &mut Outline,
+        outline: &mut SeriesOutline,
         parts: &mut Parts,
     ) -> Result<(), QueryError> {
         let SelectedProfiles { range, reporting, summary, .. } = &self.selected;

@@ -63,13 +63,13 @@ pub(super) struct OpenPoint {
 }
 
 #[derive(Debug)]
-pub struct Outline {
+pub struct SeriesOutline {
     /// Its series have no points yet.
     pub(super) empty: TimeSeries,
     pub(super) points: Vec<OpenPoint>,
 }
 
-impl Outline {
+impl SeriesOutline {
     /// A point that `sums` leaves out is zero.
     pub fn fill(
         &self,

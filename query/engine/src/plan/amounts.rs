@@ -18,10 +18,11 @@ use futures::{TryStreamExt, stream};
 use super::columns::integer_schema;
 use super::reduce::{Inputs, Plan, ReduceExec, Reducer};
 use super::rollups::RollupReader;
-use super::scan::{SampleFilter, SampleScanExec};
+use super::scan::SampleScanExec;
 use super::sums::{EXACT_SUM, sum_by};
 use crate::Scope;
 use crate::error::query_error;
+use crate::sample_filter::SampleFilter;
 
 pub struct AmountsPlan {
     /// Emits a block, a row, any sample labels, and their sum. `None` if stored totals are enough.

@@ -15,8 +15,8 @@ use flamelake_store::blocking;
 use flamelake_store::tables::samples::SampleRequest;
 use futures::TryStreamExt;
 
-use super::scan::SampleFilter;
 use crate::Scope;
+use crate::sample_filter::SampleFilter;
 
 type Sums = HashMap<(NodeId, u32), i128>;
 

@@ -20,9 +20,10 @@ use futures::{TryStreamExt, stream};
 
 use super::columns::integer_schema;
 use super::reduce::{Plan, ReduceExec, Reducer};
-use super::scan::{SampleFilter, SampleScanExec};
+use super::scan::SampleScanExec;
 use crate::Scope;
 use crate::error::query_error;
+use crate::sample_filter::SampleFilter;
 
 /// One row per tree, as protobuf.
 pub fn tree_schema() -> SchemaRef {

@@ -20,9 +20,10 @@ use futures::{Stream, StreamExt, TryStreamExt, stream};
 use tokio_util::task::AbortOnDropHandle;
 use xxhash_rust::xxh3::Xxh3Default;
 
-use super::scan::SampleFilter;
 use crate::Scope;
-use crate::plan::share::{BlockAssignment, Job, digests_in};
+use crate::plan::share::digests_in;
+use crate::sample_filter::SampleFilter;
+use crate::spread::{BlockAssignment, Job};
 
 pub const DIGEST_CACHE_BYTES: u64 = 256 << 20;
 /// Each holds its hours' digests while it is made.

@@ -17,47 +17,19 @@ use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties,
 };
 use flamelake_api::QueryError;
-use flamelake_api::query::StackFilter;
 use flamelake_core::select::weights::Weight;
 use flamelake_core::select::{LoadedBlocks, RowAddress};
-use flamelake_model::selector::Matcher;
 use flamelake_model::tree::ROOT;
 use flamelake_store::Store;
 use flamelake_store::block::{BlockMeta, RowId, SampleRow, Samples, Table};
-use flamelake_store::tables::profiles::{self, Profiles};
+use flamelake_store::tables::profiles;
 use flamelake_store::tables::samples::SampleRequest;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 
 use super::columns::{BlockColumns, LABEL_SETS, Names, needs_labels, needs_profiles, needs_tree};
 use crate::Scope;
 use crate::error::{datafusion_error, query_error};
-
-/// Which samples of the chosen profiles are kept.
-#[derive(Debug, Clone, Default)]
-pub struct SampleFilter {
-    pub matchers: Vec<Matcher>,
-    pub stacks: StackFilter,
-    /// On the columns of [`LABEL_SETS`].
-    pub condition: Option<Arc<dyn PhysicalExpr>>,
-}
-
-impl SampleFilter {
-    pub fn is_empty(&self) -> bool {
-        !self.reads_labels() && self.stacks.is_empty()
-    }
-
-    /// All but the condition. `kept_nodes` is what the stack filter makes of the block's tree.
-    pub fn apply(&self, samples: &mut Samples, kept_nodes: Option<&[bool]>, profiles: &Profiles) {
-        if let Some(kept) = kept_nodes {
-            samples.rows.retain(|sample| kept[sample.node]);
-        }
-        self.matchers.iter().for_each(|matcher| keep_matches(samples, matcher, profiles));
-    }
-
-    fn reads_labels(&self) -> bool {
-        !self.matchers.is_empty() || self.condition.is_some()
-    }
-}
+use crate::sample_filter::SampleFilter;
 
 /// With the weight of each row that is wanted.
 pub type WeightedBlock<'a> = (&'a Arc<BlockMeta>, Vec<Option<Weight>>);
@@ -176,14 +148,6 @@ impl SampleScanExec {
         });
         Ok(batches.try_flatten())
     }
-}
-
-fn keep_matches(samples: &mut Samples, matcher: &Matcher, profiles: &Profiles) {
-    let matches: Vec<bool> =
-        samples.label_sets.iter().map(|set| matcher.matches(&set.text(&matcher.name))).collect();
-    // A profile that has the label itself has met the matcher already.
-    let is_settled = |row: RowId| profiles.rows[row].label(&matcher.name).is_some();
-    samples.rows.retain(|sample| matches[sample.labels as usize] || is_settled(sample.row));
 }
 
 /// Tests each set of labels once, through a sample that stands for it.

@@ -9,7 +9,7 @@ use arrow::datatypes::{
 use async_trait::async_trait;
 use flamelake_api::QueryError;
 use flamelake_api::query::SeriesQuery;
-use flamelake_core::series::outline::{Figures, Outline, Parts, PointId};
+use flamelake_core::series::outline::{Figures, Parts, PointId, SeriesOutline};
 use flamelake_core::series::{Share, TimeSeries, Timeline};
 use futures::{TryStreamExt, stream};
 
@@ -77,7 +77,7 @@ struct SpreadOverSteps {
     timeline: Timeline,
     amounts: AmountsPlan,
     /// What the points' ids mean. Every run of the plan gives the same.
-    outline: OnceLock<Outline>,
+    outline: OnceLock<SeriesOutline>,
 }
 
 #[async_trait]

@@ -16,15 +16,14 @@ use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties,
 };
 use flamelake_api::QueryError;
-use flamelake_api::query::{Granularity, Pattern, Shape};
+use flamelake_api::query::Shape;
 use flamelake_core::select::weights::Weight;
 use flamelake_core::select::{LoadedBlocks, RowAddress};
-use flamelake_store::block::{BlockId, BlockMeta, RowId};
+use flamelake_store::block::BlockId;
 use flamelake_store::blocking;
 use flamelake_store::rollup::Digest;
 use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, TryStreamExt};
-use serde::{Deserialize, Serialize};
 
 use crate::Scope;
 use crate::error::{datafusion_error, for_the_wire, query_error};
@@ -32,20 +31,11 @@ use crate::plan::columns::SAMPLES;
 use crate::plan::merge::{FinalTreeMerge, PartialTreeMerge, tree_schema};
 use crate::plan::reduce::{Inputs, Plan, Reducer};
 use crate::plan::rollups::RollupReader;
-use crate::plan::scan::{SampleFilter, SampleScanExec};
-use crate::spread::WorkerSet;
+use crate::plan::scan::SampleScanExec;
+use crate::sample_filter::SampleFilter;
+use crate::spread::{BlockAssignment, Job, WorkerSet};
 
 const WIRE_ZSTD_LEVEL: i32 = 1;
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub enum Job {
-    /// These columns of `samples`.
-    Rows { columns: Vec<usize> },
-    /// One whole tree for each partition.
-    Tree { hide: Vec<Pattern>, granularity: Granularity },
-    /// One for each block.
-    Digests { type_name: String },
-}
 
 impl Job {
     pub fn tree(shape: &Shape) -> Self {
@@ -70,47 +60,6 @@ impl Job {
             ],
         };
         Arc::new(Schema::new(fields))
-    }
-}
-
-/// A block, and how much each row of its `profiles` counts.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct BlockAssignment {
-    block: Arc<BlockMeta>,
-    /// The length of a run of rows, and their weight.
-    runs: Vec<(u32, i128)>,
-}
-
-impl BlockAssignment {
-    pub fn new(block: &Arc<BlockMeta>, weights: impl Iterator<Item = i128>) -> Self {
-        let weights: Vec<i128> = weights.collect();
-        let runs = weights.chunk_by(|a, b| a == b).map(|run| (run.len() as u32, run[0]));
-        Self { block: block.clone(), runs: runs.collect() }
-    }
-
-    /// For [`Job::Rows`]. Zero means a row that is not wanted, so each weight is sent as one more.
-    pub fn of_rows(block: &Arc<BlockMeta>, weights: &[Option<Weight>]) -> Self {
-        Self::new(
-            block,
-            weights.iter().map(|weight| weight.map_or(0, |weight| i128::from(weight.0) + 1)),
-        )
-    }
-
-    pub fn all(loaded: &LoadedBlocks, weights: &[(RowAddress, i128)]) -> Vec<Self> {
-        let blocks = loaded.blocks.iter().zip(loaded.by_row(weights.iter().copied()));
-        let wanted = blocks.filter(|(_, weights)| weights.iter().any(|weight| *weight != 0));
-        wanted.map(|(block, weights)| Self::new(block, weights.into_iter())).collect()
-    }
-
-    /// Roughly: as large a part of the block's as it has of its rows.
-    pub fn samples(&self) -> u64 {
-        let rows = self.runs.iter().map(|(rows, _)| u64::from(*rows)).sum::<u64>();
-        (self.block.samples * self.weights().count() as u64).div_ceil(rows.max(1))
-    }
-
-    fn weights(&self) -> impl Iterator<Item = (RowId, i128)> {
-        let weights = self.runs.iter().flat_map(|(rows, weight)| (0..*rows).map(move |_| *weight));
-        RowId::enumerate(weights).filter(|(_, weight)| *weight != 0)
     }
 }
 

@@ -17,10 +17,11 @@ use futures::future::try_join_all;
 use super::merge::{FinalTreeMerge, PartialTreeMerge, read_tree};
 use super::reduce::{Inputs, Plan, ReduceExec};
 use super::rollups::RollupReader;
-use super::scan::SampleFilter;
-use super::share::{BlockAssignment, Job, WorkerTreeMerge};
+use super::share::WorkerTreeMerge;
 use super::walk::{RollupScan, TreeWalk, WalkInput};
 use crate::Scope;
+use crate::sample_filter::SampleFilter;
+use crate::spread::{BlockAssignment, Job};
 
 /// Where a selection's stacks come from.
 enum Input {

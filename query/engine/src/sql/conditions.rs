@@ -9,7 +9,7 @@ use datafusion::prelude::Expr;
 use flamelake_api::query::Pattern;
 
 use crate::plan::columns::{LABEL_SETS, PROFILE_COLUMNS};
-use crate::plan::scan::SampleFilter;
+use crate::sample_filter::SampleFilter;
 
 /// A condition on `samples` that the scan tests itself, and less often than once a sample.
 pub enum Condition<'a> {

@@ -18,11 +18,11 @@ use crate::{FileError, gzip};
 /// An earlier date is a placeholder, as reproducible builds write.
 const START_OF_2001: u32 = 978_307_200;
 
-pub trait Source: Read + Seek + Send + 'static {}
+pub trait ReadSeek: Read + Seek + Send + 'static {}
 
-impl<T: Read + Seek + Send + 'static> Source for T {}
+impl<T: Read + Seek + Send + 'static> ReadSeek for T {}
 
-type Zip = ZipArchive<Box<dyn Source>>;
+type Zip = ZipArchive<Box<dyn ReadSeek>>;
 
 enum Entries {
     Zip(Zip),
@@ -59,7 +59,7 @@ pub fn is_zip(bytes: &[u8]) -> bool {
 }
 
 impl Files {
-    pub fn open(mut source: Box<dyn Source>, outer: Option<&Self>) -> Result<Self, FileError> {
+    pub fn open(mut source: Box<dyn ReadSeek>, outer: Option<&Self>) -> Result<Self, FileError> {
         let unreadable = |error: io::Error| FileError::Zip(error.to_string());
         let (size, mut start) = (source.seek(SeekFrom::End(0)).map_err(unreadable)?, Vec::new());
         if size > MAX_ARCHIVE_BYTES {

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, btree_map};
 use std::io::Cursor;
 
 use files::Files;
-pub use files::Source;
+pub use files::ReadSeek;
 use flamelake_model::frame::base_name;
 use folder::Folder;
 
@@ -76,7 +76,7 @@ pub struct Reader {
 
 impl Reader {
     /// `name` is the archive's own, or empty.
-    pub fn new(source: impl Source, name: &str) -> Result<Self, FileError> {
+    pub fn new(source: impl ReadSeek, name: &str) -> Result<Self, FileError> {
         Ok(Self::of(Files::open(Box::new(source), None)?, name, 1))
     }
 

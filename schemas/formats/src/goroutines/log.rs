@@ -41,7 +41,7 @@ pub fn has_dump(text: &str) -> bool {
 
 /// One process's lines.
 #[derive(Default)]
-struct Source {
+struct ProcessLog {
     name: String,
     prefix: Option<Regex>,
     dumps: Vec<Dump>,
@@ -53,7 +53,7 @@ struct Source {
     repeats_allowed: u8,
 }
 
-impl Source {
+impl ProcessLog {
     fn add(&mut self, line: &str, lines_before: usize, time: impl FnOnce() -> Option<UnixNanos>) {
         let text = line.trim();
         if text == "-----" {
@@ -122,15 +122,15 @@ fn time_in(text: &str) -> Option<UnixNanos> {
 }
 
 /// One for each prefix that a goroutine's heading has, after one for lines without any.
-fn sources(text: &str) -> Result<Vec<Source>, FileError> {
-    let mut sources = vec![Source::default()];
+fn logs(text: &str) -> Result<Vec<ProcessLog>, FileError> {
+    let mut logs = vec![ProcessLog::default()];
     for line in
         text.lines().filter(|line| !line.starts_with('{') && line.trim_end().ends_with("]:"))
     {
         let prefix = HEADING.find(line).map_or("", |found| line[..found.start()].trim());
         if prefix.is_empty()
             || prefix.len() > MAX_NAME_BYTES
-            || sources.iter().any(|own| own.prefix.as_ref().is_some_and(|own| own.is_match(line)))
+            || logs.iter().any(|own| own.prefix.as_ref().is_some_and(|own| own.is_match(line)))
         {
             continue;
         }
@@ -139,44 +139,44 @@ fn sources(text: &str) -> Result<Vec<Source>, FileError> {
             .join(&format!("(?:{STAMP})"));
         let name =
             parts.concat().trim_matches([' ', '|', ':', '[', ']']).replace(char::is_control, " ");
-        sources.push(Source {
+        logs.push(ProcessLog {
             name,
             prefix: Regex::new(&format!(r"^\s*{pattern}")).ok(),
-            ..Source::default()
+            ..ProcessLog::default()
         });
-        within(sources.len(), MAX_SOURCES, "different prefixes before goroutines")?;
+        within(logs.len(), MAX_SOURCES, "different prefixes before goroutines")?;
     }
-    Ok(sources)
+    Ok(logs)
 }
 
 pub fn dumps(text: &str) -> Result<Vec<Dump>, FileError> {
-    let (mut sources, mut current) = (sources(text)?, 0);
+    let (mut logs, mut current) = (logs(text)?, 0);
     for (lines_before, line) in text.lines().enumerate() {
         let (line, time) = unwrapped(line);
-        let ends = sources
+        let ends = logs
             .iter()
             .enumerate()
             .filter_map(|(at, own)| Some((own.prefix.as_ref()?.find(&line)?.end(), at)));
         // A line with no prefix goes on with a message of several lines.
-        let (end, source) = ends.max().unwrap_or((0, current));
+        let (end, log) = ends.max().unwrap_or((0, current));
         // syslog spells a tab so.
         let message = line[end..].trim_start_matches(" #011");
         for own in message.lines().chain(message.is_empty().then_some("")) {
-            sources[source].add(own, lines_before, || time.or_else(|| time_in(&line[..end])));
+            logs[log].add(own, lines_before, || time.or_else(|| time_in(&line[..end])));
         }
-        current = source;
-        within(sources.iter().map(|own| own.dumps.len()).sum(), MAX_DUMPS, "goroutine dumps")?;
+        current = log;
+        within(logs.iter().map(|own| own.dumps.len()).sum(), MAX_DUMPS, "goroutine dumps")?;
     }
-    sources.retain(|own| !own.dumps.is_empty());
-    if sources.is_empty() {
+    logs.retain(|own| !own.dumps.is_empty());
+    if logs.is_empty() {
         return Err(FileError::Unusable("it mentions goroutines, but their lines are quoted in a way that is not read here; save the dump alone".to_owned()));
     }
-    let are_several = sources.len() > 1;
-    let named = |Source { name, dumps, .. }| {
+    let are_several = logs.len() > 1;
+    let named = |ProcessLog { name, dumps, .. }| {
         dumps.into_iter().map(move |dump| Dump {
             source: Some(name.clone()).filter(|name: &String| are_several && !name.is_empty()),
             ..dump
         })
     };
-    Ok(sources.into_iter().flat_map(named).collect())
+    Ok(logs.into_iter().flat_map(named).collect())
 }

@@ -42,7 +42,7 @@ struct Survey {
 }
 
 #[derive(Clone, Copy)]
-enum Clue {
+enum EventRole {
     Setting,
     Jvm,
     ThreadStart,
@@ -183,26 +183,26 @@ fn survey(
 ) -> Result<Survey, JfrError> {
     let mut survey = Survey::default();
     let pick = |class: &str| match class {
-        "jdk.ActiveSetting" => Some(Clue::Setting),
-        "jdk.JVMInformation" => Some(Clue::Jvm),
-        "jdk.ThreadStart" => Some(Clue::ThreadStart),
+        "jdk.ActiveSetting" => Some(EventRole::Setting),
+        "jdk.JVMInformation" => Some(EventRole::Jvm),
+        "jdk.ThreadStart" => Some(EventRole::ThreadStart),
         _ => Event::named(class)
-            .map(Clue::Event)
-            .or_else(|| LEFT_OUT.into_iter().find(|own| *own == class).map(Clue::LeftOut)),
+            .map(EventRole::Event)
+            .or_else(|| LEFT_OUT.into_iter().find(|own| *own == class).map(EventRole::LeftOut)),
     };
-    chunk.events(pick, |clue, event| {
+    chunk.events(pick, |role, event| {
         let at = event.number("startTime").unwrap_or(0);
-        match clue {
-            Clue::Setting => {
+        match role {
+            EventRole::Setting => {
                 let class = event.number("id").and_then(|id| chunk.classes.get(&id));
                 let class = class.map_or("", |class| &class.name);
                 let (name, value) = (symbols.text(event, "name")?, symbols.text(event, "value")?);
                 survey.settings.get_or_insert_default().set(at, class, &name, &value)?;
             }
-            Clue::Jvm => *program = program_name(&symbols.text(event, "javaArguments")?),
-            Clue::ThreadStart => _ = survey.started.insert(event.key("thread")),
-            Clue::LeftOut(class) => _ = survey.left_out.insert(class),
-            Clue::Event(kind) => {
+            EventRole::Jvm => *program = program_name(&symbols.text(event, "javaArguments")?),
+            EventRole::ThreadStart => _ = survey.started.insert(event.key("thread")),
+            EventRole::LeftOut(class) => _ = survey.left_out.insert(class),
+            EventRole::Event(kind) => {
                 survey.found.insert(kind);
                 if kind == Event::CpuTime {
                     let period = amount(event, "samplingPeriod")?;

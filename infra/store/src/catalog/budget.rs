@@ -13,8 +13,8 @@ use flamelake_model::pin::Pin;
 use flamelake_model::selector::Matcher;
 use flamelake_model::settings::Settings;
 
+use super::state::{Commit, State};
 use crate::block::{BlockMeta, Keep};
-use crate::catalog::{Commit, State};
 
 /// History leaves a tenth of the budget free, so that a full store can still take a capture.
 const KEPT_RESERVE_DIVISOR: u64 = 10;
@@ -81,6 +81,27 @@ impl State {
         let kept: u64 = self.blocks().filter(is_kept).map(|block| block.bytes()).sum();
         let budget = Budget::new(&self.settings(), self.stored_bytes() - kept, kept);
         Budget { overdraft_bytes: self.overdraft_bytes, ..budget }
+    }
+
+    /// The overdraft once `commit` is applied.
+    pub(super) fn overdraft_after(&self, commit: &Commit) -> u64 {
+        if let Some(settings) = &commit.settings
+            && settings.chosen.budget_bytes != self.settings.chosen.budget_bytes
+        {
+            return 0;
+        }
+        let kept_bytes = |block: &Arc<BlockMeta>| match block.keep {
+            Keep::Rolling => 0,
+            Keep::Import | Keep::Capture(_) => block.bytes(),
+        };
+        let added: u64 = commit.added.iter().map(kept_bytes).sum();
+        let removed: u64 =
+            commit.removed.iter().filter_map(|id| self.blocks.get(id)).map(kept_bytes).sum();
+        let came_over_bus = !commit.offsets.is_empty();
+        if came_over_bus && added > removed && added - removed > self.budget().room() {
+            return self.overdraft_bytes + added - removed;
+        }
+        self.overdraft_bytes.saturating_sub(removed.saturating_sub(added))
     }
 
     /// While the budget keeps history shorter than the retention: the newest profile that it took.
@@ -181,27 +202,6 @@ impl State {
             format!(", or delete {}", named.join(", or "))
         }
     }
-}
-
-/// The overdraft of `state` once `commit` is applied to it.
-pub(crate) fn overdraft_after(state: &State, commit: &Commit) -> u64 {
-    if let Some(settings) = &commit.settings
-        && settings.chosen.budget_bytes != state.settings.chosen.budget_bytes
-    {
-        return 0;
-    }
-    let kept_bytes = |block: &Arc<BlockMeta>| match block.keep {
-        Keep::Rolling => 0,
-        Keep::Import | Keep::Capture(_) => block.bytes(),
-    };
-    let added: u64 = commit.added.iter().map(kept_bytes).sum();
-    let removed: u64 =
-        commit.removed.iter().filter_map(|id| state.blocks.get(id)).map(kept_bytes).sum();
-    let came_over_bus = !commit.offsets.is_empty();
-    if came_over_bus && added > removed && added - removed > state.budget().room() {
-        return state.overdraft_bytes + added - removed;
-    }
-    state.overdraft_bytes.saturating_sub(removed.saturating_sub(added))
 }
 
 #[cfg(test)]

@@ -10,8 +10,8 @@ use flamelake_model::measure::longest_hold;
 use flamelake_model::{Kind, Status, UnixNanos};
 use foldhash::{HashMap, HashSet};
 
-use super::{
-    Block, BlockId, BlockMeta, FileMeta, Keep, ProfileRow, RowId, SampleRow, Samples, Table,
+use crate::block::{
+    Block, BlockId, BlockMeta, FileMeta, Keep, ProfileRow, RowId, SampleRow, Samples, Stage, Table,
     TypeMeta,
 };
 use crate::rollup::piece::Piece;
@@ -25,13 +25,6 @@ const FEW_INSTANCES: usize = 8;
 const OWN_FILE_SAMPLES: usize = 5_000;
 const OWN_FILE_SECONDS: u64 = 15 * 60;
 const DIGEST_ZSTD_LEVEL: i32 = 3;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Stage {
-    /// Partitioned by instance and time, not kept with the fresh blocks.
-    pub sealed: bool,
-    pub level: u8,
-}
 
 pub struct Encoded {
     pub meta: BlockMeta,
