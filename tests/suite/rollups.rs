@@ -82,7 +82,7 @@ fn any_question() -> impl Strategy<Value = Question> {
 /// Into each node, into each `(other)`, and into what is not there.
 fn zooms(nodes: &[FlameNode]) -> Vec<String> {
     let odd = ["abc".to_owned(), "000000000000-99".to_owned()];
-    nodes.iter().map(|node| node.id.clone()).chain(odd).chain([String::new()]).collect()
+    nodes.iter().map(|node| node.id.to_string()).chain(odd).chain([String::new()]).collect()
 }
 
 async fn check(lake: &Lake, plain: &Engine, question: &Question) {

@@ -286,7 +286,7 @@ impl<const N: usize> Walk<N> {
         let counted = |node| (node, true);
         let tops = self.open(ROOT)?;
         self.spend(tops.map(counted), *max_nodes)?;
-        let Some(ZoomId { hash, skipped }) = ZoomId::parse(zoom) else { return Ok(()) };
+        let Some(ZoomId { hash, skipped, .. }) = ZoomId::parse(zoom) else { return Ok(()) };
         let Some(top) = self.find(hash)? else { return Ok(()) };
         let tops = self.open(top)?;
         self.spend(tops.clone().map(counted), *max_nodes)?;

@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::merged::{label, whole_values};
-use crate::{Basis, Comparison, DiffRow, Merged, Overflow, Summary, TopRow};
+use crate::{Basis, Comparison, DiffRow, Merged, Overflow, Summary, TopRow, ZoomId};
 
 const ROOT_LABEL: &str = "total";
 const OTHER_LABEL: &str = "(other)";
@@ -45,7 +45,8 @@ pub struct DiffFlameGraph {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct FlameNode {
     /// The same for the same stack in any graph. As `zoom`, it gives the detail below this node.
-    pub id: String,
+    #[schema(value_type = String)]
+    pub id: ZoomId,
     /// The root is 0.
     pub level: u32,
     pub name: String,
@@ -64,23 +65,6 @@ pub struct FlameNode {
     pub other: bool,
     /// How wide to draw it: sizes without their signs, and in a diff both sides together.
     pub width: f64,
-}
-
-/// A node's id, read back. `(other)` has its parent's, and the number of its siblings that are shown.
-#[derive(Debug, Clone, Copy)]
-pub struct ZoomId {
-    pub hash: u64,
-    pub skipped: usize,
-}
-
-impl ZoomId {
-    pub fn parse(id: &str) -> Option<Self> {
-        let (hash, skipped) = id.split_once('-').unwrap_or((id, "0"));
-        Some(Self {
-            hash: u64::from_str_radix(hash, 16).ok()?,
-            skipped: skipped.parse().unwrap_or(0),
-        })
-    }
 }
 
 /// Of the node with this name below that of `callers`. The root's is 0.
@@ -143,18 +127,22 @@ impl Comparison {
 
 struct Side {
     own: Vec<i64>,
-    totals: Vec<i128>,
+    totals: Vec<i64>,
     widths: Vec<f64>,
 }
 
 impl Side {
     fn new(tree: &Tree, values: &[i128], divisor: i128, factor: f64) -> Result<Self, Overflow> {
         let own = whole_values(values, divisor)?;
-        let sums = |of: fn(i128) -> i128| {
-            tree.subtree_sums(&own.iter().map(|v| of((*v).into())).collect::<Vec<_>>())
-        };
-        let widths = sums(i128::abs).into_iter().map(|size| size as f64 * factor).collect();
-        Ok(Self { totals: sums(|value| value), widths, own })
+        // No sum of whole values can overflow.
+        let (mut totals, mut sizes) = (own.clone(), Vec::from_iter(own.iter().map(|v| v.abs())));
+        for node in tree.nodes().rev() {
+            let (parent, total, size) = (tree.parent(node), totals[node], sizes[node]);
+            totals[parent] += total;
+            sizes[parent] += size;
+        }
+        let widths = sizes.into_iter().map(|size| size as f64 * factor).collect();
+        Ok(Self { own, totals, widths })
     }
 }
 
@@ -211,13 +199,13 @@ impl<'a> FlameTree<'a> {
     fn node(&self, node: NodeId, level: u32) -> FlameNode {
         let at = node.index();
         FlameNode {
-            id: format!("{:012x}", self.hashes[at]),
+            id: ZoomId { hash: self.hashes[at], skipped: 0, is_other: false },
             level,
             name: if node == ROOT { ROOT_LABEL.to_owned() } else { label(self.tree.frame(node)) },
             own: self.side.own[at],
-            total: self.side.totals[at] as i64,
+            total: self.side.totals[at],
             base_self: self.base.map(|base| base.own[at]),
-            base_total: self.base.map(|base| base.totals[at] as i64),
+            base_total: self.base.map(|base| base.totals[at]),
             other: false,
             width: self.width(node),
         }
@@ -227,7 +215,7 @@ impl<'a> FlameTree<'a> {
     fn other(&self, parent: NodeId, shown_siblings: usize, level: u32) -> FlameNode {
         let zero = self.base.map(|_| 0);
         FlameNode {
-            id: format!("{:012x}-{shown_siblings}", self.hashes[parent]),
+            id: ZoomId { hash: self.hashes[parent], skipped: shown_siblings, is_other: true },
             level,
             name: OTHER_LABEL.to_owned(),
             own: 0,
@@ -240,8 +228,8 @@ impl<'a> FlameTree<'a> {
     }
 
     fn add(&self, other: &mut FlameNode, node: NodeId) {
-        other.total += self.side.totals[node] as i64;
-        let base = self.base.map(|base| base.totals[node] as i64);
+        other.total += self.side.totals[node];
+        let base = self.base.map(|base| base.totals[node]);
         other.base_total = other.base_total.zip(base).map(|(sum, more)| sum + more);
         other.width += self.width(node);
     }

@@ -1,8 +1,7 @@
 //! A flame graph in Pyroscope's form: a row of numbers for each depth, with parents found by position.
 
-use std::collections::HashMap;
-
 use flamelake_formats::pyroscope::reply::{FlameGraph, Level};
+use foldhash::HashMap;
 
 use crate::{FlameNode, Overflow};
 

@@ -17,6 +17,7 @@ pub mod table;
 pub mod text;
 mod top;
 pub mod units;
+mod zoom_id;
 mod zoomed;
 
 #[cfg(test)]
@@ -24,9 +25,10 @@ mod tests;
 
 pub use diff::{Basis, Comparison, Diff, DiffRow};
 pub use export::{ExportError, LabelledValues};
-pub use flame::{DiffFlameGraph, FlameGraph, FlameNode, ZoomId, stack_hash};
+pub use flame::{DiffFlameGraph, FlameGraph, FlameNode, stack_hash};
 pub use goroutines::{GoroutineError, goroutine_text};
 pub use graph::{CallEdge, CallGraph, CallNode, MAX_DRAWN_EDGES, MAX_DRAWN_NODES};
 pub use merged::{Merged, Overflow, Summary, rounded};
 pub use svg::escape;
 pub use top::{Cost, Costs, Top, TopRow};
+pub use zoom_id::ZoomId;

@@ -186,12 +186,15 @@ fn a_zoom_spends_the_budget_below_a_node_and_other_opens_too() {
     let zoomed = |id: &str| merged.zoomed_flame_graph(2, id).unwrap().nodes;
     let whole = zoomed("");
     assert_eq!(outline(&whole), "total 96, .a 66, ..b 59, ...(other) 59, ..(other) 7, .(other) 30");
-    assert_eq!(outline(&zoomed(&whole[2].id)), "total 96, .a 66, ..b 59, ...c 50, ...d 9");
-    let rest = zoomed(&whole[4].id);
+    assert_eq!(
+        outline(&zoomed(&whole[2].id.to_string())),
+        "total 96, .a 66, ..b 59, ...c 50, ...d 9"
+    );
+    let rest = zoomed(&whole[4].id.to_string());
     assert_eq!(outline(&rest), "total 96, .a 66, ..(other) 7, ...e 4, ....f 4, ...(other) 3");
     assert_eq!(rest[2].id, whole[4].id);
     assert_eq!(
-        outline(&zoomed(&rest[5].id)),
+        outline(&zoomed(&rest[5].id.to_string())),
         "total 96, .a 66, ..(other) 3, ...g 2, ....h 2, ...(other) 1"
     );
     for unknown in ["123", "zz", "123-1"] {
@@ -237,11 +240,12 @@ fn a_zoomed_export_holds_the_stacks_that_are_on_screen() {
         part.keep_zoomed(zoom, false, None).unwrap();
         part.folded().unwrap().replace('\n', ", ")
     };
-    let id =
-        |name: &str, level| &nodes.iter().find(|n| n.name == name && n.level == level).unwrap().id;
-    assert_eq!(export(id("b", 2)), "a;b 2, a;b;c 8, ");
-    assert_eq!(export(id("(other)", 2)), "a;d 4, a;e;c 3, ");
-    assert_eq!(export(id("(other)", 1)), "f 5, ");
+    let id = |name: &str, level| {
+        nodes.iter().find(|n| n.name == name && n.level == level).unwrap().id.to_string()
+    };
+    assert_eq!(export(&id("b", 2)), "a;b 2, a;b;c 8, ");
+    assert_eq!(export(&id("(other)", 2)), "a;d 4, a;e;c 3, ");
+    assert_eq!(export(&id("(other)", 1)), "f 5, ");
     assert_eq!(export("123"), export(""));
 }
 

@@ -7,7 +7,7 @@ mod digest;
 pub mod piece;
 
 use std::hint::select_unpredictable;
-use std::ops::{Add, AddAssign, Mul, Sub};
+use std::ops::{Add, AddAssign, Mul};
 
 pub use digest::Digest;
 use flamelake_model::tree::{Edge, ROOT};
@@ -52,7 +52,8 @@ pub struct Rollup {
     others: Vec<(RowId, NodeId, i64)>,
 }
 
-/// Per node, its own value and all below it.
+/// Per node, the total of itself and its later siblings. A parent then reads one number, where a
+/// loop over its children would be mispredicted at every other node.
 #[derive(Debug)]
 pub struct Totals {
     /// Every total is a whole number of these, such as of ticks.
@@ -67,9 +68,15 @@ enum Counts {
 }
 
 impl Totals {
-    /// In units.
+    /// A node's own value and all below it, in units.
     #[inline]
-    pub fn count(&self, node: NodeId) -> i128 {
+    pub fn count(&self, id: NodeId, node: Node) -> i128 {
+        let later = if node.is_last() { 0 } else { self.with_later_siblings(NodeId(id.0 + 1)) };
+        self.with_later_siblings(id) - later
+    }
+
+    #[inline]
+    fn with_later_siblings(&self, node: NodeId) -> i128 {
         match &self.counts {
             Counts::Narrow(counts) => counts[node].into(),
             Counts::Wide(counts) => counts[node],
@@ -194,13 +201,7 @@ impl Rollup {
 
     fn add_up<T>(&self, factors: &[i128], kept: Option<&[bool]>, narrow: fn(i128) -> T) -> Vec<T>
     where
-        T: Copy
-            + Default
-            + AddAssign
-            + Add<Output = T>
-            + Sub<Output = T>
-            + Mul<Output = T>
-            + From<u32>,
+        T: Copy + Default + AddAssign + Add<Output = T> + Mul<Output = T> + From<u32>,
     {
         let mut totals = vec![T::default(); self.nodes.len()];
         for (row, factor) in factors.iter().enumerate().filter(|(_, factor)| **factor != 0) {
@@ -217,8 +218,6 @@ impl Rollup {
         {
             *total = T::default();
         }
-        // Each node first gets the total of itself and its later siblings, so that a parent reads
-        // one number. A loop over its children would be mispredicted at every other node.
         let (zero, of_root) = (T::default(), std::mem::take(&mut totals[ROOT]));
         let mut later = zero;
         for (at, node) in self.nodes.iter().enumerate().rev() {
@@ -226,9 +225,6 @@ impl Rollup {
                 + totals[node.first_child]
                 + select_unpredictable(node.is_last(), zero, later);
             totals[at] = later;
-        }
-        for (at, node) in self.nodes[..self.nodes.len() - 1].iter().enumerate() {
-            totals[at] = totals[at] - select_unpredictable(node.is_last(), zero, totals[at + 1]);
         }
         totals[ROOT] += of_root;
         totals

@@ -94,7 +94,7 @@ impl Piece {
         match self {
             Self::Rollup { rollup, totals, .. } => Child {
                 frame: FrameId::NONE,
-                count: totals.count(ROOT),
+                count: totals.count(ROOT, rollup.node(ROOT)),
                 link: Link(rollup.node(ROOT).first_child.0),
             },
             Self::Digest(digest) => digest.root,
@@ -112,7 +112,8 @@ impl Piece {
     pub fn touch(&self, link: Link) -> u32 {
         match self {
             Self::Rollup { rollup, totals, .. } => {
-                rollup.node(link.node()).first_child.0 ^ totals.count(link.node()) as u32
+                rollup.node(link.node()).first_child.0
+                    ^ totals.with_later_siblings(link.node()) as u32
             }
             Self::Digest(digest) => digest.touch(link),
         }
@@ -143,8 +144,8 @@ impl Iterator for Children<'_> {
             }
             Piece::Rollup { rollup, totals, is_signed } => {
                 while self.next != NO_CHILDREN {
-                    let (node, count) =
-                        (rollup.node(self.next.node()), totals.count(self.next.node()));
+                    let node = rollup.node(self.next.node());
+                    let count = totals.count(self.next.node(), node);
                     self.next = if node.is_last() { NO_CHILDREN } else { Link(self.next.0 + 1) };
                     if count != 0 || *is_signed {
                         return Some(Child {

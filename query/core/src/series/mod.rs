@@ -129,8 +129,10 @@ impl Timeline {
             self.selected.summary_of(|address| amounts.of(address).map(|(_, sum)| sum).sum())?;
         let (step_seconds, events) = (self.step.as_secs_f64(), self.events.clone());
         let empty = TimeSeries { summary, step_seconds, series: Vec::new(), events };
-        let (mut outline, mut parts) =
-            (SeriesOutline { empty, points: Vec::new() }, Parts::default());
+        let (mut outline, mut parts) = (
+            SeriesOutline { empty, points: Vec::new() },
+            Parts::with_capacity(groups.values().map(Vec::len).sum()),
+        );
         for (key, mut steps) in groups {
             steps.sort_by_key(|(start, _)| *start);
             self.split(&key, &steps, amounts, &mut outline, &mut parts)?;

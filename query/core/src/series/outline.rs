@@ -33,6 +33,15 @@ pub struct Parts {
 }
 
 impl Parts {
+    pub(super) fn with_capacity(rows: usize) -> Self {
+        Self {
+            points: Vec::with_capacity(rows),
+            values: Vec::with_capacity(rows),
+            estimated: Vec::with_capacity(rows),
+            unscraped: Vec::with_capacity(rows),
+        }
+    }
+
     pub(super) fn push(&mut self, point: PointId, part: Figures) {
         self.points.push(point.0);
         self.values.push(part.value);
