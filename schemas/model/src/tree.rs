@@ -142,6 +142,8 @@ pub struct TreeBuilder {
     nodes: Vec<BuilderNode>,
     /// Every child but each node's first. Most nodes have one, and so cost no lookup.
     later_children: HashMap<(NodeId, FrameId), NodeId>,
+    /// The nodes from here on came from [`Self::new_child`], and their parents do not know them yet.
+    first_unlinked: usize,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -163,6 +165,7 @@ impl Default for TreeBuilder {
                 first_child: NodeId::NONE,
             }],
             later_children: HashMap::default(),
+            first_unlinked: 1,
         }
     }
 }
@@ -189,22 +192,34 @@ impl TreeBuilder {
     }
 
     pub fn child(&mut self, parent: NodeId, frame: FrameId) -> NodeId {
+        while let Some(node) = self.nodes.get(self.first_unlinked) {
+            self.link(node.parent, node.frame, NodeId::at(self.first_unlinked));
+            self.first_unlinked += 1;
+        }
         let new = NodeId::at(self.nodes.len());
-        let child = match self.nodes[parent].first_child {
+        let child = self.link(parent, frame, new);
+        if child == new {
+            self.new_child(parent, frame);
+            self.first_unlinked += 1;
+        }
+        child
+    }
+
+    /// The parent's child of this frame, which is `new` if it had none.
+    #[inline(always)]
+    fn link(&mut self, parent: NodeId, frame: FrameId, new: NodeId) -> NodeId {
+        match self.nodes[parent].first_child {
             NodeId::NONE => {
                 self.nodes[parent].first_child = new;
                 new
             }
             first if self.nodes[first].frame == frame => first,
             _ => *self.later_children.entry((parent, frame)).or_insert(new),
-        };
-        if child == new {
-            self.nodes.push(BuilderNode { parent, frame, first_child: NodeId::NONE });
         }
-        child
     }
 
-    /// For a caller that adds each child once, and never calls [`Self::child`].
+    /// For a caller that knows that the parent has no such child.
+    #[inline]
     pub fn new_child(&mut self, parent: NodeId, frame: FrameId) -> NodeId {
         self.nodes.push(BuilderNode { parent, frame, first_child: NodeId::NONE });
         NodeId::at(self.nodes.len() - 1)

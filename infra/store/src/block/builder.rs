@@ -1,13 +1,14 @@
 //! Gathers records, or the rows of other blocks, into one block.
 
+mod stacks;
+
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use flamelake_model::record::Original;
-use flamelake_model::tree::ROOT;
-use flamelake_model::{FrameId, Hour, NodeId, ProfileId, Record, SampleLabels, TreeBuilder};
+use flamelake_model::{Hour, ProfileId, Record, SampleLabels, TreeBuilder};
 use foldhash::{HashMap, HashSet};
-use xxhash_rust::xxh3::xxh3_128;
+use stacks::StackIndex;
 
 use super::{Block, ProfileRow, RowId, SampleRow, Samples};
 
@@ -15,8 +16,7 @@ pub struct BlockBuilder {
     service: String,
     hour: Hour,
     tree: TreeBuilder,
-    /// By a hash of the whole stack. Most stacks have come before, and one lookup beats one a frame.
-    stacks: HashMap<u128, NodeId>,
+    stacks: StackIndex,
     profiles: Vec<ProfileRow>,
     samples: Samples,
     label_ids: HashMap<SampleLabels, u32>,
@@ -29,7 +29,7 @@ impl BlockBuilder {
             service: service.to_owned(),
             hour,
             tree: TreeBuilder::default(),
-            stacks: HashMap::default(),
+            stacks: StackIndex::default(),
             profiles: Vec::new(),
             samples: Samples::default(),
             label_ids: HashMap::default(),
@@ -51,19 +51,8 @@ impl BlockBuilder {
 
     /// The record is of this builder's service and hour, and is kept as long as its others.
     pub fn add_record(&mut self, Record { header, profile, originals }: Record) {
-        let frames: Vec<_> = profile.frames().iter().map(|frame| self.tree.frame(frame)).collect();
+        let nodes = self.stacks.add(&profile, &mut self.tree);
         let labels = self.label_ids(profile.label_sets());
-        let mut ours = Vec::new();
-        let mut node_of = |stack: &[FrameId]| {
-            ours.clear();
-            ours.extend(stack.iter().map(|frame| frames[*frame].0.to_le_bytes()));
-            *self.stacks.entry(xxh3_128(ours.as_flattened())).or_insert_with(|| {
-                ours.iter().fold(ROOT, |parent, frame| {
-                    self.tree.child(parent, FrameId(u32::from_le_bytes(*frame)))
-                })
-            })
-        };
-        let nodes: Vec<_> = profile.samples().map(|sample| node_of(sample.stack)).collect();
         let truncated = profile.likely_truncated();
 
         for (column, measure) in profile.measures().iter().enumerate() {
@@ -129,6 +118,7 @@ impl BlockBuilder {
         if self.profiles.is_empty() {
             return None;
         }
+        drop(self.stacks);
         let (tree, nodes) = self.tree.finish();
         for sample in &mut self.samples.rows {
             sample.node = nodes[sample.node];
