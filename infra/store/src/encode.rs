@@ -213,22 +213,35 @@ impl Block {
 
 /// By node first, which packs smaller than by profile. Two addresses on one line become one sample.
 fn sort_and_combine(samples: &mut Vec<SampleRow>) {
-    let key = |sample: &SampleRow| {
-        (u64::from(sample.node.0) << 32 | u64::from(sample.row.0), sample.labels)
+    const DIGIT_BITS: u32 = 11;
+    let key = |sample: &SampleRow| (sample.node, sample.row, sample.labels);
+    // A radix sort of the row and the node, as one number with no more bits than they need.
+    let first_row = samples.iter().map(|sample| sample.row.0).min().unwrap_or(0);
+    let rows = samples.iter().fold(0, |bits, sample| bits | (sample.row.0 - first_row));
+    let nodes = samples.iter().fold(0, |bits, sample| bits | sample.node.0);
+    let [row_bits, node_bits] = [rows, nodes].map(|bits| u32::BITS - bits.leading_zeros());
+    let number = |sample: &SampleRow| {
+        u64::from(sample.node.0) << row_bits | u64::from(sample.row.0 - first_row)
     };
-    // Spreading them over narrow ranges of nodes first leaves only short runs to compare.
-    let last = samples.iter().map(|sample| sample.node.0).max().unwrap_or(0);
-    let shift = (last / (samples.len() as u32 / 4).max(1)).checked_ilog2().unwrap_or(0);
-    let mut ends = vec![0u32; (last >> shift) as usize + 2];
-    samples.iter().for_each(|sample| ends[(sample.node.0 >> shift) as usize + 1] += 1);
-    (1..ends.len()).for_each(|at| ends[at] += ends[at - 1]);
-    for sample in samples.clone() {
-        let end = &mut ends[(sample.node.0 >> shift) as usize];
-        samples[*end as usize] = sample;
-        *end += 1;
+    let mut spare = samples.clone();
+    for shift in (0..row_bits + node_bits).step_by(DIGIT_BITS as usize) {
+        let digit = |sample: &SampleRow| (number(sample) >> shift) as usize % (1 << DIGIT_BITS);
+        let mut places = [0; 1 << DIGIT_BITS];
+        samples.iter().for_each(|sample| places[digit(sample)] += 1);
+        let mut start = 0;
+        for place in &mut places {
+            start += std::mem::replace(place, start);
+        }
+        for sample in samples.iter() {
+            let place = &mut places[digit(sample)];
+            spare[*place] = *sample;
+            *place += 1;
+        }
+        std::mem::swap(samples, &mut spare);
     }
-    let runs = samples.chunk_by_mut(|a, b| a.node.0 >> shift == b.node.0 >> shift);
-    runs.for_each(|run| run.sort_unstable_by_key(key));
+    for run in samples.chunk_by_mut(|a, b| (a.node, a.row) == (b.node, b.row)) {
+        run.sort_unstable_by_key(|sample| sample.labels);
+    }
     samples.dedup_by(|next, kept| {
         let same = key(next) == key(kept);
         kept.value += if same { next.value } else { 0 };

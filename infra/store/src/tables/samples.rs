@@ -1,28 +1,29 @@
 //! `samples`: a value per profile row, node and set of sample labels.
 
+pub(super) mod pages;
+
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, DictionaryArray, Int64Array, RecordBatch, StringArray, UInt32Array,
+    Array, AsArray, DictionaryArray, Int64Array, RecordBatch, StringArray, UInt32Array,
 };
 use arrow::datatypes::{DataType, Field, Schema, UInt32Type};
-use arrow::error::ArrowError;
 use bytes::Bytes;
 use flamelake_model::{LabelValue, NodeId, SampleLabels};
 use foldhash::HashMap;
+use pages::{Chunk, File};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader,
     ParquetRecordBatchReaderBuilder,
 };
-use parquet::basic::Encoding;
 use parquet::file::metadata::RowGroupMetaData;
 use parquet::file::statistics::Statistics;
 use serde_json::{Map, Value, json};
 
 use super::profiles::Profiles;
-use super::{TableError, Writer, batch_of, column, optional, required};
+use super::{ROW_GROUP_ROWS, TableError, Writer, column};
 use crate::block::{FileMeta, ProfileRow, RowId, SampleRow, Samples};
 
 const VALUE_COLUMNS: [&str; 3] = ["profile", "node", "value"];
@@ -87,37 +88,58 @@ pub fn write(
     profiles: &[ProfileRow],
     labels: &[StoredLabels],
 ) -> Result<Bytes, TableError> {
-    let texts = [0, 1, 2].map(|at| -> ArrayRef {
-        Arc::new(StringArray::from_iter(labels.iter().map(|set| set.0[at].as_deref())))
-    });
-    let batch = |samples: &Vec<SampleRow>| -> Result<RecordBatch, ArrowError> {
-        let scaled = samples.iter().map(|sample| sample.value / profiles[sample.row].scale);
-        let label_column = |at: usize| {
-            let keys =
-                samples.iter().map(|s| labels[s.labels as usize].0[at].as_ref().map(|_| s.labels));
-            let keys = match texts[at].null_count() == labels.len() {
-                true => UInt32Array::new_null(samples.len()),
-                false => keys.collect(),
-            };
-            DictionaryArray::try_new(keys, texts[at].clone())
-                .map(|array| optional(LABEL_COLUMNS[at], array))
+    let kinds = [DataType::UInt32, DataType::UInt32, DataType::Int64];
+    let numbers =
+        VALUE_COLUMNS.iter().zip(kinds).map(|(name, kind)| Field::new(*name, kind, false));
+    let texts = LABEL_COLUMNS.map(|name| Field::new(name, DataType::Utf8, true));
+    let mut file = File::new(writer, numbers.chain(texts))?;
+    let is_used = [0, 1, 2].map(|at| labels.iter().any(|set| set.0[at].is_some()));
+    for samples in groups.iter().flat_map(|group| group.chunks(ROW_GROUP_ROWS)) {
+        let nodes: Vec<u32> = samples.iter().map(|sample| sample.node.0).collect();
+        let scaled = |sample: &SampleRow| match profiles[sample.row].scale {
+            1 => sample.value,
+            scale => sample.value / scale,
         };
-        batch_of([
-            required("profile", UInt32Array::from_iter_values(samples.iter().map(|s| s.row.0))),
-            required("node", UInt32Array::from_iter_values(samples.iter().map(|s| s.node.0))),
-            required("value", Int64Array::from_iter_values(scaled)),
-            label_column(0)?,
-            label_column(1)?,
-            label_column(2)?,
-        ])
+        let values: Vec<i64> = samples.iter().map(scaled).collect();
+        let numbers = [profile_chunk(samples), Chunk::steps(&nodes, 0), Chunk::split(&values)];
+        let texts = (0..LABEL_COLUMNS.len()).map(|at| match is_used[at] {
+            true => label_chunk(samples, |set| labels[set as usize].0[at].as_deref()),
+            false => Chunk::texts(&[], &[], &vec![false; samples.len()]),
+        });
+        file.add_row_group(samples.len(), numbers.into_iter().chain(texts))?;
+    }
+    Ok(file.finish()?)
+}
+
+fn profile_chunk(samples: &[SampleRow]) -> Chunk {
+    let rows: Vec<u32> = samples.iter().map(|sample| sample.row.0).collect();
+    let least = rows.iter().copied().fold(u32::MAX, u32::min);
+    let most = rows.iter().copied().fold(0, u32::max);
+    // Steps are better while any of them, up or down, fits a byte.
+    let chunk = match i8::try_from(most - least) {
+        Ok(span) => Chunk::steps(&rows, -i32::from(span)),
+        Err(_) => Chunk::split(&rows),
     };
-    let encodings =
-        [("node", Encoding::DELTA_BINARY_PACKED), ("value", Encoding::BYTE_STREAM_SPLIT)];
-    writer.write(
-        groups.iter().filter(|group| !group.is_empty()).map(batch),
-        &encodings,
-        &["profile"],
-    )
+    chunk.with_range(least, most)
+}
+
+fn label_chunk<'a>(samples: &[SampleRow], text_of: impl Fn(u32) -> Option<&'a str>) -> Chunk {
+    let (mut texts, mut keys) = (Vec::new(), Vec::new());
+    let mut is_present = Vec::with_capacity(samples.len());
+    // Sets that differ in another column share a text in this one.
+    let (mut keys_by_set, mut keys_by_text) = (HashMap::default(), HashMap::default());
+    for sample in samples {
+        let text = text_of(sample.labels);
+        is_present.push(text.is_some());
+        let Some(text) = text else { continue };
+        keys.push(*keys_by_set.entry(sample.labels).or_insert_with(|| {
+            *keys_by_text.entry(text).or_insert_with(|| {
+                texts.push(text);
+                texts.len() as u32 - 1
+            })
+        }));
+    }
+    Chunk::texts(&texts, &keys, &is_present)
 }
 
 /// Which samples of a block to read.
@@ -145,7 +167,11 @@ impl SampleRequest {
 
 /// Decodes a file piece by piece, skipping the row groups that hold no wanted row.
 pub struct Reader {
-    batches: ParquetRecordBatchReader,
+    bytes: Bytes,
+    metadata: ArrowReaderMetadata,
+    /// Those not yet begun. Each is read alone, since a batch across two would lose their dictionaries.
+    row_groups: std::vec::IntoIter<usize>,
+    batches: Option<ParquetRecordBatchReader>,
     wanted: SampleRequest,
     node_count: u64,
 }
@@ -171,16 +197,26 @@ impl Reader {
         let groups = metadata.metadata().row_groups().iter().enumerate();
         let groups =
             groups.filter(|(_, group)| rows_in(group).is_none_or(|rows| wanted.any_in(rows)));
-        let groups = groups.map(|(at, _)| at).collect();
-        let columns =
-            VALUE_COLUMNS.into_iter().chain(LABEL_COLUMNS.into_iter().filter(|_| wanted.labels));
-        let columns = ProjectionMask::columns(metadata.parquet_schema(), columns);
-        let batches = ParquetRecordBatchReaderBuilder::new_with_metadata(bytes, metadata)
-            .with_row_groups(groups)
-            .with_projection(columns)
-            .with_batch_size(BATCH_ROWS)
-            .build()?;
-        Ok(Self { batches, wanted, node_count })
+        let row_groups = Vec::from_iter(groups.map(|(at, _)| at)).into_iter();
+        Ok(Self { bytes, metadata, row_groups, batches: None, wanted, node_count })
+    }
+
+    fn next_batch(&mut self) -> Result<Option<RecordBatch>, TableError> {
+        loop {
+            if let Some(batch) = self.batches.as_mut().and_then(Iterator::next) {
+                return Ok(Some(batch?));
+            }
+            let Some(row_group) = self.row_groups.next() else { return Ok(None) };
+            let labels = LABEL_COLUMNS.into_iter().filter(|_| self.wanted.labels);
+            let columns = VALUE_COLUMNS.into_iter().chain(labels);
+            let columns = ProjectionMask::columns(self.metadata.parquet_schema(), columns);
+            let (bytes, metadata) = (self.bytes.clone(), self.metadata.clone());
+            let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(bytes, metadata)
+                .with_row_groups(vec![row_group])
+                .with_projection(columns)
+                .with_batch_size(BATCH_ROWS);
+            self.batches = Some(builder.build()?);
+        }
     }
 
     fn decode(&self, batch: &RecordBatch) -> Result<Samples, TableError> {
@@ -188,6 +224,7 @@ impl Reader {
         let nodes = column::<UInt32Array>(batch, "node")?.values();
         let values = column::<Int64Array>(batch, "value")?.values();
         let mut labels = self.wanted.labels.then(|| LabelReader::new(batch)).transpose()?;
+        labels.take_if(|labels| labels.are_all_null());
         let mut samples = Vec::with_capacity(rows.len());
         for (at, (&row, &node)) in rows.iter().zip(nodes).enumerate() {
             if !*self.wanted.rows.get(row as usize).ok_or(TableError::Column("profile"))? {
@@ -210,7 +247,7 @@ impl Iterator for Reader {
     type Item = Result<Samples, TableError>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        Some(self.batches.next()?.map_err(Into::into).and_then(|batch| self.decode(&batch)))
+        Some(self.next_batch().transpose()?.and_then(|batch| self.decode(&batch)))
     }
 }
 
@@ -235,6 +272,10 @@ impl<'a> LabelReader<'a> {
         };
         let columns = LABEL_COLUMNS.into_iter().map(parts).collect::<Result<_, TableError>>()?;
         Ok(Self { columns, ids: HashMap::default(), sets: Vec::new() })
+    }
+
+    fn are_all_null(&self) -> bool {
+        self.columns.iter().all(|(keys, _)| keys.null_count() == keys.len())
     }
 
     fn id(&mut self, row: usize) -> Result<u32, TableError> {

@@ -1,27 +1,31 @@
 //! `tree`: the nodes after the root, in pre-order. Parents follow from depths, and are not stored.
 
 use arrow::array::UInt32Array;
+use arrow::datatypes::{DataType, Field};
 use bytes::Bytes;
-use flamelake_model::{Frame, FrameId, Tree};
-use parquet::basic::Encoding;
+use flamelake_model::{Frame, FrameId, NodeId, Tree};
 
-use super::{TableError, Writer, batch_of, column, read_whole, required};
+use super::samples::pages::{Chunk, File};
+use super::{ROW_GROUP_ROWS, TableError, Writer, column, read_whole};
+
+/// A step up by this many callers still fits a byte, as does the only step down, by one.
+const LEAST_DEPTH_STEP: i32 = -254;
 
 pub fn write(writer: Writer, tree: &Tree) -> Result<Bytes, TableError> {
-    let batch = batch_of([
-        required("node", UInt32Array::from_iter_values(tree.nodes().map(|node| node.0))),
-        required("depth", UInt32Array::from_iter_values(tree.nodes().map(|node| tree.depth(node)))),
-        required(
-            "frame",
-            UInt32Array::from_iter_values(tree.nodes().map(|node| tree.frame_id(node).0)),
-        ),
-    ]);
-    let encodings = [
-        ("node", Encoding::DELTA_BINARY_PACKED),
-        ("depth", Encoding::BYTE_STREAM_SPLIT),
-        ("frame", Encoding::PLAIN),
-    ];
-    writer.write([batch], &encodings, &[])
+    let fields = ["node", "depth", "frame"].map(|name| Field::new(name, DataType::UInt32, false));
+    let mut file = File::new(writer, fields)?;
+    let all: Vec<u32> = tree.nodes().map(|node| node.0).collect();
+    for nodes in all.chunks(ROW_GROUP_ROWS) {
+        let depths: Vec<u32> = nodes.iter().map(|node| tree.depth(NodeId(*node))).collect();
+        let frames: Vec<u32> = nodes.iter().map(|node| tree.frame_id(NodeId(*node)).0).collect();
+        let chunks = [
+            Chunk::steps(nodes, 1),
+            Chunk::steps(&depths, LEAST_DEPTH_STEP),
+            Chunk::numbers(&frames),
+        ];
+        file.add_row_group(nodes.len(), chunks)?;
+    }
+    Ok(file.finish()?)
 }
 
 pub fn read(bytes: Bytes, frames: Vec<Frame>) -> Result<Tree, TableError> {
