@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::JoinHandle;
@@ -19,6 +19,8 @@ use crate::BusError;
 const SEGMENT_AGE: Duration = Duration::from_secs(10);
 /// The log leaves this much of the disk free, or an eighth of a small one. Emptying it takes room.
 const HEADROOM_BYTES: u64 = 64 << 20;
+/// A write that extends a file costs more than copying this much.
+const WRITE_BYTES: usize = 256 << 10;
 
 type Reply = oneshot::Sender<Result<(), BusError>>;
 
@@ -152,11 +154,13 @@ impl Appender {
             Some(segment) if segment.has_room() => segment,
             _ => self.start_segment()?,
         };
+        let mut file = BufWriter::with_capacity(WRITE_BYTES, &segment.file);
         for payload in payloads {
-            segment.file.write_all(&segment::header(segment.end, payload.len() as u32))?;
-            segment.file.write_all(payload)?;
+            file.write_all(&segment::header(segment.end, payload.len() as u32))?;
+            file.write_all(payload)?;
             segment.end.0 += (segment::HEADER_BYTES + payload.len()) as i64;
         }
+        file.into_inner()?;
         segment.file.sync_data()?;
         self.segment = Some(segment);
         Ok(())
