@@ -10,6 +10,7 @@ use crate::limits::{
     LimitError, MAX_DEPTH, MAX_ENTRIES, MAX_INFLATED_BYTES, MAX_MEASURES, MAX_NAME_BYTES,
     MAX_STACK_FRAMES, within,
 };
+use crate::pool::{self, Shared};
 use crate::{Frame, FrameId, Measure, SampleLabels, position_id};
 
 /// Stands in for the leaf end of a stack deeper than [`MAX_DEPTH`].
@@ -70,6 +71,7 @@ impl Profile {
         &self.label_sets
     }
 
+    #[inline]
     pub fn samples(&self) -> impl ExactSizeIterator<Item = Sample<'_>> + Clone {
         let width = self.measures.len();
         self.stack_starts.windows(2).enumerate().map(move |(index, span)| Sample {
@@ -79,15 +81,18 @@ impl Profile {
         })
     }
 
-    /// On the samples that have no label named `to`.
-    pub fn rename_sample_label(&mut self, from: &str, to: &str) {
+    /// On the samples that have no label named `to`. Says whether there were any to rename.
+    pub fn rename_sample_label(&mut self, from: &str, to: &str) -> bool {
+        let mut has_renamed = false;
         let has = |set: &SampleLabels, name: &str| set.pairs().iter().any(|pair| pair.0 == name);
         for set in self.label_sets.iter_mut().filter(|set| has(set, from) && !has(set, to)) {
             let renamed = set.pairs().iter().map(|(name, value)| {
                 (if name == from { to } else { name }.to_owned(), value.clone())
             });
             *set = SampleLabels::new(renamed.collect());
+            has_renamed = true;
         }
+        has_renamed
     }
 
     /// All stacks, end to end.
@@ -110,7 +115,11 @@ impl Profile {
 
     /// Per sample, a hash of its stack and labels that is the same in any profile.
     pub(crate) fn sample_keys(&self, hash_frame: fn(&Frame) -> u64) -> Vec<u128> {
-        let frames: Vec<u64> = self.frames.iter().map(hash_frame).collect();
+        self.sample_keys_from(&Vec::from_iter(self.frames.iter().map(hash_frame)))
+    }
+
+    /// Given a hash of each frame.
+    fn sample_keys_from(&self, frames: &[u64]) -> Vec<u128> {
         let labels: Vec<u64> = self.label_sets.iter().map(SampleLabels::fingerprint).collect();
         let mut parts = Vec::new();
         let key = |sample: Sample<'_>| {
@@ -126,10 +135,11 @@ impl Profile {
     pub fn fingerprint(&self) -> u128 {
         let mut samples = 0u128;
         let mut bytes = Vec::new();
-        for (sample, key) in self.samples().zip(self.sample_keys(Frame::fingerprint)) {
+        let keys = self.sample_keys_from(&pool::fingerprints(&self.frames));
+        for (sample, key) in self.samples().zip(keys) {
             bytes.clear();
             bytes.extend(key.to_le_bytes());
-            bytes.extend(sample.values.iter().flat_map(|value| value.to_le_bytes()));
+            sample.values.iter().for_each(|value| bytes.extend(value.to_le_bytes()));
             samples = samples.wrapping_add(xxh3_128(&bytes));
         }
         let mut hash = Xxh3Default::new();
@@ -163,8 +173,9 @@ impl Profile {
     ) -> Result<Self, ProfileError> {
         let mut values = vec![0; measures.len()];
         let mut builder = ProfileBuilder::new(measures, self.duration)?;
+        builder.reserve(self.frames.len(), self.sample_labels.len(), self.stack_frames.len());
         for frame in &self.frames {
-            builder.add_frame(frame.clone())?;
+            builder.push_frame(frame.clone())?;
         }
         let mut label_ids = vec![None; self.label_sets.len()];
         for (index, sample) in self.samples().enumerate() {
@@ -220,19 +231,25 @@ impl Profile {
     /// as a usual limit, and starts where no other stack does.
     pub fn likely_truncated(&self) -> Vec<bool> {
         let usual = |depth: usize| depth == 127 || (depth >= 32 && depth.is_power_of_two());
+        let is_physical: Vec<bool> = self.frames.iter().map(|frame| !frame.inlined).collect();
         let at_limit = |stack: &[FrameId]| {
-            let physical = || stack.iter().filter(|id| !self.frames[**id].inlined).count();
+            let physical = || stack.iter().filter(|id| is_physical[**id]).count();
             stack.len() >= 32
                 && stack.len() < MAX_DEPTH
                 && (usual(stack.len()) || usual(physical()))
         };
-        let root = |sample: Sample<'_>| Some(self.frames[*sample.stack.first()?].name());
         let mut cut: Vec<bool> = self.samples().map(|sample| at_limit(sample.stack)).collect();
         if cut.contains(&true) {
-            let whole = self.samples().zip(&cut).filter(|(_, cut)| !**cut);
-            let true_roots: HashSet<_> = whole.map(|(sample, _)| root(sample)).collect();
+            let mut is_true_root = vec![false; self.frames.len()];
+            for (sample, cut) in self.samples().zip(&cut) {
+                if let Some(root) = sample.stack.first() {
+                    is_true_root[*root] |= !cut;
+                }
+            }
+            let roots = self.frames.iter().zip(is_true_root).filter(|(_, is_root)| *is_root);
+            let true_roots: HashSet<&str> = roots.map(|(frame, _)| frame.name()).collect();
             for (sample, cut) in self.samples().zip(&mut cut) {
-                *cut = *cut && !true_roots.contains(&root(sample));
+                *cut = *cut && !true_roots.contains(self.frames[sample.stack[0]].name());
             }
         }
         cut
@@ -277,6 +294,7 @@ impl ProfileBuilder {
         profile.stack_frames.reserve(stack_frames.min(MAX_STACK_FRAMES));
         profile.stack_starts.reserve(samples);
         profile.sample_labels.reserve(samples);
+        profile.values.reserve(samples);
     }
 
     /// Ids count up from zero. Equal frames may be added twice.
@@ -284,6 +302,22 @@ impl ProfileBuilder {
         if let Some(name) = crate::generated_names::lasting(frame.name()) {
             std::sync::Arc::make_mut(&mut frame.function).name = name;
         }
+        self.push_frame(frame)
+    }
+
+    /// Like [`Self::add_frame`], without looking through the name again.
+    #[inline]
+    pub fn add_shared_frame(
+        &mut self,
+        function: &Shared,
+        line: i64,
+        inlined: bool,
+    ) -> Result<FrameId, ProfileError> {
+        self.push_frame(Frame { function: function.lasting().clone(), line, inlined })
+    }
+
+    #[inline]
+    fn push_frame(&mut self, frame: Frame) -> Result<FrameId, ProfileError> {
         within(self.profile.frames.len() + 1, MAX_ENTRIES, "frames")?;
         self.charge_text(frame.function.text_bytes())?;
         self.profile.frames.push(frame);
@@ -302,6 +336,7 @@ impl ProfileBuilder {
     }
 
     /// A small file can name one long string many times.
+    #[inline]
     fn charge_text(&mut self, bytes: usize) -> Result<(), LimitError> {
         self.text_bytes += bytes;
         within(self.text_bytes, MAX_INFLATED_BYTES, "bytes of names and labels")
@@ -318,10 +353,10 @@ impl ProfileBuilder {
         if values.len() != measures.len() {
             return Err(ProfileError::Inconsistent("a sample's values do not match its types"));
         }
-        let last_frame = stack.iter().fold(0, |last, id| last.max(id.0));
-        if labels.index() >= label_sets.len()
-            || (!stack.is_empty() && last_frame as usize >= frames.len())
-        {
+        // Without an early exit, several ids are checked at a time.
+        let frame_count = frames.len() as u32;
+        let misses_frame = stack.iter().fold(false, |misses, id| misses | (id.0 >= frame_count));
+        if labels.index() >= label_sets.len() || misses_frame {
             return Err(ProfileError::Inconsistent("a sample names a missing frame or label"));
         }
         if values.iter().all(|value| *value == 0) {

@@ -11,7 +11,6 @@ use flamelake_model::time::duration;
 use flamelake_model::{LabelValue, Profile, ProfileBuilder, SampleLabels, UnixNanos};
 use foldhash::HashMap;
 use prost::Message;
-use prost::encoding::decode_varint;
 
 use super::symbols::Symbols;
 use super::{entries, proto};
@@ -60,10 +59,11 @@ enum Value<'a> {
     Fixed,
 }
 
+#[inline(always)]
 fn next_field<'a>(rest: &mut &'a [u8]) -> Result<(u64, Value<'a>), PprofError> {
     let varint = |rest: &mut &[u8]| {
         let ran_out = rest.len() < 10;
-        decode_varint(rest)
+        entries::varint(rest)
             .map_err(|_| if ran_out { PprofError::Truncated } else { PprofError::NotPprof })
     };
     let key = varint(rest)?;
@@ -102,6 +102,7 @@ impl<'a> Fields<'a> {
         has_type || self.strings.first().is_some_and(|first| first.is_empty())
     }
 
+    #[inline(always)]
     fn take(&mut self, tag: u64, value: Value<'a>) -> Result<(), PprofError> {
         let push = |table: &mut Vec<&'a [u8]>, entry, limit, what| {
             table.push(entry);
@@ -190,22 +191,22 @@ fn read_samples(fields: &Fields<'_>) -> Result<Raw, PprofError> {
     builder.reserve(fields.locations.len() * 3 / 2, fields.samples.len(), sample_bytes);
     let symbols = Symbols::read(fields, &mut builder)?;
     let mut label_ids: HashMap<Vec<proto::Label>, LabelsId> = HashMap::default();
-    let mut sample = proto::Sample::default();
-    let mut stack = Vec::new();
+    let mut sample = entries::Sample::default();
+    let mut room = Vec::new();
     for bytes in &fields.samples {
         entries::sample(bytes, &mut sample)?;
-        symbols.expand(&sample.location_id, &mut stack)?;
+        let stack = symbols.expand(sample.location_ids(), &mut room)?;
         let known =
-            if sample.label.is_empty() { Some(&NO_LABELS) } else { label_ids.get(&sample.label) };
+            if sample.labels.is_empty() { Some(&NO_LABELS) } else { label_ids.get(&sample.labels) };
         let labels = match known {
             Some(id) => *id,
             None => {
-                let id = builder.add_labels(fields.sample_labels(&sample.label)?)?;
-                label_ids.insert(sample.label.clone(), id);
+                let id = builder.add_labels(fields.sample_labels(&sample.labels)?)?;
+                label_ids.insert(sample.labels.clone(), id);
                 id
             }
         };
-        builder.add_sample(&stack, labels, &sample.value)?;
+        builder.add_sample(stack, labels, &sample.values)?;
     }
     Ok(Raw { profile: builder.finish()?, binary: symbols.main_binary })
 }

@@ -1,11 +1,10 @@
 //! Turns pprof's mappings, functions and locations into frames.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use flamelake_model::frame::{demangle, program_name};
 use flamelake_model::limits::{MAX_DEPTH, MAX_INFLATED_BYTES, within};
-use flamelake_model::pool::{self, Key, Spelling};
+use flamelake_model::pool::{self, Key, Shared, Spelling};
 use flamelake_model::{Address, Frame, FrameId, Function, ProfileBuilder};
 use foldhash::HashMap;
 use prost::Message;
@@ -15,8 +14,13 @@ use super::decode::Fields;
 use super::{entries, proto};
 use crate::PprofError;
 
+/// Few locations have more frames than this.
+const FEW_FRAMES: usize = 8;
+
 pub(super) struct Symbols {
     locations: ById<Location>,
+    /// By id, the first frame of each ordinary location and their count. Any other counts zero.
+    ordinary: Vec<(u32, u32)>,
     pub main_binary: Option<String>,
 }
 
@@ -40,6 +44,7 @@ impl<T> ById<T> {
         Self { what, small: (0..=size).map(|_| None).collect(), others: HashMap::default() }
     }
 
+    #[inline]
     fn insert(&mut self, id: u64, entry: T) -> Result<(), PprofError> {
         let earlier = match usize::try_from(id).ok().and_then(|at| self.small.get_mut(at)) {
             Some(slot) => slot.replace(entry),
@@ -79,38 +84,79 @@ impl Symbols {
 
         let mut locations = ById::new("locations", fields.locations.len());
         let mut location = proto::Location::default();
-        let mut frames = Vec::new();
+        let mut ordinary = vec![(0, 0); fields.locations.len() + 1];
         for bytes in &fields.locations {
             entries::location(bytes, &mut location)?;
-            let unnamed = || address(fields, &location, mappings.get(location.mapping_id));
+            let unnamed = || {
+                let address = address(fields, &location, mappings.get(location.mapping_id))?;
+                Ok::<_, PprofError>(Frame::unnamed(address))
+            };
+            let (mut end, mut dropped_from) = (0, None);
             for (depth, line) in location.line.iter().rev().enumerate() {
                 let id = line.function_id;
-                let function = functions.get(id).ok_or_else(|| missing("function", id))?;
-                let function = match function.name.is_empty() {
-                    true => Frame::unnamed(unnamed()?).function,
-                    false => function.clone(),
+                let shared = functions.get(id).ok_or_else(|| missing("function", id))?;
+                let (name, line, inlined) = (&shared.function().name, line.line, depth > 0);
+                let frame = match name.is_empty() {
+                    true => builder.add_frame(Frame { line, inlined, ..unnamed()? })?,
+                    false => builder.add_shared_frame(shared, line, inlined)?,
                 };
-                frames.push(Frame { function, line: line.line, inlined: depth > 0 });
+                if drop_rule.as_ref().is_some_and(|rule| rule.drops(name)) {
+                    dropped_from.get_or_insert(frame.0);
+                }
+                end = frame.0 + 1;
             }
-            if frames.is_empty() {
-                frames.push(Frame::unnamed(unnamed()?));
+            if location.line.is_empty() {
+                end = builder.add_frame(unnamed()?)?.0 + 1;
             }
-            let dropped =
-                drop_rule.as_ref().and_then(|rule| frames.iter().position(|f| rule.drops(f)));
-            let count = frames.len() as u32;
-            let mut end = 0;
-            for frame in frames.drain(..) {
-                end = builder.add_frame(frame)?.0 + 1;
+            let count = location.line.len().max(1) as u32;
+            locations.insert(location.id, Location { frames: end - count..end, dropped_from })?;
+            if dropped_from.is_none()
+                && count as usize <= FEW_FRAMES
+                && let Some(slot) =
+                    usize::try_from(location.id).ok().and_then(|at| ordinary.get_mut(at))
+            {
+                *slot = (end - count, count);
             }
-            let dropped_from = dropped.map(|at| end - count + at as u32);
-            let entry = Location { frames: end - count..end, dropped_from };
-            locations.insert(location.id, entry)?;
         }
-        Ok(Self { locations, main_binary })
+        Ok(Self { locations, ordinary, main_binary })
     }
 
-    /// Writes the stack of these locations, which are leaf first, root first.
-    pub fn expand(&self, location_ids: &[u64], stack: &mut Vec<FrameId>) -> Result<(), PprofError> {
+    /// The stack of these locations, which are leaf first. It is root first, and written in `room`.
+    pub fn expand<'a>(
+        &self,
+        location_ids: &[u64],
+        room: &'a mut Vec<FrameId>,
+    ) -> Result<&'a [FrameId], PprofError> {
+        if let Some(depth) = self.expand_ordinary(location_ids, room) {
+            return Ok(&room[..depth]);
+        }
+        self.expand_any(location_ids, room)?;
+        Ok(room)
+    }
+
+    /// Returns the depth. `None` if a location is not ordinary, or the stack is too deep.
+    fn expand_ordinary(&self, location_ids: &[u64], room: &mut Vec<FrameId>) -> Option<usize> {
+        let most = (location_ids.len() * FEW_FRAMES).min(MAX_DEPTH);
+        if room.len() < most {
+            room.resize(most, FrameId::NONE);
+        }
+        let (room, mut depth) = (room.as_mut_slice(), 0);
+        for id in location_ids.iter().rev() {
+            let (first, count) = *self.ordinary.get(usize::try_from(*id).ok()?)?;
+            if count == 0 {
+                return None;
+            }
+            // Writing too many, for the next location to overwrite, spares a branch on the count.
+            let slots = room.get_mut(depth..depth + FEW_FRAMES)?;
+            for (offset, slot) in slots.iter_mut().enumerate() {
+                *slot = FrameId(first + offset as u32);
+            }
+            depth += count as usize;
+        }
+        Some(depth)
+    }
+
+    fn expand_any(&self, location_ids: &[u64], stack: &mut Vec<FrameId>) -> Result<(), PprofError> {
         stack.clear();
         // As in pprof, a match above the first ordinary location does not cut the stack.
         let mut below_ordinary = false;
@@ -138,7 +184,7 @@ impl Symbols {
     }
 }
 
-fn read_functions(fields: &Fields<'_>) -> Result<ById<Arc<Function>>, PprofError> {
+fn read_functions(fields: &Fields<'_>) -> Result<ById<Shared>, PprofError> {
     let functions = fields.functions.iter().map(|bytes| entries::function(bytes));
     let mut functions: Vec<proto::Function> = functions.collect::<Result<_, _>>()?;
     // Pyroscope's older .NET SDK gives functions no id. Each is that of the location at its position.
@@ -209,9 +255,10 @@ impl DropRule {
         })
     }
 
-    fn drops(&self, frame: &Frame) -> bool {
-        let name = without_arguments(frame.name());
-        frame.function.address.is_none()
+    /// Never for code without a name.
+    fn drops(&self, full_name: &str) -> bool {
+        let name = without_arguments(full_name);
+        !full_name.is_empty()
             && self.drop.is_match(name)
             && !self.keep.as_ref().is_some_and(|keep| keep.is_match(name))
     }

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use super::WireError;
 use super::messages::{FramesMessage, FunctionMessage};
 use crate::limits::{MAX_INFLATED_BYTES, within};
-use crate::pool::{self, Key, Spelling};
+use crate::pool::{self, Key, Shared, Spelling};
 use crate::{Address, Frame, FrameId, Function};
 
 #[derive(Default)]
@@ -68,8 +68,11 @@ pub fn message(frames: &[Frame]) -> FramesMessage {
     }
 }
 
-pub fn read(message: &FramesMessage) -> Result<Vec<Frame>, WireError> {
-    let malformed = || WireError::Malformed("frame table");
+fn malformed() -> WireError {
+    WireError::Malformed("frame table")
+}
+
+fn functions(message: &FramesMessage) -> Result<Vec<Shared>, WireError> {
     let mut rest = message.text.as_slice();
     let texts = message.text_lengths.iter().map(|length| {
         let text = rest.split_off(..*length as usize)?;
@@ -96,7 +99,7 @@ pub fn read(message: &FramesMessage) -> Result<Vec<Frame>, WireError> {
         within(copied, MAX_INFLATED_BYTES, "bytes of names and labels")?;
         Ok::<_, WireError>(text.to_owned())
     };
-    let functions = pool::share(&Vec::from_iter(message.functions.iter().map(key)), |at| {
+    pool::share(&Vec::from_iter(message.functions.iter().map(key)), |at| {
         let own = &message.functions[at];
         let [name, system_name, file] = names(own).map(&mut text);
         let address = own.offset.map(|offset| {
@@ -114,14 +117,30 @@ pub fn read(message: &FramesMessage) -> Result<Vec<Frame>, WireError> {
             start_line,
             address,
         })
-    })?;
-    let mut frames = Vec::with_capacity(message.function.len());
+    })
+}
+
+/// Gives `take` the function and line of each frame, and whether it is inlined.
+pub fn read_each(
+    message: &FramesMessage,
+    mut take: impl FnMut(&Shared, i64, bool) -> Result<(), WireError>,
+) -> Result<(), WireError> {
+    let functions = functions(message)?;
     for (at, function) in message.function.iter().enumerate() {
         let parts =
             (functions.get(*function as usize), message.line.get(at), message.inlined.get(at));
         let (Some(function), Some(&line), Some(&inlined)) = parts else { return Err(malformed()) };
-        frames.push(Frame { function: function.clone(), line, inlined });
+        take(function, line, inlined)?;
     }
+    Ok(())
+}
+
+pub fn read(message: &FramesMessage) -> Result<Vec<Frame>, WireError> {
+    let mut frames = Vec::with_capacity(message.function.len());
+    read_each(message, |shared, line, inlined| {
+        frames.push(Frame { function: shared.function().clone(), line, inlined });
+        Ok(())
+    })?;
     Ok(frames)
 }
 

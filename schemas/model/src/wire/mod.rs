@@ -256,12 +256,13 @@ fn read_profile(message: &mut RecordMessage) -> Result<Profile, WireError> {
     });
     let measures = measures.collect::<Result<_, WireError>>()?;
     let mut builder = ProfileBuilder::new(measures, duration(message.duration_nanos))?;
-    let frames = frames::read(&message.frames)?;
-    let stacks = frames::unpack_ids(&message.stack_frames, frames.len());
-    builder.reserve(frames.len(), count, stacks.len());
-    for frame in frames {
-        builder.add_frame(frame)?;
-    }
+    let frame_count = message.frames.function.len();
+    let stacks = frames::unpack_ids(&message.stack_frames, frame_count);
+    builder.reserve(frame_count, count, stacks.len());
+    frames::read_each(&message.frames, |function, line, inlined| {
+        builder.add_shared_frame(function, line, inlined)?;
+        Ok(())
+    })?;
     let label = |LabelMessage { name, text, number }| match number {
         Some(value) => (name, LabelValue::Number { value, unit: text }),
         None => (name, LabelValue::Text(text)),
