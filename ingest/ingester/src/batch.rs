@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use flamelake_formats::file::decode_sent;
 use flamelake_model::fleet::AgentReport;
+use flamelake_model::record::SentPprof;
 use flamelake_model::{Hour, Payload, ProfileId, Record, UnixNanos};
 use flamelake_store::block::{Block, BlockBuilder, Keep};
 use foldhash::HashMap;
@@ -63,7 +65,10 @@ impl Batch {
         now: UnixNanos,
     ) -> bool {
         let decoded = decoded.map(|record| Ok(Payload::Record(record.into())));
-        let reason = match decoded.unwrap_or_else(|| Payload::decode(&payload)) {
+        let read_pprof = |sent: SentPprof<'_>| {
+            decode_sent(&sent).map(|decoded| decoded.profile).map_err(|error| error.to_string())
+        };
+        let reason = match decoded.unwrap_or_else(|| Payload::decode_with(&payload, read_pprof)) {
             Ok(Payload::Record(record)) => match record.header.check_not_ahead(now) {
                 Ok(()) => {
                     self.add(*record);

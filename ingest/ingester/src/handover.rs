@@ -78,6 +78,9 @@ impl Publisher for HandoverPublisher {
     }
 
     fn packing(&self) -> Packing {
-        self.bus.packing()
+        match self.bus.packing() {
+            Packing::Quick => Packing::AsSent,
+            other => other,
+        }
     }
 }

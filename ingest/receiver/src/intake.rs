@@ -12,6 +12,7 @@ use flamelake_bus::{BusError, Parcel, Publisher};
 use flamelake_formats::{Decoded, FileError, Hints, Submission};
 use flamelake_http::{ApiError, ErrorCode, read_body, tenant};
 use flamelake_model::labels::TENANT;
+use flamelake_model::record::SentPprof;
 use flamelake_model::time::format_seconds;
 use flamelake_model::{Labels, Packing, Record, Source, UnixNanos};
 use tokio::sync::{Semaphore, SemaphorePermit};
@@ -77,11 +78,15 @@ impl Upload {
         labels
     }
 
-    /// For a pushed profile that is decoded already.
-    pub fn push(&mut self, labels: Labels, mut decoded: Decoded) -> Result<(), ApiError> {
-        if self.tenant.is_some() {
-            decoded.profile.rename_sample_label(TENANT, SENDERS_TENANT);
-        }
+    /// For a pushed profile that is decoded already. `sent` is the file that gives this very profile.
+    pub fn push(
+        &mut self,
+        labels: Labels,
+        mut decoded: Decoded,
+        sent: Option<SentPprof<'_>>,
+    ) -> Result<(), ApiError> {
+        let is_changed =
+            self.tenant.is_some() && decoded.profile.rename_sample_label(TENANT, SENDERS_TENANT);
         let (labels, peer) = (self.with_tenant(labels), self.peer.clone());
         let submission = Submission {
             source: Source::Push,
@@ -91,10 +96,15 @@ impl Upload {
             length: None,
             hints: Hints::default(),
         };
-        self.add(submission.record(decoded, self.now).map_err(about_profile)?)
+        let record = submission.record(decoded, self.now).map_err(about_profile)?;
+        self.add_with(record, sent.filter(|_| !is_changed))
     }
 
     pub fn add(&mut self, record: Record) -> Result<(), ApiError> {
+        self.add_with(record, None)
+    }
+
+    fn add_with(&mut self, record: Record, sent: Option<SentPprof<'_>>) -> Result<(), ApiError> {
         let time = record.header.time;
         // It would be acknowledged, and deleted at once.
         if let Some(retention) = self.retention.filter(|_| record.header.source == Source::Push)
@@ -106,11 +116,15 @@ impl Upload {
             )));
         }
         self.admit(&record)?;
-        let payload =
-            record.encode_with(self.packing).map_err(|e| ApiError::new(ErrorCode::TooLarge, e))?;
-        self.decoded_bytes += record.memory_bytes();
-        let parcel = Parcel::encoded(&record, payload.into());
-        self.parcels.push((parcel, (self.decoded_bytes <= MOST_KEPT_BYTES).then_some(record)));
+        let decoded_bytes = self.decoded_bytes + record.memory_bytes();
+        let is_kept = decoded_bytes <= MOST_KEPT_BYTES;
+        let payload = match sent.filter(|sent| sent.content.len() <= MOST_KEPT_BYTES) {
+            Some(sent) if is_kept && self.packing == Packing::AsSent => record.encode_as_sent(sent),
+            _ => record.encode_with(self.packing),
+        };
+        let payload = payload.map_err(|error| ApiError::new(ErrorCode::TooLarge, error))?;
+        self.decoded_bytes = decoded_bytes;
+        self.parcels.push((Parcel::encoded(&record, payload.into()), is_kept.then_some(record)));
         Ok(())
     }
 

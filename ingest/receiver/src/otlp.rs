@@ -30,7 +30,7 @@ pub fn router() -> Routes<Arc<Intake>> {
 
 /// Profiles that are refused make a partial success, unless all are.
 fn add_all(request: &ExportRequest, upload: &mut Upload) -> Result<ExportResponse, ApiError> {
-    let mut add = |Exported { labels, decoded }| upload.push(labels, decoded);
+    let mut add = |Exported { labels, decoded }| upload.push(labels, decoded, None);
     let outcomes: Vec<_> = otlp::decode(request)
         .into_iter()
         .map(|one| {

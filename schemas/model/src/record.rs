@@ -189,6 +189,15 @@ pub struct Original {
     pub bytes: Vec<u8>,
 }
 
+/// A pushed pprof file, gzipped or not, and what its sender said of its values.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct SentPprof<'a> {
+    pub content: &'a [u8],
+    pub type_name: Option<String>,
+    pub rate_hz: Option<u32>,
+    pub is_cumulative: bool,
+}
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Record {
     pub header: Header,

@@ -8,6 +8,7 @@ use flamelake_formats::{Counters, Decoded, FileError, Hints, file, folded, gzip,
 use flamelake_http::ApiError;
 use flamelake_model::counters::Reading;
 use flamelake_model::profile::ProfileError;
+use flamelake_model::record::SentPprof;
 use flamelake_model::{Kind, Labels, Origin, UnixNanos};
 use serde::Deserialize;
 use serde_json::Value;
@@ -62,6 +63,14 @@ fn contention(config: &[u8]) -> Result<Option<String>, ApiError> {
     Ok(names.find(|name| name.starts_with("mutex") || name.starts_with("block")).map(str::to_owned))
 }
 
+/// What a request holds, which may be no profile.
+struct Contents<'a> {
+    service: &'a str,
+    profiles: Vec<Decoded>,
+    /// The file of the only profile, if that is pprof.
+    sent: Option<SentPprof<'a>>,
+}
+
 impl Ingest {
     pub fn new(mut params: IngestParams, content_type: &str) -> Result<Self, ApiError> {
         if let Some(format) = content_type.strip_prefix("binary/octet-stream+") {
@@ -79,7 +88,7 @@ impl Ingest {
     }
 
     pub fn add(&self, body: Body, upload: &mut Upload) -> Result<(), ApiError> {
-        let (service, profiles) = self.decode(&body)?;
+        let Contents { service, profiles, sent } = self.decode(&body)?;
         let time =
             |text: &str| (!text.is_empty()).then(|| UnixNanos::parse(text, upload.now)).transpose();
         let from = time(&self.params.from).map_err(ApiError::invalid)?;
@@ -92,13 +101,12 @@ impl Ingest {
                 decoded.profile.duration = end.unwrap_or(from).since(from);
             }
             decoded.start = decoded.start.or(from);
-            add(upload, our_labels(self.labels.clone(), service), decoded)?;
+            add(upload, our_labels(self.labels.clone(), service), decoded, sent.clone())?;
         }
         Ok(())
     }
 
-    /// With the service. A request may hold no profile.
-    fn decode(&self, body: &Body) -> Result<(&str, Vec<Decoded>), ApiError> {
+    fn decode<'a>(&'a self, body: &'a Body) -> Result<Contents<'a>, ApiError> {
         let rate_hz = self.params.sample_rate.filter(|hz| *hz > 0).or(Some(USUAL_RATE_HZ));
         let mut hints = Hints { rate_hz, counters: Some(Counters::Delta), ..Hints::default() };
         let part = |name: &str| match body {
@@ -109,16 +117,24 @@ impl Ingest {
             Body::Whole(bytes) => Some(bytes).filter(|bytes| !bytes.is_empty()),
             Body::Form(_) => part(name),
         };
-        let mut service = self.app.as_str();
+        let (mut service, mut sent) = (self.app.as_str(), None);
         let decoded = match (self.params.format.as_str(), body) {
             ("jfr", _) => main("jfr").map(|bytes| read_jfr(bytes, part("labels"))),
             ("pprof", _) | (_, Body::Form(_)) => {
                 hints.type_name =
                     part("sample_type_config").map(|c| contention(c)).transpose()?.flatten();
                 if let Some((earlier, later)) = part("prev_profile").zip(main("profile")) {
-                    return Ok((service, between(earlier, later, hints).map_err(about_profile)?));
+                    let profiles = between(earlier, later, hints).map_err(about_profile)?;
+                    return Ok(Contents { service, profiles, sent });
                 }
-                main("profile").map(|bytes| file::decode_pprof(bytes, &hints))
+                let type_name = hints.type_name;
+                sent = main("profile").map(|content| SentPprof {
+                    content,
+                    type_name,
+                    rate_hz,
+                    is_cumulative: false,
+                });
+                sent.as_ref().map(file::decode_sent)
             }
             (format, Body::Whole(bytes)) => {
                 let is_average = self.params.aggregation_type == "average";
@@ -132,7 +148,8 @@ impl Ingest {
                 Some(gzip::inflate(bytes).and_then(|plain| read(&plain, &hints)))
             }
         };
-        Ok((service, Vec::from_iter(decoded.transpose().map_err(about_profile)?)))
+        let profiles = Vec::from_iter(decoded.transpose().map_err(about_profile)?);
+        Ok(Contents { service, profiles, sent })
     }
 }
 

@@ -21,6 +21,7 @@ use flamelake_http::{ApiError, ErrorCode, Need, Params, Routes};
 use flamelake_model::Labels;
 use flamelake_model::labels::{SERVICE, SESSION_ID, SPAN_ID};
 use flamelake_model::limits::MAX_FILE_BYTES;
+use flamelake_model::record::SentPprof;
 use ingest::{Body, Ingest};
 use multer::Multipart;
 
@@ -109,8 +110,13 @@ fn our_labels(mut labels: Labels, default_service: &str) -> Labels {
     labels
 }
 
-fn add(upload: &mut Upload, labels: Labels, mut decoded: Decoded) -> Result<(), ApiError> {
+fn add(
+    upload: &mut Upload,
+    labels: Labels,
+    mut decoded: Decoded,
+    sent: Option<SentPprof<'_>>,
+) -> Result<(), ApiError> {
     // Older SDKs' name for it.
-    decoded.profile.rename_sample_label("profile_id", SPAN_ID);
-    upload.push(labels, decoded)
+    let is_changed = decoded.profile.rename_sample_label("profile_id", SPAN_ID);
+    upload.push(labels, decoded, sent.filter(|_| !is_changed))
 }

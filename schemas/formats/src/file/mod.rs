@@ -2,12 +2,14 @@
 
 mod foreign;
 
+use flamelake_model::record::SentPprof;
+
 use crate::common::format::{Format, Input};
 use crate::common::gzip::{self, GZIP, plain_bytes};
 use crate::common::text;
 use crate::{
-    Decoded, Defaults, FileError, Hints, PprofError, firefox, folded, go_text, goroutines,
-    gperftools, jemalloc, jfr, perf, pprof, speedscope, stack_map, stackprof, svg, v8,
+    Counters, Decoded, Defaults, FileError, Hints, PprofError, firefox, folded, go_text,
+    goroutines, gperftools, jemalloc, jfr, perf, pprof, speedscope, stack_map, stackprof, svg, v8,
 };
 
 /// Those with a signature come first. Folded text has none, and is what is left.
@@ -102,6 +104,13 @@ pub fn parts(bytes: &[u8], defaults: &Defaults) -> Result<Vec<Part>, FileError> 
 pub fn decode_pprof(bytes: &[u8], hints: &Hints) -> Result<Decoded, FileError> {
     let plain = plain_bytes(bytes)?;
     pprof::decode(&plain, hints).map_err(|error| refusal(&plain, error))
+}
+
+/// The receiver reads a pushed file with this, and so does an ingester that finds it in the log.
+pub fn decode_sent(sent: &SentPprof<'_>) -> Result<Decoded, FileError> {
+    let counters = Some(if sent.is_cumulative { Counters::Cumulative } else { Counters::Delta });
+    let (type_name, rate_hz) = (sent.type_name.clone(), sent.rate_hz);
+    decode_pprof(sent.content, &Hints { type_name, rate_hz, counters, ..Hints::default() })
 }
 
 /// `pb.gz` or `pb`, for a pprof file.

@@ -16,6 +16,9 @@ pub struct Envelope {
     /// In its place, an agent's report: JSON in such a frame.
     #[prost(bytes = "vec", tag = "3")]
     pub report: Vec<u8>,
+    /// From version 2 on: a file that stands in for the frames and samples of `profile`.
+    #[prost(bytes = "vec", tag = "4")]
+    pub pprof: Vec<u8>,
 }
 
 #[derive(Message)]
@@ -66,6 +69,22 @@ pub struct RecordMessage {
     pub originals: Vec<OriginalMessage>,
     #[prost(string, optional, tag = "22")]
     pub endpoint: Option<String>,
+    #[prost(message, optional, tag = "23")]
+    pub pprof: Option<PprofMessage>,
+}
+
+/// About the envelope's file.
+#[derive(Message)]
+pub struct PprofMessage {
+    /// XXH3, in 64 bits.
+    #[prost(fixed64, tag = "1")]
+    pub checksum: u64,
+    #[prost(string, optional, tag = "2")]
+    pub type_name: Option<String>,
+    #[prost(uint32, optional, tag = "3")]
+    pub rate_hz: Option<u32>,
+    #[prost(bool, tag = "4")]
+    pub is_cumulative: bool,
 }
 
 #[derive(Message)]

@@ -7,10 +7,11 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 use messages::{
-    Envelope, LabelMessage, LabelSetMessage, MeasureMessage, OriginalMessage, RecordMessage,
-    TreeMessage,
+    Envelope, LabelMessage, LabelSetMessage, MeasureMessage, OriginalMessage, PprofMessage,
+    RecordMessage, TreeMessage,
 };
 use prost::Message;
+use xxhash_rust::xxh3::xxh3_64;
 use zstd::bulk::{Compressor, Decompressor};
 
 use crate::FrameId;
@@ -18,7 +19,7 @@ use crate::fleet::AgentReport;
 use crate::labels::LabelError;
 use crate::limits::{LimitError, MAX_INFLATED_BYTES, MAX_RECORD_BYTES, within};
 use crate::profile::ProfileError;
-use crate::record::{Header, Original, Round};
+use crate::record::{Header, Original, Round, SentPprof};
 use crate::time::{duration, nanos};
 use crate::{
     CallTree, Kind, LabelValue, Measure, Origin, Profile, ProfileBuilder, ProfileId, Record,
@@ -26,6 +27,8 @@ use crate::{
 };
 
 const VERSION: u32 = 1;
+/// Only of a record that holds a pprof file, so that the first release still reads all others.
+const PPROF_VERSION: u32 = 2;
 const MAX_REPORT_BYTES: usize = 16 << 20;
 /// Names, stacks and an original file together.
 const MAX_BODY_BYTES: usize = 2 * MAX_INFLATED_BYTES;
@@ -43,6 +46,8 @@ pub enum WireError {
     Report(#[from] serde_json::Error),
     #[error("its {0} is missing or malformed")]
     Malformed(&'static str),
+    #[error("its pprof file cannot be read: {0}")]
+    Pprof(String),
     #[error(transparent)]
     Profile(#[from] ProfileError),
     #[error(transparent)]
@@ -66,6 +71,9 @@ pub enum Packing {
     Tight,
     /// For a file that is gone in seconds.
     Quick,
+    /// The same, when the reader is handed its records decoded. A pushed pprof file is then written
+    /// as it came, since it will seldom be read.
+    AsSent,
 }
 
 fn compress(body: &[u8], packing: Packing) -> Result<Vec<u8>, WireError> {
@@ -93,7 +101,8 @@ fn decompress(frame: &[u8]) -> Result<Vec<u8>, WireError> {
 }
 
 fn seal(envelope: Envelope) -> Result<Vec<u8>, WireError> {
-    let envelope = Envelope { version: VERSION, ..envelope };
+    let version = if envelope.pprof.is_empty() { VERSION } else { PPROF_VERSION };
+    let envelope = Envelope { version, ..envelope };
     within(envelope.encoded_len(), MAX_RECORD_BYTES, "bytes in a record")?;
     Ok(envelope.encode_to_vec())
 }
@@ -111,6 +120,15 @@ impl Record {
             compress(&body, if body.len() > MOST_QUICK_BYTES { Packing::Tight } else { packing })?;
         seal(Envelope { profile, ..Envelope::default() })
     }
+
+    /// With `sent` in place of the profile. Reading it must give that profile, but for its duration.
+    pub fn encode_as_sent(&self, sent: SentPprof<'_>) -> Result<Vec<u8>, WireError> {
+        let SentPprof { content, type_name, rate_hz, is_cumulative } = sent;
+        let pprof = PprofMessage { checksum: xxh3_64(content), type_name, rate_hz, is_cumulative };
+        let body = RecordMessage { pprof: Some(pprof), ..without_profile(self) }.encode_to_vec();
+        let profile = compress(&body, Packing::Quick)?;
+        seal(Envelope { profile, pprof: content.to_vec(), ..Envelope::default() })
+    }
 }
 
 impl AgentReport {
@@ -123,16 +141,37 @@ impl AgentReport {
 }
 
 impl Payload {
+    /// For anything but a record from [`Record::encode_as_sent`].
     pub fn decode(bytes: &[u8]) -> Result<Self, WireError> {
+        Self::decode_with(bytes, |_| Err("only the local log may hold one".to_owned()))
+    }
+
+    pub fn decode_with(
+        bytes: &[u8],
+        read_pprof: impl FnOnce(SentPprof<'_>) -> Result<Profile, String>,
+    ) -> Result<Self, WireError> {
         let envelope = Envelope::decode(bytes)?;
         match envelope.version {
-            VERSION => {}
+            VERSION | PPROF_VERSION => {}
             0 => return Err(WireError::Malformed("version")),
             newer => return Err(WireError::Newer(newer)),
         }
         if envelope.report.is_empty() {
-            let message = RecordMessage::decode(decompress(&envelope.profile)?.as_slice())?;
-            return Ok(Self::Record(Box::new(read_record(message)?)));
+            let mut message = RecordMessage::decode(decompress(&envelope.profile)?.as_slice())?;
+            let profile = match message.pprof.take() {
+                None => read_profile(&mut message)?,
+                Some(PprofMessage { checksum, type_name, rate_hz, is_cumulative }) => {
+                    let content = envelope.pprof.as_slice();
+                    if xxh3_64(content) != checksum {
+                        return Err(WireError::Malformed("pprof file"));
+                    }
+                    let sent = SentPprof { content, type_name, rate_hz, is_cumulative };
+                    let mut profile = read_pprof(sent).map_err(WireError::Pprof)?;
+                    profile.duration = duration(message.duration_nanos);
+                    profile
+                }
+            };
+            return Ok(Self::Record(Box::new(read_record(message, profile)?)));
         }
         let json = decompress(&envelope.report)?;
         within(json.len(), MAX_REPORT_BYTES, "bytes in an agent's report")?;
@@ -168,7 +207,8 @@ impl CallTree {
     }
 }
 
-fn record_message(Record { header, profile, originals }: &Record) -> RecordMessage {
+fn record_message(record: &Record) -> RecordMessage {
+    let profile = &record.profile;
     let measure = |(at, measure): (usize, &Measure)| MeasureMessage {
         name: measure.name.clone(),
         unit: measure.unit.clone(),
@@ -185,6 +225,19 @@ fn record_message(Record { header, profile, originals }: &Record) -> RecordMessa
     };
     let label_set =
         |set: &SampleLabels| LabelSetMessage { labels: set.pairs().iter().map(label).collect() };
+    RecordMessage {
+        measures: profile.measures().iter().enumerate().map(measure).collect(),
+        frames: frames::message(profile.frames()),
+        label_sets: profile.label_sets().iter().map(label_set).collect(),
+        stack_depths: profile.samples().map(|sample| sample.stack.len() as u32).collect(),
+        stack_frames: frames::pack_ids(profile.stack_frames(), profile.frames().len()),
+        sample_label_sets: profile.samples().map(|sample| sample.labels.0).collect(),
+        ..without_profile(record)
+    }
+}
+
+/// It has the profile's duration.
+fn without_profile(Record { header, profile, originals }: &Record) -> RecordMessage {
     let original = |Original { name, bytes }| OriginalMessage { name, content: bytes };
     RecordMessage {
         id: header.id.0.to_be_bytes().to_vec(),
@@ -201,19 +254,13 @@ fn record_message(Record { header, profile, originals }: &Record) -> RecordMessa
         status: header.status.as_str().to_owned(),
         error: header.status.reason().unwrap_or_default().to_owned(),
         duration_nanos: nanos(profile.duration),
-        measures: profile.measures().iter().enumerate().map(measure).collect(),
-        frames: frames::message(profile.frames()),
-        label_sets: profile.label_sets().iter().map(label_set).collect(),
-        stack_depths: profile.samples().map(|sample| sample.stack.len() as u32).collect(),
-        stack_frames: frames::pack_ids(profile.stack_frames(), profile.frames().len()),
-        sample_label_sets: profile.samples().map(|sample| sample.labels.0).collect(),
         originals: originals.iter().cloned().map(original).collect(),
         endpoint: header.endpoint.map(|endpoint| endpoint.as_str().to_owned()),
+        ..RecordMessage::default()
     }
 }
 
-fn read_record(mut message: RecordMessage) -> Result<Record, WireError> {
-    let profile = read_profile(&mut message)?;
+fn read_record(message: RecordMessage, profile: Profile) -> Result<Record, WireError> {
     let id = message.id.try_into().map_err(|_| WireError::Malformed("id"))?;
     let interval = duration(message.interval_nanos);
     let round = |seconds| Round { start: UnixNanos::from_seconds(seconds), interval };
@@ -369,8 +416,32 @@ mod tests {
     }
 
     #[test]
+    fn a_file_stands_in_for_its_profile_unless_it_is_damaged() {
+        let type_name = Some("mutex".to_owned());
+        let sent = SentPprof { content: b"file", type_name, rate_hz: Some(9), is_cumulative: true };
+        let bytes = record().encode_as_sent(sent.clone()).unwrap();
+        let decode = |bytes: &[u8]| {
+            Payload::decode_with(bytes, |read| {
+                assert_eq!(read, sent);
+                let mut profile = record().profile;
+                profile.duration = Duration::ZERO;
+                Ok(profile)
+            })
+        };
+        let whole = Payload::Record(record().into());
+        assert_eq!(decode(&bytes).unwrap(), whole);
+        assert!(matches!(Payload::decode(&bytes), Err(WireError::Pprof(_))));
+        for at in 0..bytes.len() {
+            assert!(decode(&bytes[..at]).is_err(), "cut at {at}");
+            let mut flipped = bytes.clone();
+            flipped[at] ^= 0x10;
+            assert!(decode(&flipped).ok().is_none_or(|read| read == whole), "byte {at}");
+        }
+    }
+
+    #[test]
     fn a_newer_record_asks_for_an_upgrade() {
-        let bytes = Envelope { version: 2, ..Envelope::default() }.encode_to_vec();
-        assert!(matches!(Payload::decode(&bytes), Err(WireError::Newer(2))));
+        let bytes = Envelope { version: 3, ..Envelope::default() }.encode_to_vec();
+        assert!(matches!(Payload::decode(&bytes), Err(WireError::Newer(3))));
     }
 }
