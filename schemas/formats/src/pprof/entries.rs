@@ -181,6 +181,22 @@ pub fn sample(bytes: &[u8], sample: &mut Sample) -> Result<(), Malformed> {
     })
 }
 
+/// Not through [`numbers`], whose array is slow to read right after it is written.
+#[inline(always)]
+fn line(bytes: &[u8]) -> Result<Line, Malformed> {
+    let mut line = Line { function_id: 0, line: 0 };
+    each_field(bytes, |tag, value| {
+        match (tag, value) {
+            (1, Value::Number(id)) => line.function_id = id,
+            (2, Value::Number(number)) => line.line = number as i64,
+            (1 | 2, _) => return Err(Malformed),
+            _ => {}
+        }
+        Ok(())
+    })?;
+    Ok(line)
+}
+
 /// In place of what `location` held.
 #[inline(always)]
 pub fn location(bytes: &[u8], location: &mut Location) -> Result<(), Malformed> {
@@ -190,10 +206,7 @@ pub fn location(bytes: &[u8], location: &mut Location) -> Result<(), Malformed> 
             (1, Value::Number(id)) => location.id = id,
             (2, Value::Number(id)) => location.mapping_id = id,
             (3, Value::Number(address)) => location.address = address,
-            (4, Value::Bytes(line)) => {
-                let [function_id, line] = numbers(line)?;
-                location.line.push(Line { function_id, line: line as i64 });
-            }
+            (4, Value::Bytes(bytes)) => location.line.push(line(bytes)?),
             (1..=4, _) => return Err(Malformed),
             _ => {}
         }
