@@ -26,6 +26,15 @@ pub(crate) enum Until<'a> {
     Stopped(&'a CancellationToken),
 }
 
+impl Until<'_> {
+    fn is_reached(self, follower: &Follower) -> bool {
+        match self {
+            Self::Drained => follower.is_drained(),
+            Self::Stopped(stop) => stop.is_cancelled(),
+        }
+    }
+}
+
 impl Ingester {
     /// With `own`, only those partitions.
     pub(crate) async fn follow(
@@ -47,52 +56,89 @@ impl Ingester {
             Ok::<_, IngestError>((Follower::open_part(bus, &stored, own).await?, name, stored))
         };
         let Some(opened) = stop.run_until_cancelled(open).await else { return Ok(()) };
-        let (mut follower, name, mut stored) = opened?;
-        let is_done = |follower: &Follower| match until {
-            Until::Drained => follower.is_drained(),
-            Until::Stopped(stop) => stop.is_cancelled(),
-        };
+        let (mut follower, name, mut taken) = opened?;
 
         // With a backlog, only a commit shows that the trouble is over.
         if follower.is_drained() {
             self.trouble.send_replace(None);
         }
 
+        // A full batch is stored while the next one fills, or a burst would stall at each commit.
+        let mut full = None;
         loop {
-            let gaps = follower.take_gaps();
-            let mut batch = Batch::default();
-            let mut deadline = (*follower.checkpoints() != stored).then(Instant::now);
-            while !batch.is_full() && !is_done(&follower) {
-                let wait = if follower.is_drained() { Duration::ZERO } else { BACKLOG_WAIT };
-                let due = deadline.map_or(audit.due, |deadline| deadline + wait);
-                let message = tokio::select! {
-                    biased;
-                    () = stop.cancelled() => break,
-                    () = tokio::time::sleep_until(due) => break,
-                    message = follower.next() => message?,
-                };
-                let Some(message) = message else { continue };
-                deadline.get_or_insert_with(|| Instant::now() + self.flush_after);
-                batch = self.add_all(with_waiting(message, &mut follower)?, batch).await;
-            }
+            let (gaps, interrupted) = (follower.take_gaps(), stop.child_token());
+            let storing = async {
+                let Some((batch, progress)) = full.take() else { return Ok(()) };
+                let stored = self.store_batch(bus, batch, progress, &taken).await;
+                stored.inspect_err(|_| interrupted.cancel())
+            };
+            let filling = self.fill(&mut follower, &taken, until, audit.due, &interrupted);
+            let (stored, filled) = tokio::join!(storing, filling);
+            stored?;
+            let batch = filled?;
             self.is_hurried.fetch_or(batch.is_full(), Ordering::Relaxed);
-            let progress = Progress::new(&name, &stored, follower.checkpoints(), gaps);
+            let progress = Progress::new(&name, &taken, follower.checkpoints(), gaps);
             if !progress.to.is_empty() {
-                self.advance(batch, progress).await?;
-                self.trouble.send_replace(None);
-                stored = follower.checkpoints().clone();
+                taken = follower.checkpoints().clone();
             }
-            // With nothing new too: a quiet log may have closed its last segment by now.
-            if !stored.is_empty() {
-                release(bus, &stored).await;
+            if batch.is_full() && !until.is_reached(&follower) && Instant::now() < audit.due {
+                full = Some((batch, progress));
+                continue;
             }
-            if is_done(&follower) {
+            self.store_batch(bus, batch, progress, &taken).await?;
+            if until.is_reached(&follower) {
                 return Ok(());
             }
-            if audit.due <= Instant::now() && ours(self.audit(audit, bus, &name).await?) != stored {
+            if audit.due <= Instant::now() && ours(self.audit(audit, bus, &name).await?) != taken {
                 return Err(IngestError::Overtaken);
             }
         }
+    }
+
+    /// `taken` is where the last batch ended. An empty batch is given up at `idle_until`.
+    async fn fill(
+        &self,
+        follower: &mut Follower,
+        taken: &Checkpoints,
+        until: Until<'_>,
+        idle_until: Instant,
+        interrupted: &CancellationToken,
+    ) -> Result<Batch, BusError> {
+        let mut batch = Batch::default();
+        let mut deadline = (follower.checkpoints() != taken).then(Instant::now);
+        while !batch.is_full() && !until.is_reached(follower) {
+            let wait = if follower.is_drained() { Duration::ZERO } else { BACKLOG_WAIT };
+            let due = deadline.map_or(idle_until, |deadline| deadline + wait);
+            let message = tokio::select! {
+                biased;
+                () = interrupted.cancelled() => break,
+                () = tokio::time::sleep_until(due) => break,
+                message = follower.next() => message?,
+            };
+            let Some(message) = message else { continue };
+            deadline.get_or_insert_with(|| Instant::now() + self.flush_after);
+            batch = self.add_all(with_waiting(message, follower)?, batch).await;
+        }
+        Ok(batch)
+    }
+
+    /// `reached` is where the batch ends, in every partition.
+    async fn store_batch(
+        &self,
+        bus: &dyn Bus,
+        batch: Batch,
+        progress: Progress,
+        reached: &Checkpoints,
+    ) -> Result<(), IngestError> {
+        if !progress.to.is_empty() {
+            self.advance(batch, progress).await?;
+            self.trouble.send_replace(None);
+        }
+        // With nothing new too: a quiet log may have closed its last segment by now.
+        if !reached.is_empty() {
+            release(bus, reached).await;
+        }
+        Ok(())
     }
 
     async fn add_all(&self, payloads: Vec<Bytes>, mut batch: Batch) -> Batch {

@@ -13,7 +13,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, timeout};
 use xxhash_rust::xxh3::xxh3_128;
 
-const ROOM_BYTES: usize = 48 << 20;
+const ROOM_BYTES: usize = 24 << 20;
 /// Waiting for room keeps a burst from outrunning the ingester, but one that is stuck stops no push.
 const WAIT_FOR_ROOM: Duration = Duration::from_secs(1);
 /// Its publishing has failed, or another ingester has read it.

@@ -11,7 +11,9 @@ use flamelake_model::checkpoint::{Offset, Partition};
 use super::segment;
 use crate::{Event, Message};
 
-const IDLE_WAIT: Duration = Duration::from_millis(50);
+/// The wait doubles while nothing comes. In a burst, writers soon run out of room if it is long.
+const SHORTEST_WAIT: Duration = Duration::from_millis(8);
+const LONGEST_WAIT: Duration = Duration::from_millis(50);
 
 pub struct Tail {
     log: PathBuf,
@@ -19,11 +21,18 @@ pub struct Tail {
     /// Taken in turn, so that a busy partition cannot starve another.
     cursors: VecDeque<Cursor>,
     polls_since_listing: usize,
+    wait: Duration,
 }
 
 impl Tail {
     pub fn new(log: &Path, starts: BTreeMap<Partition, Offset>) -> Self {
-        Self { log: log.to_owned(), starts, cursors: VecDeque::new(), polls_since_listing: 0 }
+        Self {
+            log: log.to_owned(),
+            starts,
+            cursors: VecDeque::new(),
+            polls_since_listing: 0,
+            wait: SHORTEST_WAIT,
+        }
     }
 
     pub fn poll(&mut self) -> io::Result<Option<Event>> {
@@ -34,11 +43,13 @@ impl Tail {
         for _ in 0..self.cursors.len() {
             self.cursors.rotate_left(1);
             if let Some(event) = self.cursors[0].poll()? {
+                self.wait = SHORTEST_WAIT;
                 return Ok(Some(event));
             }
         }
         self.polls_since_listing = 0;
-        std::thread::sleep(IDLE_WAIT);
+        std::thread::sleep(self.wait);
+        self.wait = LONGEST_WAIT.min(self.wait * 2);
         Ok(None)
     }
 
