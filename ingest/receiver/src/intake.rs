@@ -2,12 +2,15 @@
 //!
 //! A success means that the bus has them for good. Sending them again is always safe.
 
+mod decoders;
+
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use axum::body::Bytes;
 use axum::extract::{ConnectInfo, Request};
+use decoders::Decoders;
 use flamelake_bus::{BusError, Parcel, Publisher};
 use flamelake_formats::{Decoded, FileError, Hints, Submission};
 use flamelake_http::{ApiError, ErrorCode, read_body, tenant};
@@ -35,7 +38,7 @@ pub struct Intake {
     pub bodies: Budget,
     census: Arc<Mutex<Census>>,
     /// A profile is largest while it is decoded, so only one per core is.
-    decoders: Arc<Semaphore>,
+    decoders: Arc<Decoders>,
 }
 
 /// What a decoder knows of its request, and the records that it has made.
@@ -153,7 +156,7 @@ pub fn about_profile(error: impl Into<FileError>) -> ApiError {
 impl Intake {
     pub fn new(publisher: Arc<dyn Publisher>, control: Arc<Control>) -> Self {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let decoders = Arc::new(Semaphore::new(cores));
+        let decoders = Decoders::new(cores);
         let (bodies, census) = Default::default();
         Self {
             publisher,
@@ -200,11 +203,7 @@ impl Intake {
             parcels: Vec::new(),
             decoded_bytes: 0,
         };
-        let decoder = self.decoders.clone().acquire_owned().await.map_err(ApiError::internal)?;
-        let decoding = tokio::task::spawn_blocking(move || {
-            let _decoder = decoder;
-            (decode(&mut upload), upload.parcels)
-        });
+        let decoding = self.decoders.run(move || (decode(&mut upload), upload.parcels));
         let (outcome, parcels) = decoding.await.map_err(ApiError::internal)?;
         let publishing = parcels.into_iter().map(|(parcel, record)| async move {
             match record {
