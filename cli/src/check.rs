@@ -1,14 +1,13 @@
 //! `flamelake check`: reads all that the catalog lists, and finds the files that it does not.
 
 use std::process::ExitCode;
-use std::sync::Arc;
 
 use flamelake_model::measure::BYTES;
 use flamelake_process::now;
 use flamelake_render::table::printable;
 use flamelake_render::units::{self, counted};
-use flamelake_store::block::BlockMeta;
-use flamelake_store::catalog::{Commit, State};
+use flamelake_store::block::{BlockId, BlockMeta};
+use flamelake_store::catalog::{Commit, Listing, Reach};
 use flamelake_store::{Objects, Rebuilt, Store, StoreError, Stray};
 
 use crate::args::CheckArgs;
@@ -24,7 +23,7 @@ pub async fn run(
     if rebuild {
         print(rebuilt_text(&store.rebuild_catalog(now()).await?))?;
     }
-    let state = match store.catalog.refresh().await {
+    let state = match store.catalog.list(&Reach::everything()).await {
         Err(StoreError::Damaged { path, reason }) => anyhow::bail!(
             "the catalog's file {path} is damaged: {reason}. Restore it, or run {REBUILD}"
         ),
@@ -39,9 +38,11 @@ pub async fn run(
     let damaged = damaged_blocks(&store, &state).await?;
     let (mut unlisted, mut fragments) = (0, Vec::new());
     for stray in store.unexplained_strays().await? {
-        match store.read_stray(&stray).await? {
-            Some(_) => unlisted += 1,
-            None => fragments.push(stray),
+        match store.read_stray(&stray).await?.is_some()
+            || store.read_stray_rollup(&stray).await?.is_some()
+        {
+            true => unlisted += 1,
+            false => fragments.push(stray),
         }
     }
     for Stray { paths, .. } in &fragments {
@@ -52,12 +53,25 @@ pub async fn run(
         print(format!("Not in the catalog: {unlisted}. To take them in, run {REBUILD}.\n"))?;
     }
 
+    let damaged_rollups = damaged_rollups(&store, &state).await?;
+    if !damaged_rollups.is_empty() {
+        let rollups = counted(damaged_rollups.len() as u64, "rollup");
+        if remove_damaged {
+            remove(&store, &damaged_rollups).await?;
+            print(format!(
+                "Removed {rollups}. An ingester rolls up again the hours that still have samples.\n"
+            ))?;
+        } else {
+            print(format!(
+                "Damaged: {rollups}. Restore those files, or give their history up with --remove-damaged.\n"
+            ))?;
+        }
+    }
+
     let faulty = damaged.len() + fragments.len();
-    let blocks = counted((state.blocks.len() + fragments.len()) as u64, "block");
+    let blocks = counted((state.blocks().count() + fragments.len()) as u64, "block");
     if faulty > 0 && remove_damaged {
-        let removed: Vec<_> = damaged.iter().map(|block| block.id).collect();
-        let remove = |_: &State| Some(Commit { removed: removed.clone(), ..Commit::new(now()) });
-        store.catalog.transact(remove).await?;
+        remove(&store, &damaged).await?;
         store.objects.delete_all(fragments.into_iter().flat_map(|one| one.paths).collect()).await?;
         print(format!(
             "Removed {faulty} of {blocks}. Those profiles are gone, unless they are sent again.\n"
@@ -66,37 +80,67 @@ pub async fn run(
         let remedy = "Restore those files, or give their profiles up with --remove-damaged.";
         print(format!("Damaged: {faulty} of {blocks}. {remedy}\n"))?;
         return Ok(ExitCode::FAILURE);
-    } else if unlisted == 0 {
+    } else if unlisted == 0 && damaged_rollups.is_empty() {
         let bytes = units::amount(state.stored_bytes() as f64, BYTES);
         print(format!("Read {blocks} of {bytes}, and found nothing wrong.\n"))?;
     }
-    Ok(if unlisted == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if unlisted == 0 && (remove_damaged || damaged_rollups.is_empty()) {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
+}
+
+async fn remove(store: &Store, ids: &[BlockId]) -> Result<bool, StoreError> {
+    let remove = |_: &Listing| Some(Commit { removed: ids.to_vec(), ..Commit::new(now()) });
+    store.catalog.transact_in(&Reach::everything(), remove).await
+}
+
+fn print_faults(what: &str, faults: &[StoreError]) -> anyhow::Result<()> {
+    print(format!("{what}:\n"))?;
+    for fault in faults {
+        if let StoreError::Damaged { path, reason } = fault {
+            print(format!("  {path} is damaged: {reason}\n"))?;
+        }
+    }
+    Ok(())
 }
 
 /// Prints each with its faults.
-async fn damaged_blocks(store: &Store, state: &State) -> anyhow::Result<Vec<Arc<BlockMeta>>> {
-    let (progress, mut damaged) = (progress_bar(state.blocks.len()), Vec::new());
-    for block in progress.wrap_iter(state.blocks()) {
+async fn damaged_blocks(store: &Store, listing: &Listing) -> anyhow::Result<Vec<BlockId>> {
+    let (progress, mut damaged) = (progress_bar(listing.blocks().count()), Vec::new());
+    for block in progress.wrap_iter(listing.blocks()) {
         let faults = store.blocks.verify(block).await?;
         // An ingester may have replaced it meanwhile.
-        if !faults.is_empty() && store.catalog.refresh().await?.blocks.contains_key(&block.id) {
-            damaged.push((block.clone(), faults));
+        if !faults.is_empty() && store.is_live(block.id).await? {
+            damaged.push((block, faults));
         }
     }
     drop(progress);
-    for (block, faults) in &damaged {
-        print(format!("{}:\n", contents(block)))?;
-        for fault in faults {
-            if let StoreError::Damaged { path, reason } = fault {
-                print(format!("  {path} is damaged: {reason}\n"))?;
-            }
+    damaged.iter().try_for_each(|(block, faults)| print_faults(&contents(block), faults))?;
+    Ok(damaged.into_iter().map(|(block, _)| block.id).collect())
+}
+
+/// Prints each with its faults.
+async fn damaged_rollups(store: &Store, listing: &Listing) -> anyhow::Result<Vec<BlockId>> {
+    let mut damaged = Vec::new();
+    for rollup in listing.rollups() {
+        let faults = store.rollups.verify(rollup).await?;
+        if !faults.is_empty() && store.is_live(rollup.id).await? {
+            let time = units::span(rollup.span.start(), rollup.span.end());
+            print_faults(
+                &format!("The rollup of {}, {time}", printable(&rollup.service)),
+                &faults,
+            )?;
+            damaged.push(rollup.id);
         }
     }
-    Ok(damaged.into_iter().map(|(block, _)| block).collect())
+    Ok(damaged)
 }
 
 fn contents(block: &BlockMeta) -> String {
-    let (profiles, service) = (counted(block.profiles, "profile"), printable(&block.service));
+    let services = Vec::from_iter(block.services()).join(", ");
+    let (profiles, service) = (counted(block.profiles, "profile"), printable(&services));
     let (oldest, newest) = (units::time(block.oldest), units::time(block.newest));
     format!("{profiles} of {service}, from {oldest} to {newest}")
 }

@@ -22,11 +22,11 @@ pub async fn run(DeleteArgs { request, yes, format, source }: DeleteArgs) -> any
 
     let answer = send(&DeleteRequest { dry_run: true, ..request }).await?;
     let preview: DeleteReport = answer.json()?;
-    if preview.profiles == 0 {
+    let Some(loss) = loss(&preview) else {
         return show(&answer, format, |report| outcome(&report));
-    }
+    };
     say(listing(&preview));
-    let warning = format!("This deletes {} for good.", counted(preview.profiles, "profile"));
+    let warning = format!("This deletes {loss} for good.");
     confirm(&warning)?
         .with_context(|| format!("nothing was deleted. {warning} To go ahead, add --yes"))?;
     // The times as they were resolved, so that the window does not move while the person reads.
@@ -64,10 +64,33 @@ fn listing(report: &DeleteReport) -> String {
     table(&columns, rows)
 }
 
-fn outcome(report: &DeleteReport) -> String {
-    match (report.profiles, report.deleted) {
-        (0, _) => format!("No profile matches {}.\n", printable(&report.select)),
-        (profiles, true) => format!("Deleted {}.\n", counted(profiles, "profile")),
-        (profiles, false) => format!("Would delete {}.\n", counted(profiles, "profile")),
+/// `None` if nothing goes.
+fn loss(report: &DeleteReport) -> Option<String> {
+    let mut parts =
+        Vec::from_iter((report.profiles > 0).then(|| counted(report.profiles, "profile")));
+    for own in report.history.iter().filter(|own| own.hours > 0) {
+        parts.push(format!(
+            "history in {} of {}",
+            counted(own.hours, "hour"),
+            printable(&own.service)
+        ));
     }
+    (!parts.is_empty()).then(|| parts.join(" and "))
+}
+
+fn outcome(report: &DeleteReport) -> String {
+    let mut text = match (loss(report), report.deleted) {
+        (None, _) => format!("No profile matches {}.\n", printable(&report.select)),
+        (Some(loss), true) => format!("Deleted {loss}.\n"),
+        (Some(loss), false) => format!("Would delete {loss}.\n"),
+    };
+    for own in report.history.iter().filter(|own| own.mixed_hours > 0) {
+        text += &format!(
+            "The history of {} keeps it in {}, added up with other profiles. To delete those sums, \
+             select the whole service, and whole days.\n",
+            printable(&own.service),
+            counted(own.mixed_hours, "hour"),
+        );
+    }
+    text
 }

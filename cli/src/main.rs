@@ -34,14 +34,15 @@ use futures::FutureExt;
 
 /// Planning SQL recurses on its nesting, as deep as the engine's limits allow.
 const STACK_BYTES: usize = 64 << 20;
+const TIGHT_MEMORY_BYTES: u64 = 1 << 30;
 
 fn main() -> ExitCode {
-    allocator::return_memory_sooner();
     exit_code(run())
 }
 
 fn run() -> anyhow::Result<ExitCode> {
     let work = if std::env::args_os().nth(1).is_some_and(|first| first == RUNNER_COMMAND) {
+        allocator::return_memory_sooner(true);
         // On the main thread, which no statement can hold, so that it sees its server go.
         async {
             Ok(run_as_runner(Box::new(optional::ThisBuild), Arc::new(now))
@@ -52,6 +53,7 @@ fn run() -> anyhow::Result<ExitCode> {
     } else {
         let (command, matches) = flags::parse::<Command>()?;
         let command = command.with_flags_first(&matches)?;
+        allocator::return_memory_sooner(command.memory().0 <= TIGHT_MEMORY_BYTES);
         start_logging(if command.is_server() { "info" } else { "warn" });
         async { tokio::spawn(dispatch(command)).await? }.boxed()
     };

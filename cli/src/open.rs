@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use anyhow::ensure;
 use flamelake_bus::LocalLog;
+use flamelake_engine::MemoryBudget;
 use flamelake_model::settings::SettingsChange;
 use flamelake_process::stop_signal;
 use flamelake_receiver::DryRun;
@@ -56,6 +57,7 @@ pub async fn run(OpenArgs { files, listen, no_browser, access }: OpenArgs) -> an
         targets: Default::default(),
         spool: None,
         flush_after: None,
+        memory: MemoryBudget::of_machine(),
         settings: SettingsChange::default(),
     };
     everything.run(stop).await

@@ -51,9 +51,16 @@ pub fn sql_table(arrow_stream: &[u8]) -> anyhow::Result<String> {
 }
 
 pub fn extent(status: &Status) -> String {
-    match status.oldest.zip(status.newest) {
-        Some((oldest, newest)) => format!("The store has data {}.", units::span(oldest, newest)),
-        None => "The store has no profiles yet.".to_owned(),
+    let [samples, history] =
+        [(status.oldest, status.newest), (status.history_from, status.history_to)]
+            .map(|(from, to)| Some(units::span(from?, to?)));
+    match (samples, history) {
+        (Some(samples), None) => format!("The store has data {samples}."),
+        (Some(samples), Some(history)) => {
+            format!("The store has data {samples}, and history {history}.")
+        }
+        (None, Some(history)) => format!("The store has only history, {history}."),
+        (None, None) => "The store has no profiles yet.".to_owned(),
     }
 }
 

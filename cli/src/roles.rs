@@ -9,8 +9,8 @@ use async_trait::async_trait;
 use axum::routing::MethodFilter;
 use flamelake_agent::{Agent, OrderSource, SpoolSize, TargetArgs};
 use flamelake_bus::{Bus, LocalLog};
-use flamelake_engine::Engine;
 use flamelake_engine::spread::WorkerOptions;
+use flamelake_engine::{Engine, MemoryBudget};
 use flamelake_http::access::Tokens;
 use flamelake_http::metrics::Metrics;
 use flamelake_http::{Need, Routes};
@@ -62,8 +62,8 @@ async fn drain_old_log(pipeline: &Pipeline, store: &Arc<Store>) -> anyhow::Resul
     Ok(())
 }
 
-fn engine(store: &Arc<Store>) -> anyhow::Result<Arc<Engine>> {
-    Ok(Arc::new(Engine::new(store.clone(), Arc::new(now))?))
+fn engine(store: &Arc<Store>, memory: MemoryBudget) -> anyhow::Result<Arc<Engine>> {
+    Ok(Arc::new(Engine::new(store.clone(), Arc::new(now), memory)?))
 }
 
 fn control(store: &Arc<Store>) -> Arc<Control> {
@@ -72,7 +72,7 @@ fn control(store: &Arc<Store>) -> Arc<Control> {
 
 /// A store that goes when its command ends. It holds whatever it is given.
 pub async fn scratch_store(location: &Location) -> anyhow::Result<Arc<Store>> {
-    let store = Arc::new(Store::open_to_write(location).await?);
+    let store = Arc::new(Store::open_to_write(location, now()).await?);
     let no_budget = SettingsChange { budget_bytes: Some(0), ..SettingsChange::default() };
     control(&store).change_settings(&no_budget).await?;
     Ok(store)
@@ -81,13 +81,13 @@ pub async fn scratch_store(location: &Location) -> anyhow::Result<Arc<Store>> {
 /// All that needs no bus, for a command that is given `--store`.
 pub async fn store_routes(location: &Location) -> anyhow::Result<Routes> {
     let store = Arc::new(Store::open_to_read(location).await?);
-    let engine = engine(&store)?;
+    let engine = engine(&store, MemoryBudget::of_machine())?;
     let runners = SqlRunners::new(engine.clone(), location, &WorkerOptions::default());
     Ok(flamelake_server::router(engine, runners).merge(control_router(control(&store))))
 }
 
 pub async fn serve(
-    ServeArgs { listen, pipeline, flushing, targets, settings, ngm, outlets, spool_size }: ServeArgs,
+    ServeArgs { listen, pipeline, flushing, targets, settings, ngm, outlets, memory, spool_size }: ServeArgs,
 ) -> anyhow::Result<()> {
     if targets.ngm_register.is_some() {
         ensure!(
@@ -106,7 +106,7 @@ pub async fn serve(
     let ngm = Ngm::bind(NgmArgs { ngm_cluster, ..ngm }, &listener.policy).await?;
     let outlets = Outlets::bind(outlets, &listener.policy).await?;
     let bus = open_bus(&pipeline)?;
-    let store = Arc::new(Store::open_to_write(&pipeline.store.location()).await?);
+    let store = Arc::new(Store::open_to_write(&pipeline.store.location(), now()).await?);
     tracing::info!("storing in {}", pipeline.store.location());
     drain_old_log(&pipeline, &store).await?;
     // Beside a local log, a spool would only take the room that the log lacks.
@@ -114,6 +114,7 @@ pub async fn serve(
     let spool = spool.map(|folder| (folder, spool_size));
     AllInOne {
         flush_after: flushing.flush_after,
+        memory: memory.budget(),
         spool,
         listener,
         ngm,
@@ -138,6 +139,7 @@ pub struct AllInOne {
     pub targets: TargetArgs,
     pub spool: Option<(PathBuf, SpoolSize)>,
     pub flush_after: Option<Duration>,
+    pub memory: MemoryBudget,
     /// From the flags.
     pub settings: SettingsChange,
 }
@@ -165,10 +167,11 @@ impl AllInOne {
             targets,
             spool,
             flush_after,
+            memory,
             settings: flags,
         } = self;
         let agent = Agent::new(&targets, SettingsChange::default(), Arc::new(now))?.spooling(spool);
-        let (engine, control) = (engine(&store)?, control(&store));
+        let (engine, control) = (engine(&store, memory)?, control(&store));
         // Before the ingester starts, since it expires by them at once.
         let settings = control.apply_flags(&flags).await?;
         if flags.over(&store.catalog.refresh().await?.settings.chosen).resolve() != settings {
@@ -230,7 +233,7 @@ pub async fn receiver(ReceiverArgs { listen, pipeline }: ReceiverArgs) -> anyhow
         );
         Arc::new(Control::new(None, Arc::new(now)))
     } else {
-        control(&Arc::new(Store::open_to_write(&pipeline.store.location()).await?))
+        control(&Arc::new(Store::open_to_write(&pipeline.store.location(), now()).await?))
     };
     let readiness = Readiness::watch(Needs { publishes: Some(bus.clone()), ..Needs::default() });
     let routes = flamelake_receiver::router(bus, control.clone()).merge(ngm_router(control));
@@ -238,7 +241,7 @@ pub async fn receiver(ReceiverArgs { listen, pipeline }: ReceiverArgs) -> anyhow
 }
 
 pub async fn query(
-    QueryArgs { listen, store, receiver, ngm, outlets, workers }: QueryArgs,
+    QueryArgs { listen, store, receiver, ngm, outlets, memory, workers }: QueryArgs,
 ) -> anyhow::Result<()> {
     let listener = Listener::open(listen).await?;
     let ngm = Ngm::bind(ngm, &listener.policy).await?;
@@ -249,8 +252,10 @@ pub async fn query(
     let store = Arc::new(Store::open_to_read(&location).await?);
     let readiness = Readiness::watch(Needs { reads: Some(store.clone()), ..Needs::default() });
     let workers = WorkerOptions::from(workers);
-    let engine =
-        Arc::new(optional::with_workers(Engine::new(store, Arc::new(now))?, workers.clone())?);
+    let engine = Arc::new(optional::with_workers(
+        Engine::new(store, Arc::new(now), memory.budget())?,
+        workers.clone(),
+    )?);
     let runners = SqlRunners::new(engine.clone(), &location, &workers);
     let Tokens { write, admin, .. } = listener.policy.access.tokens.clone();
     let credential = admin.or(write).map_or(Credential::Callers, Credential::Own);
@@ -278,7 +283,7 @@ pub async fn query(
 }
 
 pub async fn worker(
-    WorkerRoleArgs { listen, store, worker_token, access }: WorkerRoleArgs,
+    WorkerRoleArgs { listen, store, worker_token, memory, access }: WorkerRoleArgs,
 ) -> anyhow::Result<()> {
     let policy = Policy::new(access.for_worker(worker_token.clone())?)?;
     policy.check(listen, "--listen").context("a worker takes --worker-token")?;
@@ -286,7 +291,7 @@ pub async fn worker(
         Listener { policy: policy.into(), ..Listener::bind_unguarded(listen, "--listen").await? };
     store.location().create()?;
     let store = Arc::new(Store::open_to_read(&store.location()).await?);
-    let (engine, mut metrics) = (engine(&store)?, Metrics::default());
+    let (engine, mut metrics) = (engine(&store, memory.budget())?, Metrics::default());
     engine.register_metrics(&mut metrics.registry);
     let routes = optional::worker_service(&engine, worker_token.as_ref())?;
     let readiness = Readiness::watch(Needs { reads: Some(store), ..Needs::default() });
@@ -297,7 +302,7 @@ pub async fn ingester(
     IngesterArgs { once, listen, flushing, pipeline, access }: IngesterArgs,
 ) -> anyhow::Result<()> {
     let bus = open_bus(&pipeline)?;
-    let store = Arc::new(Store::open_to_write(&pipeline.store.location()).await?);
+    let store = Arc::new(Store::open_to_write(&pipeline.store.location(), now()).await?);
     drain_old_log(&pipeline, &store).await?;
     let ingester = Ingester::new(store.clone(), Arc::new(now)).flushing_after(flushing.flush_after);
     let ingester = Arc::new(ingester);

@@ -13,7 +13,7 @@ CREATE OR REPLACE TEMP TABLE flamelake_catalog AS
 WITH files AS (
   SELECT regexp_extract(filename, '(\d{20})\.\w+\.json$', 1)::BIGINT AS version,
          filename LIKE '%.snapshot.json' AS is_snapshot,
-         content::JSON AS content
+         filename, content::JSON AS content
   FROM read_text(getvariable('flamelake_root') || 'catalog/*.json')
 ), base AS (
   SELECT coalesce(max(version), 0) AS version FROM files WHERE is_snapshot
@@ -25,7 +25,7 @@ WHERE CASE WHEN is_snapshot THEN files.version = base.version ELSE files.version
 SET VARIABLE flamelake_version = (
   SELECT CASE
     WHEN count(*) = 0 THEN error('there is no Flamelake store at ' || getvariable('flamelake_root'))
-    WHEN max((content ->> 'format')::INT) > 1 THEN error('the store is newer than this views.sql')
+    WHEN max((content ->> 'format')::INT) > 2 THEN error('the store is newer than this views.sql')
     WHEN count(*) FILTER (NOT is_snapshot) <> max(version - base)
       THEN error('the catalog lacks a commit, or changed while it was read; read this file again')
     ELSE max(version)
@@ -33,17 +33,42 @@ SET VARIABLE flamelake_version = (
   FROM flamelake_catalog
 );
 
+-- A filed block has left the catalog's root for its day's manifest.
+CREATE OR REPLACE TEMP TABLE flamelake_gone AS
+SELECT unnest((content -> 'removed')::VARCHAR[]) AS id FROM flamelake_catalog
+UNION SELECT unnest((content -> 'filed')::VARCHAR[]) FROM flamelake_catalog;
+
+-- With one file of the catalog, since DuckDB refuses an empty list.
+SET VARIABLE flamelake_manifests = (
+  WITH named AS (SELECT unnest((content -> 'manifests')::JSON[]) AS manifest FROM flamelake_catalog)
+  SELECT coalesce(list(getvariable('flamelake_root') || (manifest ->> 'path')), [])
+    || [(SELECT max(filename) FROM flamelake_catalog)]
+  FROM named ANTI JOIN flamelake_gone ON (manifest ->> 'id') = id
+  WHERE (manifest ->> 'blocks')::BIGINT > 0
+);
+
+CREATE OR REPLACE TEMP TABLE flamelake_days AS
+SELECT content::JSON AS content FROM read_text(getvariable('flamelake_manifests'))
+WHERE filename NOT IN (SELECT filename FROM flamelake_catalog);
+
+SET VARIABLE flamelake_day_count = (
+  SELECT CASE WHEN count(*) + 1 < len(getvariable('flamelake_manifests'))
+    THEN error('the catalog lacks a manifest, or changed while it was read; read this file again')
+    ELSE count(*) END
+  FROM flamelake_days
+);
+
 -- Only these count. A glob would also find the files that a merge has replaced.
 CREATE OR REPLACE TEMP TABLE live_files AS
 WITH added AS (
   SELECT unnest(coalesce(content -> 'blocks', content -> 'added')::JSON[]) AS block FROM flamelake_catalog
-), removed AS (
-  SELECT unnest((content -> 'removed')::VARCHAR[]) AS id FROM flamelake_catalog
+), blocks AS (
+  SELECT block FROM added ANTI JOIN flamelake_gone ON (block ->> 'id') = id
+  UNION ALL SELECT unnest((content -> 'blocks')::JSON[]) FROM flamelake_days
 ), files AS (
-  SELECT block ->> 'id' AS block, unnest((block -> 'files')::JSON[]) AS file FROM added
+  SELECT block ->> 'id' AS block, unnest((block -> 'files')::JSON[]) AS file FROM blocks
 )
-SELECT block, file ->> 'table' AS "table", getvariable('flamelake_root') || (file ->> 'path') AS path
-FROM files ANTI JOIN removed ON block = id;
+SELECT block, file ->> 'table' AS "table", getvariable('flamelake_root') || (file ->> 'path') AS path FROM files;
 
 SET VARIABLE flamelake_files = (
   SELECT CASE

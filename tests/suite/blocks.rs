@@ -3,15 +3,15 @@
 
 use std::collections::BTreeMap;
 
-use flamelake_ingester::Sealing;
+use flamelake_ingester::{Deletion, Sealing};
 use flamelake_model::record::Original;
 use flamelake_model::{
-    Kind, LabelValue, Measure, ProfileBuilder, Record, SampleLabels, Source, Status,
+    Kind, LabelValue, Measure, ProfileBuilder, Record, SampleLabels, Source, Status, TimeRange,
 };
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use crate::support::lake::{Lake, Sketch, cpu};
+use crate::support::lake::{Lake, Sketch, at, cpu};
 
 const TYPES: [(&str, Kind); 3] =
     [("cpu", Kind::Delta), ("inuse_space", Kind::Gauge), ("alloc_space", Kind::Cumulative)];
@@ -31,7 +31,7 @@ fn any_sketch() -> impl Strategy<Value = Sketch> {
     let frame = ("[a-d]", 1..3).prop_map(|(name, line)| format!("{name}:{line}"));
     let sample = (prop::collection::vec(frame, 0..5), 1i64..9, "( thread=[xy])?( span_id=[12])?");
     let second = prop_oneof![0..SPAN, 3400i64..3800, (0i64..4).prop_map(|n| 3540 + 30 * n)];
-    let labels = "service=(api|api|db) instance=[ab] version=[12]";
+    let labels = "service=(api|api|db|s[a-p]) instance=[ab] version=[12]";
     (0..3usize, labels, second, prop::collection::vec(sample, 0..6), any::<bool>()).prop_map(
         |(of, labels, second, samples, ticks)| {
             let scale = if ticks { 10 } else { 1 };
@@ -134,10 +134,12 @@ async fn check(history: Vec<(Sketch, After)>, queries: Vec<String>) {
     split.ingester.maintain(Sealing::Everything).await.unwrap();
     let status = split.engine.status().await.unwrap();
     assert!(
-        status.fresh_blocks == 0 && status.sealed_blocks <= 2 * 3,
+        status.fresh_blocks == 0 && status.sealed_blocks <= 3 * status.services.len() as u64,
         "one block per service and hour"
     );
     assert_eq!(answers(&split, &queries).await, expected, "once sealed");
+    whole.ingester.maintain(Sealing::Everything).await.unwrap();
+    assert_eq!(answers(&whole, &queries).await, expected, "once shared blocks are split");
 }
 
 proptest! {
@@ -166,10 +168,57 @@ async fn fresh_blocks_merge_as_they_pile_up() {
         lake.add([cpu("instance=a", second, "main 1").record()]).await;
         lake.ingester.maintain(Sealing::QuietHours).await.unwrap();
     }
-    let state = lake.store.catalog.refresh().await.unwrap();
+    let state = lake.listing().await;
     let mut sizes: Vec<_> = state.blocks().map(|block| (block.profiles, block.sealed)).collect();
     sizes.sort_unstable();
     assert_eq!(sizes, [vec![(1, false); 6], vec![(64, false)]].concat());
+}
+
+#[tokio::test]
+async fn small_services_share_a_few_fresh_blocks_and_get_their_own_once_sealed() {
+    let lake = Lake::new();
+    lake.set_clock(600);
+    let of_service = |number: i64, second| {
+        let thread = if number == 7 { " thread=x" } else { "" };
+        cpu(
+            &format!("service=s{number} instance=a"),
+            second,
+            &format!("main;f{number} {}{thread}", number + 1),
+        )
+    };
+    for second in (0..9).map(|batch| 15 * batch) {
+        let batch = Vec::from_iter((0..300).map(|number| of_service(number, second).record()));
+        lake.add(batch.clone()).await;
+        lake.add(batch).await;
+        lake.ingester.maintain(Sealing::QuietHours).await.unwrap();
+    }
+    let deletion = Deletion { selector: "service=s8".parse().unwrap(), range: TimeRange::ALL };
+    lake.ingester.delete(&deletion).await.unwrap();
+    let status = lake.engine.status().await.unwrap();
+    assert_eq!((status.fresh_blocks, status.sealed_blocks, status.profiles), (2 * 8, 0, 299 * 9));
+    assert!(status.services.iter().all(|own| (own.profiles, own.newest) == (9, at(120))));
+    assert_eq!(lake.folded("select=service=s41").await, "main;f41 378");
+    assert_eq!(lake.folded("select=thread=x").await, "main;f7 72");
+    assert_eq!(lake.merge("select=thread=x").await.unwrap().summary.profiles, 9);
+    for table in ["value) FROM samples", "self) FROM functions"] {
+        assert_eq!(
+            lake.sql(&format!("SELECT sum({table} WHERE service IN ('s8', 's9')")).await,
+            "90"
+        );
+    }
+
+    lake.store
+        .objects
+        .delete_all(lake.store.objects.list("catalog", "").await.unwrap())
+        .await
+        .unwrap();
+    let rebuilt = Lake::on(lake.store.objects.clone());
+    rebuilt.store.rebuild_catalog(at(600)).await.unwrap();
+    assert_eq!(rebuilt.engine.status().await.unwrap().profiles, 299 * 9);
+    rebuilt.maintain_at(86_400).await;
+    assert_eq!(rebuilt.engine.status().await.unwrap().sealed_blocks, 299);
+    assert_eq!(rebuilt.folded("select=service=s41").await, "main;f41 378");
+    assert_eq!(rebuilt.folded("select=thread=x").await, "main;f7 72");
 }
 
 #[tokio::test]
@@ -232,7 +281,7 @@ async fn sealing_keeps_all_that_a_record_holds() {
     let lake = Lake::new();
     lake.add([record.clone()]).await;
     lake.ingester.maintain(Sealing::Everything).await.unwrap();
-    let state = lake.store.catalog.refresh().await.unwrap();
+    let state = lake.listing().await;
     let block = lake.store.blocks.load(state.blocks().next().unwrap()).await.unwrap();
     assert_eq!((&block.profiles[0].header, block.tree.frames()), (&record.header, &frames[..]));
     assert_eq!(

@@ -8,7 +8,7 @@ use flamelake_bus::Bus;
 use crate::support::kafka::Broker;
 use crate::support::lake::{EPOCH, cpu};
 use crate::support::ledger::Ledger;
-use crate::support::process::{Cli, Process, binary, free_address, http, run, succeed};
+use crate::support::process::{Cli, Process, binary, free_address, http, post, run, succeed};
 use crate::support::s3::{Mood, S3};
 use crate::support::{assert_has, cpu_turn, eventually, now};
 
@@ -80,15 +80,16 @@ fn a_cold_query_makes_no_request_for_each_instance_and_a_warm_one_only_checks_th
             .collect::<Vec<_>>()
             .join(", ")
     };
+    let (start, data) =
+        ((now().seconds() / 86_400 - 1) * 86_400 - EPOCH, folder.path().to_str().unwrap());
+    let (_receiver, address) = started(&s3, &["receiver", "--listen", ":0", "--data-dir", data]);
     for (instance, minute) in
         (1..=10).flat_map(|instance| [1, 40, 61, 100].map(|minute| (instance, minute)))
     {
-        let own = folder
-            .path()
-            .join(format!("cpu_api_10.0.0.{instance}_80_{}.pb.gz", EPOCH + 60 * minute));
-        std::fs::write(own, cpu("", 60 * minute, &stacks(instance)).file()).unwrap();
+        let url = format!("http://{address}/api/v1/push?service=api&instance=10.0.0.{instance}:80");
+        assert_eq!(post(&url, cpu("", start + 60 * minute, &stacks(instance)).file()).0, 200);
     }
-    succeed(on(&s3, &["import"]).arg(folder.path()));
+    succeed(&mut on(&s3, &["ingester", "--once", "--data-dir", data]));
     let (_query, url) = started(&s3, &["query", "--listen", ":0"]);
     let cli = Cli::server(&url);
     let files = |args: &[&str], expected: i64| {
@@ -100,15 +101,13 @@ fn a_cold_query_makes_no_request_for_each_instance_and_a_warm_one_only_checks_th
         files
     };
     let cold = files(&[], 4 * 55 * 2600);
-    assert_eq!(
-        (cold.len(), cold.iter().filter(|request| request.ends_with(".digest")).count()),
-        (4, 2),
-        "{cold:?}"
-    );
+    let folders = Vec::from_iter(cold.iter().map(|request| request.split('/').nth(3).unwrap()));
+    // A profile of the first hour may stand for time before that hour.
+    assert_eq!(folders, ["manifests", "figures", "profiles", "stacks"], "{cold:?}");
     assert_eq!(files(&[], 4 * 55 * 2600), [""; 0]);
 
-    // What a digest cannot answer comes from the samples.
-    let edge = (EPOCH + 120).to_string();
+    // What a rollup cannot answer comes from the samples.
+    let edge = (EPOCH + start + 120).to_string();
     assert!(files(&["--from", &edge], 3 * 55 * 2600).len() > 10);
     files(&["--select", "instance=10.0.0.3:80"], 4 * 3 * 2600);
     files(&["--focus", "^f7$"], 4 * 55 * 52);

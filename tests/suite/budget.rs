@@ -78,7 +78,7 @@ fn history_that_is_cut_short_shows_in_status_metrics_and_queries() {
     let left = || cli.rows("SELECT DISTINCT stack[1] FROM samples ORDER BY 1");
     eventually("the oldest to go", || (left() == ["ago2", "ago3", "ago4", "ago5"]).then_some(()));
 
-    let cut = "The budget has cut history short of the retention of 3d";
+    let cut = "The budget has cut the retention of 3d short";
     assert_has(cli.ok(&["status"]).stdout, cut);
     assert_has(cli.ok(&["settings"]).stdout, cut);
     assert_has(metrics(), "flamelake_history_cut_short 1");

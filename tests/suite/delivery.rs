@@ -140,7 +140,8 @@ async fn replaced_files_and_orphans_go_only_after_their_grace() {
     for path in [orphan.as_str(), "samples/someone-elses.parquet"] {
         lake.store.objects.create(path, "x".into()).await.unwrap();
     }
-    for (later, expected) in [(0, 10), (299, 10), (400, 6), (3599, 6), (7200, 5)] {
+    // The fresh block, the sealed one and its rollup have four files each.
+    for (later, expected) in [(0, 14), (299, 14), (400, 10), (3599, 10), (7200, 9)] {
         lake.set_clock(86_400 + later);
         lake.ingester.maintain(Sealing::Everything).await.unwrap();
         assert_eq!(parquet_files(&lake).await.len(), expected, "{later} s later");

@@ -88,6 +88,7 @@ async fn duckdb_gives_our_rows_whatever_files_lie_about() {
     lake.add([cpu("instance=r", 0, "").scraped(0, 60, Status::Failed("late".into()))]).await;
     lake.add([retried.scraped(0, 60, Status::Ok)]).await;
     lake.add(weighted()).await;
+    lake.add((0..20).map(|small| cpu(&format!("service=s{small}"), 5, "main 1").record())).await;
     check(&store);
 
     // Past a snapshot, with the blocks that sealing replaced still on disk.
@@ -98,10 +99,18 @@ async fn duckdb_gives_our_rows_whatever_files_lie_about() {
     let files = files_under(store.path());
     assert!(files.iter().any(|file| file.starts_with("fresh/samples/")));
     assert!(files.iter().any(|file| file.ends_with(".snapshot.json")));
+    assert!(files.iter().any(|file| file.starts_with("manifests/")));
+    check(&store);
+    // Late data replaces the day's manifest.
+    lake.add([cpu("instance=z", 3599, "main;later 1").record()]).await;
+    check(&store);
+    lake.ingester.maintain(Sealing::Everything).await.unwrap();
     check(&store);
 
     let views = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&views, Cli::store(store.path()).ok(&["views"]).stdout).unwrap();
+    std::fs::remove_dir_all(store.path().join("manifests")).unwrap();
+    assert_has(run(python("duck.py").arg(views.path())).stderr, "manifest");
     std::fs::remove_file(store.path().join("catalog/00000000000000000101.commit.json")).unwrap();
     assert_has(run(python("duck.py").arg(views.path())).stderr, "the catalog lacks a commit");
 }

@@ -40,6 +40,11 @@ async fn write_the_fixture_of_this_format() {
         deadline: at(300),
         cancelled: None,
     });
+    // History by the day and by the hour.
+    lake.set(r#"{"history_seconds": 3000000000}"#).await;
+    let past = |days: i64| cpu("service=past", -days * 86_400, "main;big 70000, main;tiny 1");
+    lake.add([past(40).record(), past(10).record()]).await;
+    lake.ingester.maintain(Sealing::Everything).await.unwrap();
     let century = serde_json::from_str(r#"{"retention_seconds": 3000000000}"#).unwrap();
     let begin = |state: &State| {
         let (settings, captures) = (state.settings.changed(&century).ok(), vec![capture.clone()]);
@@ -87,6 +92,10 @@ async fn write_the_fixture_of_this_format() {
         .unwrap();
 
     log.publish(&Parcel::new(&cpu("instance=a", 400, "fresh 20").record()).unwrap()).await.unwrap();
+    for small in 0..9 {
+        let own = Sketch::new("wall", Kind::Delta, &format!("service=small{small}"), 0, "main 2");
+        log.publish(&Parcel::new(&own.record()).unwrap()).await.unwrap();
+    }
     lake.ingester.drain(&log).await.unwrap();
     log.publish(&Parcel::new(&cpu("instance=a", 500, "in_the_log 300").record()).unwrap())
         .await
@@ -94,12 +103,10 @@ async fn write_the_fixture_of_this_format() {
     std::fs::remove_file(folder.join("reserve")).unwrap();
 }
 
-#[test]
-fn a_store_of_format_1_opens_whole_and_can_be_written_to() {
-    let folder = copy_of("format-1");
+/// What the fixture of every format has.
+fn opens_whole_and_can_be_written_to(folder: &tempfile::TempDir) {
     let cli = Cli::store(folder.path());
-    assert_has(cli.ok(&["check"]).stdout, "Read 5 blocks");
-    let totals = "SELECT service, type, kind, source, status, sum(total) FROM (SELECT DISTINCT * EXCEPT (labels, sample_label_names) FROM profiles) GROUP BY ALL ORDER BY 1, 2, 3, 4";
+    let totals = "SELECT service, type, kind, source, status, sum(total) FROM (SELECT DISTINCT * EXCEPT (labels, sample_label_names) FROM profiles WHERE type <> 'wall') GROUP BY ALL ORDER BY 1, 2, 3, 4";
     let expected = |pushed: i64| {
         [
             "api,alloc_space,cumulative,push,ok,64".to_owned(),
@@ -128,6 +135,42 @@ fn a_store_of_format_1_opens_whole_and_can_be_written_to() {
     cli.ok(&["ingester", "--once"]);
     assert_eq!(cli.rows(totals), expected(447));
     assert_has(cli.ok(&["check"]).stdout, "found nothing wrong");
+    assert_eq!(cli.json(&["settings"])["retention_seconds"], 3_000_000_000u64);
+    assert_eq!(cli.json(&["top", "--select", "service=api"])["summary"]["profiles"], 6);
+    assert_has(cli.ok(&["capture", "list"]).stdout, "c1");
+    assert_eq!(cli.rows("SELECT id FROM pins()"), ["p1"]);
+}
+
+#[test]
+fn a_store_of_format_1_is_read_as_it_is_and_migrated_by_its_first_writer() {
+    let folder = copy_of("format-1");
+    let (cli, before) = (Cli::store(folder.path()), files_under(folder.path()));
+    assert_has(cli.ok(&["check"]).stdout, "Read 5 blocks");
+    assert_eq!((&cli.json(&["status"])["format"], files_under(folder.path())), (&1.into(), before));
+    opens_whole_and_can_be_written_to(&folder);
+    assert_eq!(cli.json(&["status"])["format"], FORMAT);
+    let files = files_under(folder.path());
+    assert!(
+        ["manifests/", "stacks/"].iter().all(|new| files.iter().any(|file| file.starts_with(new)))
+    );
+}
+
+#[test]
+fn a_store_of_format_2_opens_whole_with_its_history_and_shared_blocks() {
+    let folder = copy_of("format-2");
+    let cli = Cli::store(folder.path());
+    let check = || {
+        assert_has(cli.ok(&["check"]).stdout, "found nothing wrong");
+        let past = cli.ok(&["flamegraph", "--select", "service=past", "--format", "folded"]);
+        assert_eq!(past.stdout, "main;(other) 2\nmain;big 140000\n");
+        assert_eq!(cli.number("SELECT sum(self) FROM functions WHERE function = 'tiny'"), 2);
+        let small = "SELECT count(DISTINCT service), sum(value) FROM samples WHERE type = 'wall'";
+        assert_eq!(cli.rows(small), ["9,18"]);
+        assert_eq!(cli.json(&["top", "--select", "service=db"])["summary"]["total"], 7);
+    };
+    check();
+    opens_whole_and_can_be_written_to(&folder);
+    check();
 }
 
 #[test]
@@ -157,10 +200,10 @@ fn check_names_each_damaged_file_and_can_give_its_block_up() {
     let sound = std::fs::read_to_string(&commit).unwrap();
     std::fs::write(&commit, sound.replacen("2026-", "2025-", 1)).unwrap();
     assert_has(cli.refused(&["check"]), "101.commit.json is damaged: its checksum is wrong");
-    std::fs::write(&commit, sound.replacen("\"format\":1", "\"format\":2", 1)).unwrap();
+    std::fs::write(&commit, sound.replacen("\"format\":1", "\"format\":3", 1)).unwrap();
     assert_has(
         cli.refused(&["status"]),
-        "the store has format 2, and this Flamelake reads up to 1; upgrade it",
+        "the store has format 3, and this Flamelake reads up to 2; upgrade it",
     );
 }
 

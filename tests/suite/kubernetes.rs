@@ -238,7 +238,7 @@ async fn five_hundred_short_lived_pods_share_one_hours_files() {
         lake.add((5 * wave..5 * wave + 5).flat_map(pod)).await;
     }
     lake.ingester.maintain(Sealing::Everything).await.unwrap();
-    let state = lake.store.catalog.refresh().await.unwrap();
+    let state = lake.listing().await;
     assert_eq!(state.blocks().map(|block| block.files.len()).sum::<usize>(), 4);
     assert_eq!(lake.folded("select=instance=job-499").await, "main;work 15");
 }

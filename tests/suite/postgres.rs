@@ -35,7 +35,10 @@ fn psql_reads_everything_and_changes_nothing() {
         ("SELECT named_struct('a', 1), [[1]], NULL", "{\"a\":1}|[[1]]|"),
         ("-- ping", ""),
         (";", ""),
-        ("\\dt", "public|profiles|table|postgres\npublic|samples|table|postgres"),
+        (
+            "\\dt",
+            "public|functions|table|postgres\npublic|profiles|table|postgres\npublic|samples|table|postgres",
+        ),
     ] {
         assert_eq!(rows(&served, sql), expected, "{sql}");
     }

@@ -103,7 +103,7 @@ async fn a_sweep_deletes_only_what_is_proved_an_orphan() {
     let stored = cpu("", 86_000, "stored 1").record();
     lake.add([stored.clone()]).await;
     let upload = async |record| {
-        let mut block = BlockBuilder::new("api", at(86_000).hour());
+        let mut block = BlockBuilder::new(at(86_000).hour());
         block.add_record(record);
         let id = lake.store.catalog.refresh().await.unwrap().new_block_id(lake.engine.now());
         let encoded = block.finish().unwrap().encode(id, Stage { sealed: true, level: 0 });

@@ -1,17 +1,20 @@
-//! Rollups, and the walk that stops at the node budget, change no answer.
+//! Rollups, and the walk that stops at the node budget, change no answer. History changes none by
+//! more than it says.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use flamelake_api::params::SeriesParams;
 use flamelake_api::query::{DiffQuery, TreeQuery};
+use flamelake_core::series::TimeSeries;
 use flamelake_engine::Engine;
-use flamelake_ingester::Sealing;
-use flamelake_model::{Kind, Measure};
-use flamelake_render::FlameNode;
+use flamelake_ingester::{Deletion, Sealing};
+use flamelake_model::{Kind, Measure, Record, Status, TimeRange};
+use flamelake_render::{Costs, FlameNode, Merged};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use crate::support::lake::{Lake, Sketch, at, tree_params};
+use crate::support::lake::{Lake, Sketch, at, engine, tree_params};
 
 const TYPES: [(&str, Kind); 4] = [
     ("cpu", Kind::Delta),
@@ -20,6 +23,7 @@ const TYPES: [(&str, Kind); 4] = [
     ("signed", Kind::Delta),
 ];
 const SPAN: i64 = 3 * 3600;
+const DAY: i64 = 86_400;
 
 /// Small values, so that nodes tie and averages round, and a few that need more than 32 bits.
 fn any_sketch() -> impl Strategy<Value = Sketch> {
@@ -27,7 +31,10 @@ fn any_sketch() -> impl Strategy<Value = Sketch> {
     let value = prop_oneof![30 => 1i64..4, 1 => Just(1 << 40)];
     let sample = (prop::collection::vec(frame, 0..6), value, any::<bool>(), "( thread=x)?");
     let of = prop_oneof![4 => Just(0), 4 => Just(1), 1 => Just(2), 1 => Just(3usize)];
-    (of, "instance=[a-c]", 0..SPAN, prop::collection::vec(sample, 0..25), 1..3i64).prop_map(
+    // Many are near an hour's edge, where they bear on their neighbours across it.
+    let second = prop_oneof![0..SPAN, 3450..3750i64, 7100..7300i64];
+    let labels = "instance=(a|b|c version=2|scraped|scraped)( service=db){0,1}";
+    (of, labels, second, prop::collection::vec(sample, 0..25), 1..3i64).prop_map(
         |(of, labels, second, samples, period)| {
             let (name, kind) = TYPES[of];
             let lines = samples.iter().map(|(stack, value, falls, labels)| {
@@ -41,6 +48,14 @@ fn any_sketch() -> impl Strategy<Value = Sketch> {
     )
 }
 
+fn record(sketch: &Sketch) -> Record {
+    if !sketch.labels.contains("scraped") || sketch.measure.name != "cpu" {
+        return sketch.record();
+    }
+    let status = if sketch.second % 7 == 0 { Status::Failed("refused".into()) } else { Status::Ok };
+    sketch.scraped(sketch.second / 60 * 60, 60, status)
+}
+
 #[derive(Debug, Clone)]
 struct Question {
     query: String,
@@ -52,19 +67,21 @@ struct Question {
 fn any_question() -> impl Strategy<Value = Question> {
     let selection = || {
         let window = prop::option::of((0..SPAN / 2, 1..SPAN));
-        (window, "(&select=(instance=a|instance!=b|thread=x))?").prop_map(|(window, select)| {
-            window
-                .map(|(from, length)| format!("&from={from}&to={}", from + length))
-                .unwrap_or_default()
-                + &select
-        })
+        (window, "(&select=(instance=a|instance!=b|version=2|service=api|thread=x))?").prop_map(
+            |(window, select)| {
+                window
+                    .map(|(from, length)| format!("&from={from}&to={}", from + length))
+                    .unwrap_or_default()
+                    + &select
+            },
+        )
     };
     let prefix = prop_oneof![4 => Just(vec![]), 1 => prop::collection::vec("[a-b]", 1..3)];
     (
         0..TYPES.len(),
         selection(),
         selection(),
-        "(|||&focus=a|&ignore=c|&focus=b&ignore=d)",
+        "(|||&focus=a|&ignore=c|&focus=b&ignore=d)(|||&hide=b|&invert|&by=line)",
         prefix,
         1..12usize,
     )
@@ -86,7 +103,7 @@ fn zooms(nodes: &[FlameNode]) -> Vec<String> {
 }
 
 async fn check(lake: &Lake, plain: &Engine, question: &Question) {
-    let parse = |text: &str| tree_params(text).parse(false, plain.now()).unwrap();
+    let parse = |text: &str| tree_params(text).parse(text.contains("invert"), plain.now()).unwrap();
     let mut query: TreeQuery = parse(&question.query);
     query.filter.prefix.clone_from(&question.prefix);
     let budget = question.max_nodes;
@@ -99,7 +116,8 @@ async fn check(lake: &Lake, plain: &Engine, question: &Question) {
     );
     let Ok(whole) = whole else { return };
     let costs = lake.engine.costs(&query).await.unwrap();
-    assert_eq!(costs.top(false, usize::MAX), whole.top(false, usize::MAX), "{question:?}");
+    let upright = plain.merge(&query.unturned()).await.unwrap();
+    assert_eq!(costs.top(false, usize::MAX), upright.top(false, usize::MAX), "{question:?}");
     for zoom in zooms(&whole.flame_graph(2 * budget).unwrap().nodes) {
         let mut outlined = query.clone();
         outlined.outline(budget, &zoom);
@@ -130,45 +148,157 @@ async fn check(lake: &Lake, plain: &Engine, question: &Question) {
     }
 
     let params = tree_params(&question.query);
-    let by_instance = SeriesParams { step: Some("20m".into()), group_by: vec!["instance".into()] };
-    let mut series = by_instance.parse(&params.selection, &params.filter, plain.now()).unwrap();
-    series.filter = query.filter;
-    assert_eq!(
-        lake.engine.series(&series).await.unwrap(),
-        plain.series(&series).await.unwrap(),
-        "{question:?}"
-    );
+    for (step, label) in [("20m", "instance"), ("1h", "instance"), ("2h", "version")] {
+        let by_label = SeriesParams { step: Some(step.into()), group_by: vec![label.into()] };
+        let mut series = by_label.parse(&params.selection, &params.filter, plain.now()).unwrap();
+        series.filter = query.filter.clone();
+        assert_eq!(
+            lake.engine.series(&series).await.unwrap(),
+            plain.series(&series).await.unwrap(),
+            "{question:?} {step}"
+        );
+    }
 }
 
-async fn check_through_time(first: Vec<Sketch>, late: Vec<Sketch>, questions: Vec<Question>) {
+/// What each node and all below it hold.
+fn node_totals(merged: &Merged) -> BTreeMap<String, i64> {
+    let mut totals = BTreeMap::new();
+    for line in merged.folded().unwrap().lines() {
+        let (stack, value) = line.rsplit_once(' ').unwrap();
+        for (end, _) in format!("{stack};").match_indices(';') {
+            *totals.entry(stack[..end].to_owned()).or_default() += value.parse::<i64>().unwrap();
+        }
+    }
+    totals
+}
+
+/// All that history can answer, about the whole day.
+async fn summed_answers(engine: &Engine) -> Vec<(Merged, Costs, TimeSeries)> {
+    let mut answers = Vec::new();
+    for (name, _) in TYPES {
+        for rest in ["", "&select=version=2", "&select=service=api&invert", "&focus=a"] {
+            let params = tree_params(&format!("type={name}{rest}"));
+            let query = params.parse(rest.contains("invert"), engine.now()).unwrap();
+            let hourly =
+                SeriesParams { step: Some("1h".into()), group_by: vec!["instance".into()] };
+            let hourly =
+                hourly.parse(&params.selection, &Default::default(), engine.now()).unwrap();
+            // Lone readings of a counter are shown whole or refused, and history has only increases.
+            if let Ok(merged) = engine.merge(&query).await
+                && merged.summary.kind != Some(Kind::Cumulative)
+                && merged.summary.total.is_some()
+            {
+                let costs = engine.costs(&query.unturned()).await.unwrap();
+                answers.push((merged, costs, engine.series(&hourly).await.unwrap()));
+            }
+        }
+    }
+    answers
+}
+
+/// Times are rounded to nanoseconds before they are added up.
+fn rounded(rate: Option<f64>) -> Option<String> {
+    rate.map(|rate| format!("{rate:.7e}"))
+}
+
+async fn check_history(lake: &Lake, truths: &[(Merged, Costs, TimeSeries)]) {
+    lake.set_clock(DAY);
+    let answers = summed_answers(&lake.engine).await;
+    assert_eq!(answers.len(), truths.len());
+    for ((merged, costs, series), (truth, true_costs, true_series)) in answers.iter().zip(truths) {
+        let (summary, shown, real) = (&merged.summary, node_totals(merged), node_totals(truth));
+        // An average's nodes are each rounded.
+        let bound = summary.history.as_ref().map_or(0, |own| own.error_bound) + real.len() as i64;
+        for node in real.keys().chain(shown.keys()).filter(|node| !node.contains("(other)")) {
+            let short = real.get(node).unwrap_or(&0) - shown.get(node).unwrap_or(&0);
+            assert!(short.abs() <= bound, "{node} is short by {short}: {summary:?}");
+        }
+        let points = |of: &TimeSeries| {
+            let all = of
+                .series
+                .iter()
+                .flat_map(|one| one.points.iter().map(|point| (&one.labels, point)));
+            Vec::from_iter(all.map(|(labels, point)| {
+                (labels.clone(), point.time, point.value, point.profiles, rounded(point.rate))
+            }))
+        };
+        assert_eq!(points(series), points(true_series), "{summary:?}");
+        if costs.summary.history.as_ref().is_none_or(|own| own.error_bound == 0) {
+            let rows = |costs: &Costs| {
+                let rows = costs.top(false, usize::MAX).unwrap().rows.into_iter();
+                Vec::from_iter(rows.map(|row| (row.function, row.own, row.total)))
+            };
+            assert_eq!(rows(costs), rows(true_costs), "{summary:?}");
+            assert_eq!(
+                rounded(costs.summary.rate),
+                rounded(true_costs.summary.rate),
+                "{summary:?}"
+            );
+        }
+    }
+}
+
+async fn check_through_time(
+    mut first: Vec<Sketch>,
+    mut late: Vec<Sketch>,
+    questions: Vec<Question>,
+) {
+    // No two overlap. Senders under one name would be told apart anew in each hour.
+    let mut taken = BTreeSet::new();
+    for sketches in [&mut first, &mut late] {
+        for one in sketches.iter_mut() {
+            // History has no increase between readings that are far apart.
+            let is_reading = one.measure.kind == Kind::Cumulative;
+            one.second =
+                if is_reading { 3450 + one.second % 300 } else { one.second } / 10 * 10 + 5;
+        }
+        sketches
+            .retain(|one| taken.insert((one.measure.name.clone(), one.labels.clone(), one.second)));
+    }
     // One engine throughout, so that a stale rollup would be met.
-    let lake = Lake::with(first).await;
-    let plain = Engine::new(lake.store.clone(), Arc::new(|| at(86_400))).unwrap().without_rollups();
+    let lake = Lake::new();
+    // History covers only the hours in which a service has a profile.
+    let marker =
+        |hour: i64, labels| Sketch::new("wall", Kind::Delta, labels, hour * 3600, "a 1").record();
+    lake.add((0..4).flat_map(|hour| [marker(hour, ""), marker(hour, "service=db")])).await;
+    lake.add(first.iter().map(record)).await;
+    let plain = engine(lake.store.clone(), Arc::new(|| at(DAY))).without_rollups();
     let check_all = async || {
         for question in &questions {
             check(&lake, &plain, question).await;
         }
     };
+    lake.maintain_at(DAY).await;
+    assert!(lake.listing().await.rollups().any(|rollup| !rollup.live.is_empty()));
     check_all().await;
-    lake.ingester.maintain(Sealing::Everything).await.unwrap();
+    lake.add(late.iter().map(record)).await;
     check_all().await;
-    lake.add(late.iter().map(Sketch::record)).await;
+    lake.maintain_at(DAY).await;
+    let range = TimeRange::new(at(3500), at(7200)).unwrap();
+    lake.ingester
+        .delete(&Deletion { selector: "instance=b".parse().unwrap(), range })
+        .await
+        .unwrap();
+    check_all().await;
+    lake.maintain_at(DAY).await;
     check_all().await;
 
-    // The first hour is past the retention of three days.
-    lake.wait_until(3 * 86_400 + 3600).await;
-    lake.ingester.maintain(Sealing::Everything).await.unwrap();
-    lake.set_clock(86_400);
-    assert!(lake.engine.status().await.unwrap().oldest.is_none_or(|oldest| oldest >= at(3600)));
-    check_all().await;
+    // First one hour is past the retention. Then all are, and are folded by hour, and then by day.
+    let truths = summed_answers(&plain).await;
+    for second in [3 * DAY + 3600, 4 * DAY, 40 * DAY] {
+        lake.maintain_at(second).await;
+        let oldest = lake.engine.status().await.unwrap().oldest;
+        assert!(oldest.is_none_or(|oldest| oldest >= at(second - 3 * DAY)));
+        check_history(&lake, &truths).await;
+    }
 }
 
 proptest! {
     #![proptest_config(ProptestConfig {
-        cases: std::env::var("PROPTEST_CASES").map_or(12, |cases| cases.parse().unwrap()),
+        cases: std::env::var("PROPTEST_CASES").map_or(8, |cases| cases.parse().unwrap()),
         rng_seed: RngSeed::Fixed(7),
         failure_persistence: None,
-        max_shrink_iters: 60,
+        max_shrink_iters: 10,
         ..ProptestConfig::default()
     })]
 

@@ -33,12 +33,6 @@ fn is_alive(pid: &str) -> bool {
     std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z"))
 }
 
-fn peak_megabytes(server: &Process) -> u64 {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", server.id())).unwrap();
-    let line = status.lines().find(|line| line.starts_with("VmHWM")).unwrap();
-    line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() / 1024
-}
-
 /// 8,000 stacks of 100 frames, from 50 names of 4 kB: 3 GB when written out.
 fn wordy_profile() -> Vec<u8> {
     use flamelake_formats::pprof;
@@ -112,7 +106,7 @@ fn a_statement_that_runs_out_of_memory_fails_alone_while_pushes_go_on() {
     assert_eq!((status, text.lines().count()), (200, 301));
     assert!(ledger.count() > 5);
     ledger.wait_until_exact(&Cli::server(&url));
-    assert!(peak_megabytes(&server) < 400, "{} MB", peak_megabytes(&server));
+    assert!(server.peak_megabytes() < 400, "{} MB", server.peak_megabytes());
 }
 
 #[test]

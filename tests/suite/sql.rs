@@ -72,7 +72,7 @@ async fn explain_shows_the_operators_of_every_kind_of_answer() {
             "flamegraph('cpu')",
             &[
                 "TreeWalk, metrics=[output_rows=1, elapsed_with_inputs=",
-                "RollupScan, metrics=[output_rows=2",
+                "RollupScan: rollups=2, blocks=0, metrics=[output_rows=2",
             ][..],
         ),
         (
@@ -170,11 +170,13 @@ async fn conditions_on_stacks_and_sample_labels_are_tested_in_the_scan() {
 #[tokio::test]
 async fn a_query_reads_only_the_files_that_it_needs() {
     let written = lake().await;
-    let state = written.store.catalog.refresh().await.unwrap();
+    let state = written.listing().await;
     let delete = async |to_delete: &dyn Fn(&str, Table, &str) -> bool| {
         let files =
             state.blocks().flat_map(|block| block.files.iter().map(move |file| (block, file)));
-        let paths = files.filter(|(block, file)| to_delete(&block.service, file.table, &file.path));
+        let paths = files.filter(|(block, file)| {
+            to_delete(block.service.as_ref().unwrap(), file.table, &file.path)
+        });
         written
             .store
             .objects

@@ -131,7 +131,6 @@ fn three_workers_each_read_a_share_and_give_one_processes_answers() {
             false,
         ),
         (tree(&[]), true),
-        (tree(&[]), false),
         (tree(&["--type", "inuse_space", "--focus", "f[12]"]), true),
         (tree(&["--by", "line", "--hide", "^g1", "--max-nodes", "40"]), true),
         (

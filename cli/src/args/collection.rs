@@ -183,6 +183,9 @@ pub struct SettingValues {
     /// How long scheduled and pushed profiles stay; captures and imports do not expire [default: 3d]
     #[arg(long, value_name = "TIME", value_parser = seconds_with_unit)]
     pub retention: Option<u64>,
+    /// How long their hourly sums stay, as history; 0s for none [default: 400d]
+    #[arg(long, value_name = "TIME", value_parser = seconds_with_unit)]
+    pub history: Option<u64>,
     /// The most that the store may hold, 0 for no limit; the oldest data goes first [default: 10GiB]
     #[arg(long, value_name = "SIZE", value_parser = size)]
     pub budget: Option<u64>,
@@ -196,7 +199,7 @@ fn seconds_with_unit(text: &str) -> Result<u64, String> {
     parse_duration(text).map(|time| time.as_secs()).map_err(|error| error.to_string())
 }
 
-fn size(text: &str) -> Result<u64, String> {
+pub(super) fn size(text: &str) -> Result<u64, String> {
     let size = text.trim().parse::<ByteSize>();
     size.map(|size| size.as_u64()).map_err(|_| "write a size such as 500MB or 20GiB".to_owned())
 }
@@ -205,6 +208,7 @@ impl SettingValues {
     pub fn change(&self) -> SettingsChange {
         SettingsChange {
             retention_seconds: self.retention,
+            history_seconds: self.history,
             budget_bytes: self.budget,
             keep_originals_seconds: self.keep_originals,
             ..self.schedule.change()
@@ -221,7 +225,8 @@ impl SettingsArgs {
                 *value = T::default();
             }
         }
-        let SettingValues { schedule, retention, budget, keep_originals } = &mut self.values;
+        let SettingValues { schedule, retention, history, budget, keep_originals } =
+            &mut self.values;
         let ScheduleArgs { interval, duration, timeout, tiflash, exclude } = schedule;
         keep(&mut self.enable, is_flag("enable"));
         keep(&mut self.disable, is_flag("disable"));
@@ -231,6 +236,7 @@ impl SettingsArgs {
         keep(tiflash, is_flag("tiflash"));
         keep(exclude, is_flag("exclude"));
         keep(retention, is_flag("retention"));
+        keep(history, is_flag("history"));
         keep(budget, is_flag("budget"));
         keep(keep_originals, is_flag("keep_originals"));
     }

@@ -14,6 +14,7 @@ pub use collection::*;
 pub use common::*;
 pub use files::*;
 pub use findings::*;
+use flamelake_engine::MemoryBudget;
 pub use queries::*;
 pub use roles::*;
 
@@ -76,6 +77,15 @@ pub enum Command {
 }
 
 impl Command {
+    pub fn memory(&self) -> MemoryBudget {
+        match self {
+            Self::Serve(args) => args.memory.budget(),
+            Self::Query(args) => args.memory.budget(),
+            Self::Worker(args) => args.memory.budget(),
+            _ => MemoryBudget::of_machine(),
+        }
+    }
+
     pub fn is_server(&self) -> bool {
         matches!(
             self,

@@ -7,6 +7,7 @@ use std::time::Duration;
 use clap::Args;
 use flamelake_agent::{SpoolSize, TargetArgs, parse_url};
 use flamelake_bus::KafkaArgs;
+use flamelake_engine::MemoryBudget;
 use flamelake_model::Secret;
 use flamelake_model::time::parse_duration;
 use flamelake_store::Location;
@@ -81,6 +82,8 @@ pub struct ServeArgs {
     pub ngm: NgmArgs,
     #[command(flatten)]
     pub outlets: OutletArgs,
+    #[command(flatten)]
+    pub memory: MemoryArg,
 }
 
 #[derive(Args)]
@@ -121,6 +124,8 @@ pub struct QueryArgs {
     #[command(flatten)]
     pub outlets: OutletArgs,
     #[command(flatten)]
+    pub memory: MemoryArg,
+    #[command(flatten)]
     pub workers: WorkerArgs,
 }
 
@@ -135,7 +140,28 @@ pub struct WorkerRoleArgs {
     #[arg(long, value_name = "TOKEN")]
     pub worker_token: Option<Secret>,
     #[command(flatten)]
+    pub memory: MemoryArg,
+    #[command(flatten)]
     pub access: AccessArgs,
+}
+
+#[derive(Default, Clone, Copy, clap::Args)]
+pub struct MemoryArg {
+    /// What queries, SQL and caches may take together [default: half of the machine or container]
+    #[arg(long, value_name = "SIZE", value_parser = memory_size)]
+    memory: Option<u64>,
+}
+
+fn memory_size(text: &str) -> Result<u64, String> {
+    const LEAST_BYTES: u64 = 128 << 20;
+    let bytes = super::collection::size(text)?;
+    if bytes < LEAST_BYTES { Err("give 128MiB or more".to_owned()) } else { Ok(bytes) }
+}
+
+impl MemoryArg {
+    pub fn budget(self) -> MemoryBudget {
+        self.memory.map_or_else(MemoryBudget::of_machine, MemoryBudget)
+    }
 }
 
 #[derive(Default, clap::Args)]

@@ -24,7 +24,11 @@ pub async fn settings(
     }
     let client = Client::open(source).await?;
     if changes {
-        if !yes && (change.retention_seconds.is_some() || change.budget_bytes.is_some()) {
+        if !yes
+            && [change.retention_seconds, change.history_seconds, change.budget_bytes]
+                .iter()
+                .any(Option::is_some)
+        {
             let SettingsStatus { usage, .. } = client.get(Route::new(SETTINGS)).await?.json()?;
             loss(&change, &usage, flamelake_process::now())
                 .map(|loss| confirm(&loss))
@@ -44,11 +48,17 @@ fn loss(change: &SettingsChange, usage: &Usage, now: UnixNanos) -> Option<String
     {
         return Some(format!("This deletes the profiles {}.", units::span(oldest, cutoff)));
     }
-    let history = usage.stored_bytes - usage.kept_bytes;
-    let budget = Budget::new(&settings, history, usage.kept_bytes);
+    let cutoff = change.history_seconds.map(|_| now - settings.history());
+    if let Some((oldest, cutoff)) =
+        usage.history_from.zip(cutoff).filter(|(oldest, cutoff)| oldest < cutoff)
+    {
+        return Some(format!("This deletes the history {}.", units::span(oldest, cutoff)));
+    }
+    let rolling = usage.stored_bytes - usage.kept_bytes;
+    let budget = Budget::new(&settings, rolling, usage.kept_bytes);
     // One that is too small for what is kept is refused, and deletes nothing.
     let is_accepted = change.budget_bytes.is_some() && usage.kept_bytes <= budget.kept_limit();
-    let over = history.checked_sub(budget.history_limit()).filter(|_| is_accepted)?;
+    let over = rolling.checked_sub(budget.rolling_limit()).filter(|_| is_accepted)?;
     Some(format!(
         "This deletes the oldest {} of scheduled and pushed profiles, or more.",
         units::amount(over as f64, BYTES)

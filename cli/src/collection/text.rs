@@ -202,6 +202,10 @@ pub fn settings(SettingsStatus { settings, usage, notes }: &SettingsStatus) -> S
         ("--duration", format_seconds(settings.duration_seconds)),
         ("--timeout", format_seconds(settings.timeout_seconds)),
         ("--retention", format_seconds(settings.retention_seconds)),
+        (
+            "--history",
+            none_or(settings.history_seconds == 0, format_seconds(settings.history_seconds)),
+        ),
         ("--budget", none_or(settings.budget_bytes == 0, bytes(settings.budget_bytes))),
         ("--keep-originals", format_seconds(settings.keep_originals_seconds)),
         ("--tiflash", if settings.tiflash { "on" } else { "off" }.to_owned()),
@@ -213,11 +217,12 @@ pub fn settings(SettingsStatus { settings, usage, notes }: &SettingsStatus) -> S
         Some(count) => format!("It grows by {} a day.", bytes(count)),
     };
     format!(
-        "Continuous profiling is {}.\n\n{}\nThe store holds {}: {} continuous, {} of captures and {} of imports.\n{forecast}\n{}",
+        "Continuous profiling is {}.\n\n{}\nThe store holds {}: {} continuous, {} of history, {} of captures and {} of imports.\n{forecast}\n{}",
         if settings.enabled { "enabled" } else { "disabled" },
         table(&[("SETTING", Left), ("VALUE", Left)], rows),
         bytes(usage.stored_bytes),
         bytes(usage.continuous_bytes),
+        bytes(usage.history_bytes),
         bytes(usage.capture_bytes),
         bytes(usage.import_bytes),
         notes.iter().map(|note| printable(note) + "\n").collect::<String>(),

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use flamelake_agent::TargetArgs;
 use flamelake_bus::LocalLog;
+use flamelake_engine::MemoryBudget;
 use flamelake_model::Origin;
 use flamelake_model::measure::CPU;
 use flamelake_model::settings::SettingsChange;
@@ -32,7 +33,9 @@ pub async fn run(DemoArgs { listen, store, outlets }: DemoArgs) -> anyhow::Resul
     let url = listener.url();
     let scratch = tempfile::Builder::new().prefix("flamelake-demo-").tempdir()?;
     let folder = store.unwrap_or_else(|| scratch.path().to_owned());
-    let store = Arc::new(Store::open_to_write(&Location::Folder(folder.clone())).await?);
+    let store = Arc::new(
+        Store::open_to_write(&Location::Folder(folder.clone()), flamelake_process::now()).await?,
+    );
     let bus = Arc::new(LocalLog::open(&folder.join(layout::LOG))?);
     // The agent has no token, and need not trust the certificate.
     let own_profile = match &listener.policy.access {
@@ -66,6 +69,7 @@ pub async fn run(DemoArgs { listen, store, outlets }: DemoArgs) -> anyhow::Resul
         bus,
         targets,
         spool: None,
+        memory: MemoryBudget::of_machine(),
         flush_after: None,
         settings,
     };
@@ -80,9 +84,10 @@ pub async fn run(DemoArgs { listen, store, outlets }: DemoArgs) -> anyhow::Resul
     let announce = async {
         let progress = spinner("Taking the first profile");
         while !stop.is_cancelled()
-            && store.catalog.refresh().await?.blocks().all(|block| {
-                block.samples == 0
-                    || block.types.iter().all(|of| of.name != CPU || of.profiles == 0)
+            && store.catalog.refresh().await?.holdings().values().all(|own| {
+                own.sampled
+                    .as_ref()
+                    .is_none_or(|own| own.samples == 0 || !own.newest_of_types.contains_key(CPU))
             })
         {
             tokio::time::sleep(Duration::from_millis(200)).await;

@@ -35,7 +35,9 @@ impl Sink {
                 Store::new(Objects::in_memory())
             }
             Backend::Store(location) if dry_run => Store::open_to_read(&location).await?,
-            Backend::Store(location) => Store::open_to_write(&location).await?,
+            Backend::Store(location) => {
+                Store::open_to_write(&location, flamelake_process::now()).await?
+            }
         };
         Ok(Self::Store(Ingester::new(Arc::new(store), Arc::new(now)), Import::new(dry_run)))
     }

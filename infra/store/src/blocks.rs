@@ -11,18 +11,13 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
 use crate::block::{Block, BlockId, BlockMeta, FileMeta, ProfileRow, RowId, Samples, Table};
-use crate::cache::{Cache, Weighed, cache};
+use crate::cache::{Cache, CacheSizes, Weighed, cache};
 use crate::catalog::State;
-use crate::rollup::{Digest, Rollup};
+use crate::rollup::FunctionTree;
 use crate::tables::profiles::Profiles;
 use crate::tables::samples::SampleRequest;
 use crate::tables::{self, TableError};
 use crate::{Objects, StoreError, blocking};
-
-const ROLLUP_CACHE_BYTES: u64 = 256 << 20;
-const TREE_CACHE_BYTES: u64 = 128 << 20;
-const PROFILES_CACHE_BYTES: u64 = 512 << 20;
-const FILE_NAMES_CACHE_BYTES: u64 = 16 << 20;
 
 /// Of a block's original files.
 pub struct FileNames(pub BTreeMap<ProfileId, String>);
@@ -37,14 +32,14 @@ pub struct Blocks {
     objects: Objects,
     trees: Cache<BlockId, Tree>,
     profiles: Cache<BlockId, Profiles>,
-    rollups: Cache<RollupKey, Rollup>,
+    function_trees: Cache<FunctionTreeKey, FunctionTree>,
     file_names: Cache<BlockId, FileNames>,
-    /// The catalog's version.
+    /// The catalog's last removal.
     forgotten_at: AtomicU64,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-struct RollupKey {
+struct FunctionTreeKey {
     block: BlockId,
     type_name: String,
     /// Positions among the block's files. `None` for all its samples.
@@ -52,7 +47,7 @@ struct RollupKey {
 }
 
 /// The whole file, checked: Parquet alone would decode many damaged pages into other numbers.
-async fn fetch(objects: &Objects, file: &FileMeta) -> Result<Bytes, StoreError> {
+pub(crate) async fn fetch(objects: &Objects, file: &FileMeta) -> Result<Bytes, StoreError> {
     match objects.get(&file.path).await? {
         None => Err(StoreError::damaged(&file.path, "it is missing")),
         Some(bytes) if FileMeta::checksum_of(&bytes) == file.checksum => Ok(bytes),
@@ -64,10 +59,10 @@ impl Blocks {
     pub(crate) fn new(objects: Objects) -> Self {
         Self {
             objects,
-            trees: cache(TREE_CACHE_BYTES),
-            profiles: cache(PROFILES_CACHE_BYTES),
-            rollups: cache(ROLLUP_CACHE_BYTES),
-            file_names: cache(FILE_NAMES_CACHE_BYTES),
+            trees: cache(),
+            profiles: cache(),
+            function_trees: cache(),
+            file_names: cache(),
             forgotten_at: AtomicU64::new(0),
         }
     }
@@ -76,13 +71,20 @@ impl Blocks {
         fetch(&self.objects, file).await
     }
 
-    /// Frees what was decoded from blocks that are no longer live.
-    pub fn forget_all_but(&self, state: &State) {
-        if self.forgotten_at.fetch_max(state.version, Ordering::Relaxed) < state.version {
-            self.trees.retain(|id, _| state.blocks.contains_key(id));
-            self.profiles.retain(|id, _| state.blocks.contains_key(id));
-            self.file_names.retain(|id, _| state.blocks.contains_key(id));
-            self.rollups.retain(|key, _| state.blocks.contains_key(&key.block));
+    pub(crate) fn size_caches(&self, sizes: CacheSizes) {
+        self.trees.set_capacity(sizes.block_trees);
+        self.profiles.set_capacity(sizes.profiles);
+        self.function_trees.set_capacity(sizes.block_function_trees);
+        self.file_names.set_capacity(sizes.file_names);
+    }
+
+    pub(crate) fn forget_retired(&self, state: &State) {
+        if self.forgotten_at.fetch_max(state.last_removal, Ordering::Relaxed) < state.last_removal {
+            let is_live = |id: &BlockId| !state.retired.contains_key(id);
+            self.trees.retain(|id, _| is_live(id));
+            self.profiles.retain(|id, _| is_live(id));
+            self.file_names.retain(|id, _| is_live(id));
+            self.function_trees.retain(|key, _| is_live(&key.block));
         }
     }
 
@@ -107,12 +109,6 @@ impl Blocks {
         blocking(|| read(bytes)).await.map_err(|error| StoreError::damaged(&file.path, error))
     }
 
-    /// `None` if another release packed it.
-    pub async fn digest(&self, file: &FileMeta) -> Result<Option<Digest>, StoreError> {
-        let bytes = self.fetch(file).await?;
-        Ok(blocking(move || Digest::decode(&bytes)).await)
-    }
-
     pub async fn profiles(&self, block: &BlockMeta) -> Result<Arc<Profiles>, StoreError> {
         let read = self
             .decode(block, Table::Profiles, |bytes| tables::profiles::read(bytes).map(Arc::new));
@@ -132,7 +128,8 @@ impl Blocks {
         self.trees.get_or_insert_async(&block.id, self.read_tree(block)).await
     }
 
-    async fn read_tree(&self, block: &BlockMeta) -> Result<Arc<Tree>, StoreError> {
+    /// Not cached.
+    pub(crate) async fn read_tree(&self, block: &BlockMeta) -> Result<Arc<Tree>, StoreError> {
         let frames = self.decode(block, Table::Frames, tables::frames::read);
         let (frames, (file, bytes)) =
             futures::try_join!(frames, self.fetch_table(block, Table::Tree))?;
@@ -173,22 +170,22 @@ impl Blocks {
     }
 
     /// One that covers the `wanted` rows, which are all of this type. Only their files are fetched.
-    pub async fn rollup(
+    pub async fn function_tree(
         &self,
         block: &BlockMeta,
         type_name: &str,
         wanted: &SampleRequest,
-    ) -> Result<Arc<Rollup>, StoreError> {
-        let all = RollupKey { block: block.id, type_name: type_name.to_owned(), files: None };
-        if let Some(rollup) = self.rollups.get(&all) {
-            return Ok(rollup);
+    ) -> Result<Arc<FunctionTree>, StoreError> {
+        let all = FunctionTreeKey { block: block.id, type_name: type_name.to_owned(), files: None };
+        if let Some(tree) = self.function_trees.get(&all) {
+            return Ok(tree);
         }
         let files =
             || block.files.iter().enumerate().filter(|(_, file)| file.table == Table::Samples);
         let needed: Vec<usize> =
             files().filter(|(_, file)| wanted.needs(file)).map(|(at, _)| at).collect();
         let is_part = needed.len() < files().count();
-        let key = RollupKey { files: is_part.then_some(needed), ..all };
+        let key = FunctionTreeKey { files: is_part.then_some(needed), ..all };
         let build = async {
             let profiles = wanted.profiles.clone();
             let chosen = |at: &usize| key.files.as_ref().is_none_or(|files| files.contains(at));
@@ -201,7 +198,7 @@ impl Blocks {
             let wanted =
                 SampleRequest { profiles: profiles.clone(), rows: rows.into(), labels: false };
             let samples = self.samples(block, wanted).try_collect::<Vec<Samples>>();
-            // Not kept: the rollup takes its place.
+            // Not kept: the tree by function takes its place.
             let tree = async {
                 match self.trees.get(&block.id) {
                     Some(tree) => Ok(tree),
@@ -209,9 +206,10 @@ impl Blocks {
                 }
             };
             let (tree, samples) = futures::try_join!(tree, samples)?;
-            Ok(blocking(move || Arc::new(Rollup::new(&tree, &profiles.rows, &samples))).await)
+            Ok(blocking(move || Arc::new(FunctionTree::of_block(&tree, &profiles.rows, &samples)))
+                .await)
         };
-        self.rollups.get_or_insert_async(&key, build).await
+        self.function_trees.get_or_insert_async(&key, build).await
     }
 
     pub async fn originals(
@@ -240,7 +238,6 @@ impl Blocks {
         let with_commit =
             |row: &ProfileRow| ProfileRow { commit: Some(block.commit_of(row)), ..row.clone() };
         Ok(Block {
-            service: block.service.clone(),
             hour: block.hour(),
             tree: self.read_tree(block).await?,
             profiles: profiles.rows.iter().map(with_commit).collect(),

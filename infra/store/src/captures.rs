@@ -1,15 +1,17 @@
 //! A capture's state, derived from its results, its cancellation and its deadline.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use flamelake_api::captures::{CaptureDetail, CaptureSummary, LAST};
 use flamelake_api::tasks::{Tally, Task, TaskState};
 use flamelake_model::capture::{Assignment, Capture};
 use flamelake_model::fleet::{Capturing, TargetId, TargetReport};
-use flamelake_model::{ProfileId, UnixNanos};
+use flamelake_model::time::DAY;
+use flamelake_model::{ProfileId, TimeRange, UnixNanos};
 
 use crate::block::ProfileRow;
-use crate::catalog::State;
+use crate::catalog::{Reach, State};
 use crate::{Store, StoreError, tasks};
 
 /// Only a stored result makes it 1.
@@ -30,11 +32,14 @@ impl State {
 impl Store {
     pub async fn capture_detail(
         &self,
-        state: &State,
+        state: &Arc<State>,
         capture: &Capture,
         now: UnixNanos,
     ) -> Result<CaptureDetail, StoreError> {
-        let own = state.blocks().filter(|block| block.keep.capture() == Some(&capture.id));
+        // An agent's clock may be far from the receiver's.
+        let around = TimeRange::day_of(capture.requested).widened(DAY);
+        let listing = self.catalog.open(state, &Reach::blocks_in(around)).await?;
+        let own = listing.blocks().filter(|block| block.keep.capture() == Some(&capture.id));
         let blocks: Vec<_> = own.cloned().collect();
         let tables = self.blocks.profiles_of(&blocks).await?;
         let reports = state.agents.values().filter(|_| capture.is_open(now)).flat_map(|report| {

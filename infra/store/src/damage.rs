@@ -8,6 +8,7 @@ use futures::{StreamExt, stream};
 use tokio::time::Instant;
 
 use crate::block::{BlockId, BlockMeta};
+use crate::catalog::Reach;
 use crate::tables::profiles::Profiles;
 use crate::{Store, StoreError};
 
@@ -30,6 +31,15 @@ impl Store {
         self.damaged.current().contains_key(&block)
     }
 
+    /// Of a block or a rollup. It reads every manifest, so it is for when a file is missing.
+    pub async fn is_live(&self, id: BlockId) -> Result<bool, StoreError> {
+        if self.catalog.refresh().await?.retired.contains_key(&id) {
+            return Ok(false);
+        }
+        let listing = self.catalog.list(&Reach::everything()).await?;
+        Ok(listing.block(id).is_some() || listing.rollup(id).is_some())
+    }
+
     /// The `profiles` table of each block, less the blocks whose table is damaged.
     pub async fn readable_profiles(
         &self,
@@ -47,7 +57,7 @@ impl Store {
         Ok(readable)
     }
 
-    /// Turns the damage of a block into `None`, and logs it. Other failures stay failures.
+    /// Turns the damage of a block or a rollup into `None`, and logs it. Other failures stay failures.
     pub async fn unless_damaged<T>(
         &self,
         block: BlockId,
@@ -55,9 +65,7 @@ impl Store {
     ) -> Result<Option<T>, StoreError> {
         let Err(damage @ StoreError::Damaged { .. }) = read else { return read.map(Some) };
         // Its files are also missing if it has just been replaced.
-        if !self.is_known_damaged(block)
-            && self.catalog.refresh().await?.blocks.contains_key(&block)
-        {
+        if !self.is_known_damaged(block) && self.is_live(block).await? {
             self.damaged.current().insert(block, Instant::now());
             tracing::error!("{damage}");
         }

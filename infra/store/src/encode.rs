@@ -7,15 +7,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 use flamelake_model::measure::longest_hold;
-use flamelake_model::{Kind, Status, UnixNanos};
-use foldhash::{HashMap, HashSet};
+use flamelake_model::{Status, UnixNanos};
+use foldhash::HashMap;
 
 use crate::block::{
-    Block, BlockId, BlockMeta, FileMeta, Keep, ProfileRow, RowId, SampleRow, Samples, Stage, Table,
-    TypeMeta,
+    Block, BlockId, BlockMeta, FileMeta, Keep, ProfileRow, RowId, SampleRow, Stage, Table,
+    TypeMeta, count_ids,
 };
-use crate::rollup::piece::Piece;
-use crate::rollup::{Digest, Rollup};
 use crate::tables::{self, TableError};
 use crate::{StoreError, layout};
 
@@ -24,7 +22,6 @@ const FEW_INSTANCES: usize = 8;
 /// Otherwise an instance needs this many samples, spread over this long.
 const OWN_FILE_SAMPLES: usize = 5_000;
 const OWN_FILE_SECONDS: u64 = 15 * 60;
-const DIGEST_ZSTD_LEVEL: i32 = 3;
 
 pub struct Encoded {
     pub meta: BlockMeta,
@@ -41,37 +38,10 @@ impl Encoded {
 }
 
 impl Block {
+    /// One that several services share must be split before it is sealed.
     pub fn encode(&self, id: BlockId, stage: Stage) -> Result<Encoded, StoreError> {
         let unwritable = |error| StoreError::Unusable(format!("cannot encode block {id}: {error}"));
-        let mut encoded = self.encode_tables(id, stage).map_err(unwritable)?;
-        if encoded.meta.files_of(Table::Samples).count() > FEW_INSTANCES {
-            self.add_digests(&mut encoded);
-        }
-        Ok(encoded)
-    }
-
-    /// They spare a query of the whole service a request for each instance. Any may be left out.
-    fn add_digests(&self, encoded: &mut Encoded) {
-        let (id, types) = (encoded.meta.id, encoded.meta.types.clone());
-        for (at, same) in types.chunk_by(|a, b| a.name == b.name).enumerate() {
-            let [TypeMeta { name, kind: Kind::Delta, profiles: 1.., .. }] = same else { continue };
-            let weights: Vec<i128> =
-                self.profiles.iter().map(|row| (row.measure.name == *name).into()).collect();
-            let samples = self.samples.iter().flat_map(|samples| &samples.rows);
-            let rows = samples.filter(|sample| weights[sample.row] == 1).copied().collect();
-            let rollup = Rollup::new(
-                &self.tree,
-                &self.profiles,
-                &[Samples { rows, label_sets: Vec::new() }],
-            );
-            let digest = Digest::of(&[Piece::of_rollup(rollup.into(), &weights, None)]);
-            if let Some(content) =
-                digest.ok().and_then(|digest| digest.encode(DIGEST_ZSTD_LEVEL).ok())
-            {
-                let path = layout::digest(self.hour, &self.service, id, at);
-                encoded.add(Table::Digests, path, content.into()).type_name = Some(name.clone());
-            }
-        }
+        self.encode_tables(id, stage).map_err(unwritable)
     }
 
     fn encode_tables(&self, id: BlockId, stage: Stage) -> Result<Encoded, TableError> {
@@ -81,7 +51,8 @@ impl Block {
         let mut order: Vec<(usize, &ProfileRow)> = self.profiles.iter().enumerate().collect();
         order.sort_by_key(|(_, row)| {
             let header = &row.header;
-            (key_of(row), &row.measure.name, &header.origin.instance, header.time, header.id)
+            let process = (&header.origin.service, &header.origin.instance);
+            (key_of(row), &row.measure.name, process, header.time, header.id)
         });
         let profiles: Vec<ProfileRow> = order.iter().map(|(_, row)| (*row).clone()).collect();
 
@@ -112,12 +83,14 @@ impl Block {
         }
         groups.iter_mut().for_each(sort_and_combine);
 
-        let samples = groups.iter().map(|group| group.len() as u64).sum();
-        let mut encoded = Encoded { meta: self.meta(id, stage, samples), contents: Vec::new() };
+        let mut samples = vec![0; order.len()];
+        groups.iter().flatten().for_each(|sample| samples[order[sample.row].0] += 1);
+        let mut encoded = Encoded { meta: self.meta(id, stage, &samples), contents: Vec::new() };
+        let sealed_service = encoded.meta.service.clone().filter(|_| stage.sealed);
         let mut add = |table, instance_key, profiles, content: Bytes| {
-            let path = match stage.sealed {
-                true => layout::sealed(table, self.hour, &self.service, instance_key, id),
-                false => layout::fresh(table, id),
+            let path = match &sealed_service {
+                Some(service) => layout::sealed(table, self.hour, service, instance_key, id),
+                None => layout::fresh(table, id),
             };
             encoded.add(table, path, content).profiles = profiles;
         };
@@ -162,13 +135,14 @@ impl Block {
         instances.into_iter().map(key).collect()
     }
 
-    /// Without its files.
-    pub(crate) fn meta(&self, id: BlockId, stage: Stage, samples: u64) -> BlockMeta {
+    /// Without its files. `samples` has a count for each row.
+    pub(crate) fn meta(&self, id: BlockId, stage: Stage, samples: &[u64]) -> BlockMeta {
         let headers = || self.profiles.iter().map(|row| &row.header);
         let failed = |status: &Status| matches!(status, Status::Failed(_));
-        let ids = |wanted: fn(&Status) -> bool| {
-            headers().filter(|h| wanted(&h.status)).map(|h| h.id).collect::<HashSet<_>>().len()
-                as u64
+        let (profiles, failures) = count_ids(self.profiles.iter());
+        let (service, shared_by) = match Vec::from_iter(self.services())[..] {
+            [only] => (Some(only.to_owned()), Vec::new()),
+            _ => (None, self.shares(samples)),
         };
         let mut types = BTreeMap::new();
         for ProfileRow { measure, header, .. } in &self.profiles {
@@ -188,7 +162,8 @@ impl Block {
         let interval = headers().filter_map(|header| Some(header.round?.interval)).max();
         BlockMeta {
             id,
-            service: self.service.clone(),
+            service,
+            shared_by,
             keep: headers().next().map_or(Keep::Rolling, Keep::of),
             oldest: headers().map(|header| header.time).min().unwrap_or(self.hour.start()),
             newest: headers().map(|header| header.time).max().unwrap_or(self.hour.start()),
@@ -201,9 +176,9 @@ impl Block {
             ),
             hold_seconds: longest_hold(interval).as_secs(),
             undated: headers().any(|header| header.time_substituted),
-            profiles: ids(Status::is_ok),
-            failures: ids(failed),
-            samples,
+            profiles,
+            failures,
+            samples: samples.iter().sum(),
             nodes: self.tree.node_count() as u64,
             files: Vec::new(),
             commit: self.profiles.iter().try_fold(0, |last, row| Some(row.commit?.max(last))),

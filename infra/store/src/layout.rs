@@ -1,11 +1,13 @@
 //! Where each file lives. Paths only help pruning: the truth is in the columns and the catalog.
 
 use chrono::Timelike;
-use flamelake_model::Hour;
+use flamelake_model::{Hour, UnixNanos};
 
 use crate::block::{BlockId, Table};
+use crate::rollup::{Detail, RollupMeta};
 
 pub const CATALOG: &str = "catalog";
+pub const MANIFESTS: &str = "manifests";
 pub const FRESH: &str = "fresh";
 pub const SET_ASIDE: &str = "set-aside";
 /// Notices of blocks that are not committed yet.
@@ -47,16 +49,27 @@ pub fn sealed(
     format!("{table}/day={day}/hour={hour}/service_key={service}/{instance}{block}.parquet")
 }
 
-/// `number` tells a block's digests apart.
-pub fn digest(hour: Hour, service: &str, block: BlockId, number: usize) -> String {
-    let stem = sealed(Table::Digests, hour, service, None, block);
-    format!("{}.{number}.digest", stem.trim_end_matches(".parquet"))
+/// `number` tells the rollup's types apart.
+pub fn rollup(table: Table, meta: &RollupMeta, number: usize) -> String {
+    let (day, service) = (meta.first().utc().date_naive(), key(&meta.service));
+    let (table, detail, id) = (table.as_str(), meta.detail.as_str(), meta.id);
+    format!("{table}/detail={detail}/day={day}/service_key={service}/{id}.{number}.parquet")
 }
 
-/// The block that a path belongs to. `None` for any file that we did not write.
-pub fn block_of(path: &str) -> Option<BlockId> {
-    let (block, ending) = path.rsplit('/').next()?.split_once('.')?;
-    block.parse().ok().filter(|_| ending == "parquet" || ending.ends_with(".digest"))
+pub fn manifest(day: UnixNanos, id: BlockId) -> String {
+    format!("{MANIFESTS}/{}/{id}.json", day.utc().date_naive())
+}
+
+/// The block, rollup or manifest that a path belongs to. `None` for any file that we did not write.
+pub fn owner_of(path: &str) -> Option<BlockId> {
+    let (id, ending) = path.rsplit('/').next()?.split_once('.')?;
+    let is_ours = match ending.split_once('.') {
+        Some((number, kind)) => {
+            number.parse::<usize>().is_ok() && ["parquet", "digest"].contains(&kind)
+        }
+        None => ending == if path.starts_with(MANIFESTS) { "json" } else { "parquet" },
+    };
+    id.parse().ok().filter(|_| is_ours)
 }
 
 /// The table that a block's file belongs to.
@@ -65,9 +78,11 @@ pub fn table_of(path: &str) -> Option<Table> {
     Table::ALL.into_iter().find(|table| table.as_str() == folder)
 }
 
-/// The number that [`digest`] was given.
-pub fn digest_number(path: &str) -> Option<usize> {
-    path.strip_suffix(".digest")?.rsplit('.').next()?.parse().ok()
+/// The detail and the number that [`rollup`] was given.
+pub fn rollup_parts(path: &str) -> Option<(Detail, usize)> {
+    let detail = path.split('/').find_map(|folder| folder.strip_prefix("detail="))?;
+    let number = path.strip_suffix(".parquet")?.rsplit('.').next()?.parse().ok()?;
+    Some((Detail::ALL.into_iter().find(|known| known.as_str() == detail)?, number))
 }
 
 pub fn upload_notice(name: uuid::Uuid) -> String {
@@ -110,8 +125,6 @@ impl CatalogFile {
 
 #[cfg(test)]
 mod tests {
-    use flamelake_model::UnixNanos;
-
     use super::*;
 
     #[test]
@@ -121,12 +134,12 @@ mod tests {
         let path = sealed(Table::Samples, time.hour(), "TiKV", Some(&key("10.0.0.2:20160")), block);
         let folder = "samples/day=2026-12-25/hour=9/service_key=tikv/instance_key=10.0.0.2_20160";
         assert_eq!(path, format!("{folder}/{block}.parquet"));
-        assert_eq!(block_of(&path), Some(block));
-        assert_eq!(block_of(&digest(time.hour(), "a.b", block, 2)), Some(block));
-        assert_eq!(digest_number(&digest(time.hour(), "a.b", block, 2)), Some(2));
+        assert_eq!(owner_of(&path), Some(block));
+        assert_eq!(owner_of(&manifest(time, block)), Some(block));
+        assert_eq!(owner_of(&format!("digests/{block}.2.digest")), Some(block));
         assert_eq!(table_of(&path), Some(Table::Samples));
         assert_eq!(table_of(&fresh(Table::Tree, block)), Some(Table::Tree));
-        assert_eq!(block_of("samples/mine.parquet"), None);
+        assert_eq!(owner_of("samples/mine.parquet"), None);
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! The object store, block files and the catalog. `docs/storage.md` describes the format.
+//! The object store, blocks, rollups and the catalog. `docs/storage.md` describes the format.
 //!
 //! Files are written once and never changed. The catalog alone says which of them count.
 
@@ -19,8 +19,11 @@ mod stored_ids;
 mod survey;
 pub mod tables;
 pub mod tasks;
+#[cfg(any(test, feature = "testing"))]
+pub mod testing;
 mod upload;
 mod verify;
+pub mod weighing;
 
 pub use blocks::Blocks;
 use catalog::{Catalog, Commit, Retired, State};
@@ -30,17 +33,20 @@ use flamelake_model::UnixNanos;
 pub use objects::{Location, Objects};
 use prometheus_client::registry::Registry;
 pub use rebuild::Rebuilt;
+use rollup::Rollups;
 pub use stored_ids::StoredId;
 pub use survey::Stray;
 use tokio::sync::OnceCell;
 pub use upload::Upload;
 
 /// The version of the stored format that this release writes, and the newest that it reads.
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
+/// For a process that answers no queries, and so has no `--memory`.
+const USUAL_CACHE_BYTES: u64 = 1 << 30;
 /// Lets DuckDB read a store.
 pub const DUCKDB_VIEWS: &str = include_str!("../views.sql");
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug, Clone, thiserror::Error)]
 pub enum StoreError {
     /// Try again later. A write may have happened all the same.
     #[error("the store is unavailable: {0}")]
@@ -74,6 +80,7 @@ pub struct Store {
     pub objects: Objects,
     pub catalog: Catalog,
     pub blocks: Blocks,
+    pub rollups: Rollups,
     damaged: damage::KnownDamage,
     /// Set once the files are known to be no newer than the catalog.
     catalog_is_current: OnceCell<()>,
@@ -81,13 +88,24 @@ pub struct Store {
 
 impl Store {
     pub fn new(objects: Objects) -> Self {
-        Self {
+        let store = Self {
             catalog: Catalog::new(objects.clone()),
             blocks: Blocks::new(objects.clone()),
+            rollups: Rollups::new(objects.clone()),
             objects,
             damaged: damage::KnownDamage::default(),
             catalog_is_current: OnceCell::new(),
-        }
+        };
+        store.size_caches(USUAL_CACHE_BYTES);
+        store
+    }
+
+    /// Of all that is decoded from files, together.
+    pub fn size_caches(&self, bytes: u64) {
+        let sizes = cache::CacheSizes::new(bytes);
+        self.catalog.size_cache(sizes.manifests);
+        self.blocks.size_caches(sizes);
+        self.rollups.size_caches(sizes);
     }
 
     /// Writes nothing, so read access is enough.
@@ -100,14 +118,33 @@ impl Store {
         Ok(store)
     }
 
-    /// Creates the store if it is missing.
-    pub async fn open_to_write(location: &Location) -> Result<Self, StoreError> {
+    /// Creates the store if it is missing, and migrates it if its format is older.
+    pub async fn open_to_write(location: &Location, now: UnixNanos) -> Result<Self, StoreError> {
         location.create()?;
         let store = Self::open_to_read(location).await?;
         store.check_catalog_is_current().await?;
         store.objects.probe_conditional_puts().await?;
         store.objects.keep_reserve().await;
+        store.migrate(now).await?;
         Ok(store)
+    }
+
+    /// Format 1 is format 2 with no manifests and no rollups. So one commit makes a store format 2,
+    /// and older releases then refuse it. Filing its days, and the ingester's rolling up, do the rest.
+    pub async fn migrate(&self, now: UnixNanos) -> Result<(), StoreError> {
+        let raise =
+            |state: &State| (state.version > 0 && state.format < FORMAT).then(|| Commit::new(now));
+        if self.catalog.transact(raise).await? {
+            tracing::info!("the store now has format {FORMAT}, which older releases do not open");
+            self.catalog.file_days(now).await?;
+        }
+        Ok(())
+    }
+
+    /// Frees what was decoded from blocks and rollups that have been replaced.
+    pub fn forget_retired(&self, state: &State) {
+        self.blocks.forget_retired(state);
+        self.rollups.forget_retired(state);
     }
 
     pub fn register_metrics(&self, registry: &mut Registry) {

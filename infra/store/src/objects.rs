@@ -100,7 +100,7 @@ impl Objects {
     }
 
     pub fn parallel_requests(&self) -> usize {
-        if self.is_bucket() { 32 } else { 8 }
+        if self.is_bucket() { 64 } else { 8 }
     }
 
     fn count(&self, kind: &'static str) {
@@ -145,8 +145,9 @@ impl Objects {
         let location = parse(path)?;
         self.count("put");
         if let Some(folder) = &self.folder {
-            let (reserve, is_commit) =
-                (folder.join(layout::RESERVE), path.starts_with(layout::CATALOG));
+            let reserve = folder.join(layout::RESERVE);
+            let is_commit =
+                [layout::CATALOG, layout::MANIFESTS].iter().any(|own| path.starts_with(own));
             let path = folder.join(path);
             let write = move || {
                 local::create_file(&path, &bytes, &reserve, is_commit).map_err(|error| {
@@ -203,8 +204,13 @@ impl Objects {
     pub async fn delete_drafts(&self, older_than: Duration) {
         if let Some(folder) = self.folder.clone() {
             let ours = Table::ALL.map(Table::as_str).into_iter();
-            let ours =
-                ours.chain([layout::FRESH, layout::CATALOG, layout::SET_ASIDE, layout::UPLOADS]);
+            let ours = ours.chain([
+                layout::FRESH,
+                layout::CATALOG,
+                layout::MANIFESTS,
+                layout::SET_ASIDE,
+                layout::UPLOADS,
+            ]);
             blocking(move || {
                 ours.for_each(|own| local::delete_drafts(&folder.join(own), older_than))
             })

@@ -1,17 +1,18 @@
 //! Compares the files of a store with its catalog.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
 use flamelake_model::record::Header;
+use flamelake_model::{TimeRange, UnixNanos};
 use foldhash::HashSet;
 
 use crate::block::{BlockId, BlockMeta, Keep, Table};
-use crate::catalog::State;
+use crate::catalog::{Listing, Reach, State};
+use crate::rollup::RollupMeta;
 use crate::upload::Notice;
 use crate::{Store, StoreError, blocking, layout, tables};
 
-/// A block that has files, and that the catalog does not list.
+/// A block, a rollup or a manifest that has files, and that the catalog does not list.
 #[derive(Debug, Clone)]
 pub struct Stray {
     pub id: BlockId,
@@ -21,13 +22,17 @@ pub struct Stray {
 }
 
 impl Stray {
+    pub fn is_rollup(&self) -> bool {
+        layout::rollup_parts(&self.paths[0]).is_some()
+    }
+
     pub(crate) fn is_fresh(&self) -> bool {
         self.paths.iter().any(|path| path.starts_with(layout::FRESH))
     }
 }
 
 pub(crate) struct Survey {
-    pub state: Arc<State>,
+    pub state: Listing,
     /// Oldest first.
     pub strays: Vec<Stray>,
     pub notices: Vec<Notice>,
@@ -46,16 +51,22 @@ impl Store {
     pub(crate) async fn survey(&self) -> Result<Survey, StoreError> {
         // In this order: a block that is listed here has its notice, or has been committed since.
         let mut paths = HashSet::default();
-        for folder in Table::ALL.map(Table::as_str).into_iter().chain([layout::FRESH]) {
+        for folder in
+            Table::ALL.map(Table::as_str).into_iter().chain([layout::FRESH, layout::MANIFESTS])
+        {
             paths.extend(self.objects.list(folder, "").await?);
         }
         let notices = self.notices().await?;
-        let state = self.catalog.refresh().await?;
+        let state = self.catalog.list(&Reach::everything()).await?;
 
+        let mut known: HashSet<BlockId> = state.blocks().map(|block| block.id).collect();
+        known.extend(state.rollups().map(|rollup| rollup.id));
+        known.extend(state.manifests.iter().map(|manifest| manifest.id));
+        known.extend(state.retired.keys());
         let mut unlisted: BTreeMap<BlockId, Vec<String>> = BTreeMap::new();
         for path in &paths {
-            if let Some(block) = layout::block_of(path).filter(|id| !state.has_committed(*id)) {
-                unlisted.entry(block).or_default().push(path.clone());
+            if let Some(id) = layout::owner_of(path).filter(|id| !known.contains(id)) {
+                unlisted.entry(id).or_default().push(path.clone());
             }
         }
         let noticed: BTreeSet<&BlockId> = notices.iter().flat_map(|one| &one.blocks).collect();
@@ -86,8 +97,13 @@ impl Store {
         survey: &Survey,
         stray: &Stray,
     ) -> Result<bool, StoreError> {
-        if stray.has_notice {
+        // A manifest only says what the other files hold.
+        if stray.has_notice || stray.paths[0].starts_with(layout::MANIFESTS) {
             return Ok(true);
+        }
+        if stray.is_rollup() {
+            let rollup = self.read_stray_rollup(stray).await?;
+            return Ok(rollup.is_some_and(|rollup| own_history(&survey.state, &rollup).is_empty()));
         }
         let is_profiles = |path: &&String| layout::table_of(path) == Some(Table::Profiles);
         let Some(path) = stray.paths.iter().find(is_profiles) else { return Ok(false) };
@@ -130,8 +146,26 @@ impl Store {
             return Ok(false);
         }
         // One that cannot be read could not be given back, so it stops nothing. It is never swept.
-        Ok(state.version == 0 || self.read_stray(stray).await?.is_some())
+        Ok(state.version == 0
+            || self.read_stray(stray).await?.is_some()
+            || self.read_stray_rollup(stray).await?.is_some())
     }
+}
+
+/// The hours of an unlisted rollup that the store has no other way to know, and had not given up.
+fn own_history(listing: &Listing, rollup: &RollupMeta) -> Vec<TimeRange> {
+    let mut known = Vec::new();
+    for block in listing.blocks().filter(|one| one.has_service(&rollup.service)) {
+        known.extend((block.keep == Keep::Rolling).then(|| block.hour().range()));
+    }
+    for other in listing.rollups().filter(|one| one.service == rollup.service) {
+        known.extend(&other.history);
+    }
+    if let Some(last) = listing.times.last().filter(|last| rollup.id.begun() <= *last) {
+        known.extend(TimeRange::new(UnixNanos::MIN, last - listing.settings().history()));
+    }
+    let known = TimeRange::joined(known);
+    rollup.history.iter().flat_map(|range| range.without(&known)).collect()
 }
 
 /// Whether the retention or the budget had taken this profile by the catalog's last commit.

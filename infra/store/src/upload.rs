@@ -1,21 +1,24 @@
-//! Writes the files of new blocks, under a notice that they are not committed yet.
+//! Writes the files of new blocks and rollups, under a notice that they are not committed yet.
 //!
 //! After a crash, the notice is what tells these files from those of a commit that the catalog has lost.
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::block::{BlockId, BlockMeta};
+use crate::block::{BlockId, BlockMeta, FileMeta};
 use crate::encode::Encoded;
+use crate::rollup::{EncodedRollup, RollupMeta};
 use crate::{Store, StoreError, layout};
 
 /// Blocks that count only once they are committed. If they never are, a sweep deletes their files.
 #[derive(Default)]
 pub struct Upload {
     pub blocks: Vec<Arc<BlockMeta>>,
+    pub rollups: Vec<Arc<RollupMeta>>,
     notice: Option<String>,
 }
 
@@ -34,18 +37,33 @@ impl Store {
         if blocks.is_empty() {
             return Ok(Upload::default());
         }
-        let notice = self.give_notice(blocks.iter().map(|block| block.meta.id).collect()).await?;
-        let mut puts = Vec::new();
-        for Encoded { meta, contents } in &blocks {
-            for (file, content) in meta.files.iter().zip(contents) {
-                // No other writer has this path, so if it is taken, a retry of this put took it.
-                puts.push(self.objects.create(&file.path, content.clone()));
-            }
+        let files = blocks.iter().flat_map(|block| block.meta.files.iter().zip(&block.contents));
+        let ids = blocks.iter().map(|block| block.meta.id).collect();
+        let notice = Some(self.put_under_notice(ids, files.collect()).await?);
+        let blocks = blocks.into_iter().map(|block| Arc::new(block.meta)).collect();
+        Ok(Upload { blocks, rollups: Vec::new(), notice })
+    }
+
+    pub async fn upload_rollup(&self, rollup: EncodedRollup) -> Result<Upload, StoreError> {
+        let files = rollup.meta.files.iter().zip(&rollup.contents).collect();
+        let notice = Some(self.put_under_notice(vec![rollup.meta.id], files).await?);
+        Ok(Upload { blocks: Vec::new(), rollups: vec![Arc::new(rollup.meta)], notice })
+    }
+
+    /// Returns the notice's path.
+    async fn put_under_notice(
+        &self,
+        ids: Vec<BlockId>,
+        files: Vec<(&FileMeta, &Bytes)>,
+    ) -> Result<String, StoreError> {
+        let (notice, mut puts) = (self.give_notice(ids).await?, Vec::new());
+        for (file, content) in files {
+            // No other writer has this path, so if it is taken, a retry of this put took it.
+            puts.push(self.objects.create(&file.path, content.clone()));
         }
         let puts = stream::iter(puts).buffer_unordered(self.objects.parallel_requests());
         puts.try_collect::<Vec<bool>>().await?;
-        let blocks = blocks.into_iter().map(|block| Arc::new(block.meta)).collect();
-        Ok(Upload { blocks, notice: Some(notice) })
+        Ok(notice)
     }
 
     /// Once its commit has landed. A notice that stays behind is deleted by a sweep.

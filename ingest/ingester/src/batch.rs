@@ -1,6 +1,6 @@
 //! Records on their way into one commit. No IO.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -8,19 +8,24 @@ use flamelake_formats::file::decode_sent;
 use flamelake_model::fleet::AgentReport;
 use flamelake_model::record::SentPprof;
 use flamelake_model::{Hour, Payload, ProfileId, Record, UnixNanos};
-use flamelake_store::block::{Block, BlockBuilder, Keep};
+use flamelake_store::block::{Block, BlockBuilder, Keep, Stage};
 use foldhash::HashMap;
+
+use crate::sharing;
 
 /// Roughly the memory that a batch may take.
 const FULL_BYTES: usize = 96 << 20;
 /// A sample and its share of the tree.
 const BYTES_PER_SAMPLE: usize = 96;
 const BYTES_PER_ROW: usize = 1024;
-const FULL_BLOCKS: usize = 256;
+const BYTES_PER_BUILDER: usize = 8192;
+const FULL_PLACES: usize = 256;
 
 #[derive(Default)]
 pub struct Batch {
     builders: BTreeMap<(String, Hour, Keep), BlockBuilder>,
+    /// The hours and services that need blocks of their own. Services that can share one count as one.
+    places: BTreeSet<(Hour, Option<String>)>,
     /// Whether each id is here as a success. An import is no repeat of a push, since it outlives it.
     seen: HashMap<(ProfileId, Keep), bool>,
     bytes: usize,
@@ -50,10 +55,12 @@ impl Batch {
         self.bytes += record.profile.measures().len() * per_measure;
         self.bytes += record.originals.iter().map(|original| original.bytes.len()).sum::<usize>();
         let place = (header.origin.service.clone(), header.time.hour(), Keep::of(header));
-        let builder = self.builders.entry(place);
-        builder
-            .or_insert_with_key(|(service, hour, _)| BlockBuilder::new(service, *hour))
-            .add_record(record);
+        let builder = self.builders.entry(place).or_insert_with_key(|(service, hour, keep)| {
+            self.bytes += BYTES_PER_BUILDER;
+            self.places.insert((*hour, (*keep != Keep::Rolling).then(|| service.clone())));
+            BlockBuilder::new(*hour)
+        });
+        builder.add_record(record);
         true
     }
 
@@ -88,10 +95,11 @@ impl Batch {
     }
 
     pub fn is_full(&self) -> bool {
-        self.bytes >= FULL_BYTES || self.builders.len() >= FULL_BLOCKS
+        self.bytes >= FULL_BYTES || self.places.len() >= FULL_PLACES
     }
 
-    pub(crate) fn into_blocks(self) -> Vec<Block> {
-        self.builders.into_values().filter_map(BlockBuilder::finish).collect()
+    pub(crate) fn into_blocks(self, stage: Stage) -> Vec<Block> {
+        let blocks = self.builders.into_values().filter_map(BlockBuilder::finish).collect();
+        if stage.sealed { blocks } else { sharing::share_small(blocks) }
     }
 }

@@ -16,7 +16,7 @@ const ORPHAN_GRACE: Duration = Duration::from_secs(3600);
 /// Records a leap of the clock, which starts the time for which it is doubted.
 pub(crate) async fn note_leap(store: &Store, now: UnixNanos) -> Result<(), StoreError> {
     let note = |state: &State| {
-        (!state.blocks.is_empty() && state.times.would_leap(now)).then(|| Commit::new(now))
+        (!state.is_empty() && state.times.would_leap(now)).then(|| Commit::new(now))
     };
     if store.catalog.transact(note).await? {
         tracing::warn!(
@@ -44,7 +44,7 @@ pub(crate) async fn sweep_old_orphans(store: &Store, now: UnixNanos) -> Result<(
     let cutoff = store.catalog.refresh().await?.believed(now) - ORPHAN_GRACE;
     // The cutoff is committed first, so that no writer can commit a file after it is judged.
     let advance = |state: &State| {
-        let due = !state.blocks.is_empty() && state.orphan_cutoff + ORPHAN_GRACE <= cutoff;
+        let due = !state.is_empty() && state.orphan_cutoff + ORPHAN_GRACE <= cutoff;
         due.then(|| Commit { orphan_cutoff: Some(cutoff), ..Commit::new(now) })
     };
     if store.catalog.transact(advance).await? {

@@ -9,7 +9,7 @@ use flamelake_model::record::Header;
 use flamelake_store::Encoded;
 use flamelake_store::block::{Block, BlockId, BlockMeta, Keep, ProfileRow, Stage};
 use flamelake_store::catalog::budget::NoRoom;
-use flamelake_store::catalog::{Commit, Outcome, SetAside, State};
+use flamelake_store::catalog::{Commit, Listing, Outcome, Reach, SetAside, State};
 use flamelake_store::{StoreError, StoredId, Upload, blocking, layout};
 use foldhash::{HashMap, HashSet};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -59,11 +59,13 @@ struct Overlap {
 }
 
 impl Overlap {
-    fn new(state: &State, headers: &[&Header], stored: HashSet<StoredId>) -> Self {
+    fn new(state: &Listing, headers: &[&Header], stored: HashSet<StoredId>) -> Self {
         let imports = headers.iter().filter(|header| Keep::of(header) == Keep::Import);
         let mut overlap = Self { imported: imports.map(|one| one.id).collect(), ..Self::default() };
         for StoredId { id, succeeded, block } in stored {
-            if overlap.imported.contains(&id) && state.blocks[&block].keep == Keep::Rolling {
+            if overlap.imported.contains(&id)
+                && state.block(block).is_some_and(|block| block.keep == Keep::Rolling)
+            {
                 overlap.displaced.insert(block);
             } else {
                 *overlap.known.entry(id).or_default() |= succeeded;
@@ -103,7 +105,7 @@ impl Ingester {
         }
         commit.reports = std::mem::take(&mut batch.reports).into_values().collect();
         let repeats = batch.duplicates;
-        let blocks = into_blocks(batch).await;
+        let blocks = into_blocks(batch, stage).await;
         let rows = || blocks.iter().flat_map(|block| &block.profiles);
 
         let ends = rows().map(|row| row.header.time + row.duration);
@@ -115,8 +117,9 @@ impl Ingester {
         let mut upload = Upload::default();
         // What the uploaded blocks were filtered by.
         let mut uploaded_for: Option<Arc<Overlap>> = None;
+        let reach = reach_of(&blocks, may_refuse);
         loop {
-            let state = self.store.catalog.refresh().await?;
+            let state = self.store.catalog.list(&reach).await?;
             if upload.blocks.iter().any(|block| state.has_committed(block.id)) {
                 break;
             }
@@ -161,7 +164,8 @@ impl Ingester {
         stage: Stage,
         assumed_bytes: &mut u64,
     ) -> Result<Stored, IngestError> {
-        let (state, blocks) = (self.store.catalog.refresh().await?, into_blocks(batch).await);
+        let blocks = into_blocks(batch, stage).await;
+        let state = self.store.catalog.list(&reach_of(&blocks, true)).await?;
         let overlap = self.overlap(&state, &blocks).await?;
         let encoded = self.encode_new(&state, &blocks, &overlap, stage).await?;
         *assumed_bytes = check_room(&state, encoded.iter().map(|one| &one.meta), *assumed_bytes)?;
@@ -170,7 +174,7 @@ impl Ingester {
 
     async fn overlap(
         &self,
-        state: &State,
+        state: &Listing,
         blocks: &[Arc<Block>],
     ) -> Result<Arc<Overlap>, StoreError> {
         let rows = blocks.iter().flat_map(|block| &block.profiles);
@@ -207,18 +211,18 @@ impl Ingester {
     /// blocks to remove.
     async fn displace(
         &self,
-        state: &State,
+        state: &Listing,
         overlap: &Arc<Overlap>,
         encoded: &mut Vec<Encoded>,
     ) -> Result<Vec<BlockId>, StoreError> {
         let mut removed = Vec::new();
-        for id in &overlap.displaced {
+        for block in overlap.displaced.iter().filter_map(|id| state.block(*id)) {
             let overlap = overlap.clone();
             let keep = move |row: &ProfileRow| !overlap.is_displaced(row);
-            let rest = self.encode_part(state, &state.blocks[id], keep).await;
-            if let Some(rest) = self.store.unless_damaged(*id, rest).await? {
+            let rest = self.encode_part(state, block, keep).await;
+            if let Some(rest) = self.store.unless_damaged(block.id, rest).await? {
                 encoded.extend(rest);
-                removed.push(*id);
+                removed.push(block.id);
             }
         }
         Ok(removed)
@@ -237,8 +241,15 @@ impl Ingester {
     }
 }
 
-async fn into_blocks(batch: Batch) -> Vec<Arc<Block>> {
-    blocking(|| batch.into_blocks()).await.into_iter().map(Arc::new).collect()
+/// Where the store may have these profiles already, and all that takes the room for imports.
+fn reach_of(blocks: &[Arc<Block>], checks_room: bool) -> Reach {
+    let headers = blocks.iter().flat_map(|block| &block.profiles).map(|row| &row.header);
+    let reach = Reach::of_ids(&Vec::from_iter(headers));
+    if checks_room { reach.and_kept() } else { reach }
+}
+
+async fn into_blocks(batch: Batch, stage: Stage) -> Vec<Arc<Block>> {
+    blocking(move || batch.into_blocks(stage)).await.into_iter().map(Arc::new).collect()
 }
 
 fn stored_and_duplicates(
@@ -255,7 +266,7 @@ fn stored_and_duplicates(
 
 /// Returns what the imports among `blocks` need, with `assumed_bytes`.
 fn check_room<'a>(
-    state: &State,
+    state: &Listing,
     blocks: impl Iterator<Item = &'a BlockMeta>,
     assumed_bytes: u64,
 ) -> Result<u64, NoRoom> {

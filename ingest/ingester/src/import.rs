@@ -47,6 +47,12 @@ impl Import {
     /// One fate for each record that was added, in order.
     pub async fn finish(mut self, ingester: &Ingester) -> Result<Vec<ImportFate>, IngestError> {
         self.flush(ingester).await?;
+        // A store that gets only imports has no ingester to do it. They are stored either way.
+        if self.assumed_bytes.is_none()
+            && let Err(error) = ingester.store.catalog.file_days((ingester.clock)()).await
+        {
+            tracing::warn!("the catalog's root stays larger for now: {error}");
+        }
         Ok(self.fates)
     }
 

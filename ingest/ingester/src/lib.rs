@@ -1,4 +1,4 @@
-//! Turns the bus into Parquet blocks, then merges, seals and expires them.
+//! Turns the bus into Parquet blocks, then merges, seals, rolls up and expires them.
 //!
 //! An ingester keeps nothing of its own. After any failure it drops what it holds and resumes from
 //! the catalog's offsets, so it may be killed at any moment, and several may run at once.
@@ -14,16 +14,19 @@ mod handover;
 mod import;
 mod merge;
 mod plan;
+mod rollups;
 mod running;
+mod sharing;
+mod tending;
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use audit::Audit;
 pub use batch::Batch;
 pub use commit::Stored;
-pub use deletion::{BlockDeletion, Deletion};
+pub use deletion::{BlockDeletion, Chosen, Deletion, HistoryDeletion};
 use flamelake_bus::{Bus, BusError, Publisher};
 use flamelake_model::time::Clock;
 use flamelake_store::block::Stage;
@@ -60,6 +63,7 @@ pub struct Counts {
     pub duplicates: Counter,
     pub set_aside: Counter,
     pub sealed_blocks: Counter,
+    pub rolled_hours: Counter,
 }
 
 impl Counts {
@@ -73,6 +77,7 @@ impl Counts {
                 &self.duplicates,
             ),
             ("sealed_blocks", "Blocks sealed", &self.sealed_blocks),
+            ("rolled_hours", "Hours of a service rolled up", &self.rolled_hours),
         ] {
             registry.register(format!("flamelake_ingester_{name}"), help, counter.clone());
         }
@@ -90,6 +95,7 @@ pub struct Ingester {
     /// Since the store was last tended, a batch has filled up before it was due.
     is_hurried: AtomicBool,
     handover: Arc<Handover>,
+    settled: Mutex<tending::Settled>,
     /// Why the bus is not being stored, if it is not.
     trouble: watch::Sender<Option<String>>,
     pub counts: Counts,
@@ -105,6 +111,7 @@ impl Ingester {
             flush_after,
             is_hurried: AtomicBool::new(false),
             handover: Arc::default(),
+            settled: Mutex::default(),
             trouble: watch::Sender::new(None),
             counts: Counts::default(),
         }
@@ -146,23 +153,8 @@ impl Ingester {
         self.commit(batch, Stage { sealed, level: 0 }, None).await
     }
 
-    /// Expires, merges and seals what is due, and deletes what no query can still need.
+    /// Expires, merges, seals and rolls up what is due, and deletes what no query can still need.
     pub fn maintain(&self, sealing: Sealing) -> BoxFuture<'_, Result<(), StoreError>> {
         Box::pin(async move { self.tend(sealing, &Maintenance::All).await })
-    }
-
-    async fn tend(&self, sealing: Sealing, maintenance: &Maintenance) -> Result<(), StoreError> {
-        if !maintenance.has_cleaning() {
-            return self.merge_all(sealing, maintenance).await;
-        }
-        cleanup::note_leap(&self.store, (self.clock)()).await?;
-        // First, since merging needs room. A failed merge must not keep the disk from being freed.
-        let expired = self.expire().await;
-        let merged = self.merge_all(sealing, maintenance).await;
-        let expired = expired.and(self.expire().await);
-        cleanup::purge_retired(&self.store, (self.clock)()).await?;
-        cleanup::sweep_old_orphans(&self.store, (self.clock)()).await?;
-        self.store.objects.keep_reserve().await;
-        expired.and(merged)
     }
 }

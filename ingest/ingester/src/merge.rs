@@ -1,53 +1,32 @@
-//! Replaces blocks by one that holds the same profiles, less any that have expired.
+//! Replaces blocks by one that holds the same profiles, less any that have expired. Sealing gives
+//! each service its own.
 
 use std::sync::Arc;
 
 use flamelake_model::ProfileId;
-use flamelake_store::block::{BlockBuilder, BlockId, BlockMeta, ProfileRow};
-use flamelake_store::catalog::{Commit, State};
+use flamelake_store::block::{Block, BlockBuilder, BlockId, ProfileRow};
+use flamelake_store::catalog::{Commit, Listing, Reach};
 use flamelake_store::{StoreError, blocking};
 use foldhash::HashMap;
 
 use crate::batch::is_new;
-use crate::plan::{self, Maintenance, Merge, Trim};
-use crate::{Ingester, Sealing, count};
+use crate::plan::{Merge, Trim};
+use crate::{Ingester, count};
 
 impl Ingester {
-    /// Goes on past a merge that fails, and returns the first failure at the end.
-    pub(crate) async fn merge_all(
-        &self,
-        sealing: Sealing,
-        maintenance: &Maintenance,
-    ) -> Result<(), StoreError> {
-        loop {
-            let state = self.store.catalog.refresh().await?;
-            self.store.blocks.forget_all_but(&state);
-            let is_ours = |block: &&Arc<BlockMeta>| {
-                maintenance.has_merging(block) && !self.store.is_known_damaged(block.id)
-            };
-            let merges = plan::merges(state.blocks().filter(is_ours), (self.clock)(), sealing);
-            if merges.is_empty() {
-                return Ok(());
-            }
-            let mut outcome = Ok(());
-            for merge in merges {
-                outcome = outcome.and(self.merge(merge, Trim::NOTHING).await);
-            }
-            outcome?;
-        }
-    }
-
     /// Does nothing if an input has been replaced, or turns out to be damaged.
     pub(crate) async fn merge(
         &self,
         Merge { inputs, stage }: Merge,
         trim: Trim,
     ) -> Result<(), StoreError> {
-        let all_live =
-            |state: &State| inputs.iter().all(|input| state.blocks.contains_key(&input.id));
-        let state = self.store.catalog.refresh().await?;
-        let Some(first) = inputs.first().filter(|_| all_live(&state)) else { return Ok(()) };
-        let id = state.new_block_id((self.clock)());
+        let all_live = |state: &Listing| inputs.iter().all(|input| state.block(input.id).is_some());
+        let Some(first) = inputs.first() else { return Ok(()) };
+        let reach = Reach::blocks_in(first.hour().range());
+        let state = self.store.catalog.list(&reach).await?;
+        if !all_live(&state) {
+            return Ok(());
+        }
 
         // For each id, the input whose rows are kept: the first that has it, as a success if any does.
         // A resend is stored twice only while the block with its first copy is damaged.
@@ -65,7 +44,7 @@ impl Ingester {
             }
         }
         let sources = Arc::new(sources);
-        let mut builder = BlockBuilder::new(&first.service, first.hour());
+        let mut builder = BlockBuilder::new(first.hour());
         for input in &inputs {
             let block = self.store.blocks.load(input).await;
             let Some(mut block) = self.store.unless_damaged(input.id, block).await? else {
@@ -82,30 +61,41 @@ impl Ingester {
             })
             .await;
         }
-        let encoded = blocking(move || builder.finish().map(|block| block.encode(id, stage))).await;
-        let Some(encoded) = encoded.transpose()? else { return Ok(()) };
-        let upload = self.store.upload(vec![encoded]).await?;
+        let (root, now) = (state.root().clone(), (self.clock)());
+        let encode = move || {
+            let mut blocks = Vec::from_iter(builder.finish());
+            if stage.sealed {
+                blocks = blocks.into_iter().flat_map(Block::split_by_service).collect();
+            }
+            blocks.into_iter().map(|block| block.encode(root.new_block_id(now), stage)).collect()
+        };
+        let encoded: Result<Vec<_>, StoreError> = blocking(encode).await;
+        let upload = self.store.upload(encoded?).await?;
+        let Some(id) = upload.blocks.first().map(|block| block.id) else { return Ok(()) };
 
         // If another ingester replaced an input meanwhile, this block would count it twice.
-        let replace = |state: &State| {
+        let replace = |state: &Listing| {
             // A pin may have been made since the trim was decided.
             let is_spared = || inputs.iter().any(|input| state.pinned().contains(&input.id));
             (all_live(state) && state.accepts(id) && (trim == Trim::NOTHING || !is_spared())).then(
                 || Commit {
                     added: upload.blocks.clone(),
                     removed: inputs.iter().map(|input| input.id).collect(),
+                    spares_rollups: true,
                     ..Commit::new((self.clock)())
                 },
             )
         };
-        if !self.store.catalog.transact(replace).await? {
+        if !self.store.catalog.transact_in(&reach, replace).await? {
             return Ok(());
         }
-        self.store.withdraw_notice(upload).await;
         if stage.sealed {
-            count(&self.counts.sealed_blocks, 1);
-            tracing::debug!("sealed {} of {}", first.service, first.hour().start());
+            count(&self.counts.sealed_blocks, upload.blocks.len());
+            for service in upload.blocks.iter().flat_map(|block| block.services()) {
+                tracing::debug!("sealed {service} of {}", first.hour().start());
+            }
         }
+        self.store.withdraw_notice(upload).await;
         Ok(())
     }
 }

@@ -7,15 +7,17 @@ use std::time::Duration;
 use flamelake_bus::Partitions;
 use flamelake_model::UnixNanos;
 use flamelake_model::checkpoint::Partition;
-use flamelake_store::block::{BlockMeta, Stage, Table};
+use flamelake_store::block::{BlockMeta, Stage};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use crate::sharing::merging_name;
 
 /// Blocks of one level are merged when there are this many.
 const FAN_IN: usize = 8;
 /// Bounds a merge's memory, in units of about one sample.
-const MAX_WEIGHT: u64 = 8_000_000;
+pub(crate) const MAX_WEIGHT: u64 = 8_000_000;
 /// An hour's last scrapes and counter increases arrive after its end.
-const HOUR_CLOSES_AFTER: Duration = Duration::from_secs(5 * 60);
+pub(crate) const HOUR_CLOSES_AFTER: Duration = Duration::from_secs(5 * 60);
 /// While late data keeps coming, sealing would only be done over.
 const QUIET_FOR: Duration = Duration::from_secs(30);
 
@@ -41,7 +43,7 @@ pub(crate) enum Maintenance {
 }
 
 impl Maintenance {
-    fn has(&self, number: u64) -> bool {
+    fn has_number(&self, number: u64) -> bool {
         match self {
             Self::All => true,
             Self::Share { own, of } => own.contains(&((number % (*of).max(1) as u64) as Partition)),
@@ -49,17 +51,18 @@ impl Maintenance {
     }
 
     pub fn has_cleaning(&self) -> bool {
-        self.has(0)
+        self.has_number(0)
     }
 
-    pub fn has_merging(&self, block: &BlockMeta) -> bool {
-        self.has(xxh3_64_with_seed(block.service.as_bytes(), block.hour().start().seconds() as u64))
+    /// The work on one service's hour or day, which starts at `start`.
+    pub fn has(&self, service: &str, start: UnixNanos) -> bool {
+        self.has_number(xxh3_64_with_seed(service.as_bytes(), start.seconds() as u64))
     }
 }
 
 #[derive(Debug)]
 pub(crate) struct Merge {
-    /// Of one service and hour, and kept equally long.
+    /// Of one hour and one service, or one group of small services, and kept equally long.
     pub inputs: Vec<Arc<BlockMeta>>,
     pub stage: Stage,
 }
@@ -75,12 +78,6 @@ impl Trim {
     pub const NOTHING: Self = Self { profiles_before: UnixNanos::MIN, originals: false };
 }
 
-fn weight(block: &BlockMeta) -> u64 {
-    let rows: u64 = block.types.iter().map(|of| of.profiles + of.failures).sum();
-    let originals: u64 = block.files_of(Table::Originals).map(|file| file.bytes).sum();
-    block.samples + block.nodes + 16 * rows + originals / 32
-}
-
 /// Merges that share no block. Carrying them out may make others due.
 pub(crate) fn merges<'a>(
     blocks: impl Iterator<Item = &'a Arc<BlockMeta>>,
@@ -89,8 +86,8 @@ pub(crate) fn merges<'a>(
 ) -> Vec<Merge> {
     let mut hours: BTreeMap<_, Vec<&Arc<BlockMeta>>> = BTreeMap::new();
     // A large sealed block is final: late data does not pay for rewriting it.
-    for block in blocks.filter(|block| !block.sealed || weight(block) < MAX_WEIGHT / 2) {
-        hours.entry((block.hour(), &block.service, &block.keep)).or_default().push(block);
+    for block in blocks.filter(|block| !block.sealed || block.weight() < MAX_WEIGHT / 2) {
+        hours.entry((block.hour(), merging_name(block), &block.keep)).or_default().push(block);
     }
     let mut merges = Vec::new();
     for ((hour, ..), blocks) in hours {
@@ -110,7 +107,7 @@ pub(crate) fn merges<'a>(
             merges.extend(pack(&fresh, Stage { sealed: true, level: 0 }));
         } else {
             let mut tiers: BTreeMap<_, Vec<_>> = BTreeMap::new();
-            for block in blocks.into_iter().filter(|block| weight(block) < MAX_WEIGHT / 2) {
+            for block in blocks.into_iter().filter(|block| block.weight() < MAX_WEIGHT / 2) {
                 tiers.entry((block.sealed, block.level)).or_default().push(block);
             }
             for ((sealed, level), tier) in
@@ -128,20 +125,20 @@ fn pack(blocks: &[&Arc<BlockMeta>], stage: Stage) -> Vec<Merge> {
     let mut room = 0;
     for &block in blocks {
         match merges.last_mut() {
-            Some(merge) if weight(block) <= room => merge.inputs.push(block.clone()),
+            Some(merge) if block.weight() <= room => merge.inputs.push(block.clone()),
             _ => {
                 room = MAX_WEIGHT;
                 merges.push(Merge { inputs: vec![block.clone()], stage });
             }
         }
-        room = room.saturating_sub(weight(block));
+        room = room.saturating_sub(block.weight());
     }
     merges.retain(|merge| merge.inputs.len() > 1 || merge.inputs[0].sealed != stage.sealed);
     merges
 }
 
 #[cfg(test)]
-mod tests {
+pub(crate) mod tests {
     use flamelake_store::block::{BlockId, Keep};
 
     use super::*;
@@ -154,12 +151,21 @@ mod tests {
     fn block(sealed: bool, level: u8, samples: u64, written: i64) -> Arc<BlockMeta> {
         Arc::new(BlockMeta {
             id: BlockId::new(minute(written)),
-            service: "api".into(),
+            level,
+            ..plain_block(sealed, samples)
+        })
+    }
+
+    pub fn plain_block(sealed: bool, samples: u64) -> BlockMeta {
+        BlockMeta {
+            id: BlockId::new(minute(0)),
+            service: Some("api".into()),
+            shared_by: vec![],
             keep: Keep::Rolling,
             oldest: minute(1),
             newest: minute(2),
             sealed,
-            level,
+            level: 0,
             types: vec![],
             labels: vec![],
             sample_labels: vec![],
@@ -171,7 +177,7 @@ mod tests {
             nodes: 0,
             files: vec![],
             commit: None,
-        })
+        }
     }
 
     fn check(blocks: &[Arc<BlockMeta>], now: i64, sealing: Sealing, expected: &[&str]) {

@@ -7,14 +7,15 @@ use std::time::Duration;
 use flamelake_api::captures::CaptureDetail;
 use flamelake_api::tasks::{GroupState, TaskState};
 use flamelake_http::{ApiError, ErrorCode};
-use flamelake_ingester::Ingester;
-use flamelake_model::UnixNanos;
+use flamelake_ingester::{Deletion, Ingester};
 use flamelake_model::capture::{Capture, CaptureOrder, Duty, Orders};
+use flamelake_model::selector::Matcher;
 use flamelake_model::settings::{Settings, SettingsChange, SettingsError, StoredSettings};
 use flamelake_model::shards::{Absence, ShardClaim};
 use flamelake_model::time::Clock;
+use flamelake_model::{Selector, TimeRange, UnixNanos};
 use flamelake_store::catalog::budget::NoRoom;
-use flamelake_store::catalog::{Commit, State};
+use flamelake_store::catalog::{Commit, Listing, Reach, State};
 use flamelake_store::{Store, StoreError};
 
 use crate::CaptureRequest;
@@ -65,7 +66,7 @@ fn find<'a>(state: &'a State, id: &str) -> Result<&'a Capture, ApiError> {
 }
 
 /// What these captures will take, if each task is as large as the stored ones are on average.
-fn expected_bytes<'a>(state: &State, captures: impl Iterator<Item = &'a Capture>) -> u64 {
+fn expected_bytes<'a>(state: &Listing, captures: impl Iterator<Item = &'a Capture>) -> u64 {
     let (mut bytes, mut profiles) = (0, 0);
     for block in state.blocks().filter(|block| block.keep.capture().is_some()) {
         bytes += block.bytes();
@@ -100,13 +101,15 @@ impl Control {
         Ok(Ingester::new(store.clone(), self.clock.clone()))
     }
 
+    /// `reach` says which blocks `decide` looks at.
     pub(crate) async fn amend<T>(
         &self,
-        mut decide: impl FnMut(&State, Commit) -> Result<(Option<Commit>, T), ApiError>,
+        reach: Reach,
+        mut decide: impl FnMut(&Listing, Commit) -> Result<(Option<Commit>, T), ApiError>,
     ) -> Result<T, ApiError> {
-        let decide = |state: &State| Ok(decide(state, Commit::new(self.now()))?);
+        let decide = |listing: &Listing| Ok(decide(listing, Commit::new(self.now()))?);
         self.store()?.check_catalog_is_current().await.map_err(failure)?;
-        self.store()?.catalog.amend(decide).await.map_err(|Failure(error)| error)
+        self.store()?.catalog.amend(&reach, decide).await.map_err(|Failure(error)| error)
     }
 
     /// `None` while the store is away.
@@ -120,7 +123,7 @@ impl Control {
         &self,
         amend: impl Fn(&StoredSettings) -> Result<StoredSettings, SettingsError>,
     ) -> Result<Settings, ApiError> {
-        self.amend(|state, commit| {
+        self.amend(Reach::default(), |state, commit| {
             let amended = amend(&state.settings).map_err(ApiError::invalid)?;
             let settings = amended.chosen.resolve();
             let is_new = amended != state.settings;
@@ -131,7 +134,7 @@ impl Control {
 
     pub async fn change_settings(&self, change: &SettingsChange) -> Result<Settings, ApiError> {
         if change.budget_bytes.is_some() {
-            let state = self.store()?.catalog.refresh().await.map_err(failure)?;
+            let state = self.store()?.catalog.list(&Reach::kept()).await.map_err(failure)?;
             let changed =
                 state.settings.changed(change).map_err(ApiError::invalid)?.chosen.resolve();
             if changed.live_budget_bytes() < state.settings().live_budget_bytes() {
@@ -149,7 +152,7 @@ impl Control {
     /// The captures that still have work to do, oldest first.
     async fn running<'a>(
         &self,
-        state: &'a State,
+        state: &'a Arc<State>,
     ) -> Result<Vec<(&'a Capture, CaptureDetail)>, ApiError> {
         let (now, mut running) = (self.now(), Vec::new());
         for capture in state.captures.values().filter(|capture| capture.is_open(now)) {
@@ -179,7 +182,7 @@ impl Control {
             .into_iter()
             .map(|(capture, _)| capture.id.clone())
             .collect();
-        let start = |state: &State, commit: Commit| {
+        let start = |state: &Listing, commit: Commit| {
             let is_running = |one: &&Capture| {
                 running.contains(&one.id) || !before.captures.contains_key(&one.id)
             };
@@ -198,32 +201,42 @@ impl Control {
             let id = capture.id.clone();
             Ok((Some(Commit { captures: vec![capture.into()], ..commit }), id))
         };
-        self.detail(&self.amend(start).await?).await
+        self.detail(&self.amend(Reach::kept(), start).await?).await
     }
 
     /// What has finished stays.
     pub async fn cancel(&self, id: &str) -> Result<CaptureDetail, ApiError> {
-        let cancel = |state: &State, commit: Commit| {
+        let cancel = |state: &Listing, commit: Commit| {
             let capture = find(state, id)?;
             let cancelled = Capture { cancelled: Some(commit.time), ..capture.clone() };
             let is_open = capture.is_open(commit.time);
             let commit = is_open.then(|| Commit { captures: vec![cancelled.into()], ..commit });
             Ok((commit, capture.id.clone()))
         };
-        self.detail(&self.amend(cancel).await?).await
+        self.detail(&self.amend(Reach::default(), cancel).await?).await
     }
 
     /// Cancels it too, and frees its files at once. Returns its id.
     pub async fn delete(&self, id: &str) -> Result<String, ApiError> {
-        let delete = |state: &State, commit: Commit| {
+        let mut time = None;
+        let delete = |state: &Listing, commit: Commit| {
             let id = find(state, id)?.id.clone();
             let own = state.blocks().filter(|block| block.keep.capture() == Some(&id));
+            time = own.clone().map(|block| block.hour().range()).reduce(TimeRange::spanning);
             let removed = own.map(|block| block.id).collect();
             Ok((Some(Commit { removed, captures_deleted: vec![id.clone()], ..commit }), id))
         };
-        let id = self.amend(delete).await?;
+        let id = self.amend(Reach::kept(), delete).await?;
         // Failing that, an ingester deletes them a few minutes later.
-        if let Err(error) = self.store()?.purge(self.now(), |_| true).await {
+        let (ingester, store) = (self.ingester().await?, self.store()?);
+        let free = async {
+            if let Some(range) = time {
+                let selector = Selector { matchers: vec![Matcher::equal("__capture_id__", &id)] };
+                ingester.delete_from_rollups(&Deletion { selector, range }).await?;
+            }
+            store.purge(self.now(), |_| true).await
+        };
+        if let Err(error) = free.await {
             tracing::warn!("the files of the capture {id} are still there: {error}");
         }
         Ok(id)
@@ -245,7 +258,7 @@ impl Control {
         if state.attendance.after(asker, &heard, now).is_none() {
             return Ok(state.attendance.absences(asker.fleet));
         }
-        self.amend(|state, commit| {
+        self.amend(Reach::default(), |state, commit| {
             let attendance = state.attendance.after(asker, &heard, now);
             let absences = attendance.as_ref().unwrap_or(&state.attendance).absences(asker.fleet);
             Ok((attendance.is_some().then_some(Commit { attendance, ..commit }), absences))

@@ -7,7 +7,7 @@ use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
 use flamelake_http::{ApiError, Params, read_json};
-use flamelake_ingester::{BlockDeletion, Deletion};
+use flamelake_ingester::{BlockDeletion, Chosen, Deletion};
 use flamelake_model::labels::PROFILE_ID;
 use flamelake_model::selector::Matcher;
 use flamelake_model::{ProfileId, Selector, TimeRange, UnixNanos};
@@ -48,6 +48,20 @@ pub struct DeleteReport {
     /// Failed scrapes included.
     pub profiles: u64,
     pub groups: Vec<DeletedGroup>,
+    /// Of profiles that have expired.
+    #[serde(default)]
+    #[schema(required)]
+    pub history: Vec<DeletedHistory>,
+}
+
+/// One service's history has only sums, so a sum goes only if all that is in it is chosen.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct DeletedHistory {
+    pub service: String,
+    /// In how many hours sums go.
+    pub hours: u64,
+    /// In how many hours some of what is chosen stays, in a sum with other profiles.
+    pub mixed_hours: u64,
 }
 
 /// The profiles of one service that came the same way.
@@ -98,15 +112,15 @@ fn whole_id(text: &str) -> Result<String, ApiError> {
 
 fn report(
     Deletion { selector, range }: &Deletion,
-    to_delete: &[BlockDeletion],
+    Chosen { blocks, history }: &Chosen,
     deleted: bool,
 ) -> DeleteReport {
     let mut groups: BTreeMap<(&str, &str), DeletedGroup> = BTreeMap::new();
-    for BlockDeletion { block, is_pinned, profiles } in to_delete {
+    for BlockDeletion { is_pinned, profiles, .. } in blocks {
         for header in profiles {
-            let source = header.source.as_str();
-            let group = groups.entry((&block.service, source)).or_insert_with(|| DeletedGroup {
-                service: block.service.clone(),
+            let (service, source) = (&header.origin.service, header.source.as_str());
+            let group = groups.entry((service, source)).or_insert_with(|| DeletedGroup {
+                service: service.clone(),
                 source: source.to_owned(),
                 profiles: 0,
                 pinned: 0,
@@ -126,6 +140,11 @@ fn report(
         to: Some(range.end()).filter(|to| *to != UnixNanos::MAX),
         profiles: groups.values().map(|group| group.profiles).sum(),
         groups: groups.into_values().collect(),
+        history: Vec::from_iter(history.iter().map(|(service, own)| DeletedHistory {
+            service: service.clone(),
+            hours: own.going.len() as u64,
+            mixed_hours: own.staying.len() as u64,
+        })),
     }
 }
 
@@ -168,7 +187,8 @@ mod tests {
         let request: DeleteRequest = serde_json::from_str(json).unwrap();
         match request.plan(UnixNanos::from_seconds(7200)) {
             Ok(deletion) => {
-                let DeleteReport { select, from, to, .. } = report(&deletion, &[], false);
+                let DeleteReport { select, from, to, .. } =
+                    report(&deletion, &Chosen::default(), false);
                 format!(
                     "{select} {:?} {:?}",
                     from.map(UnixNanos::seconds),

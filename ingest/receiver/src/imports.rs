@@ -37,7 +37,7 @@ pub async fn import(
     let DryRun { dry_run } = params.group()?;
     let params = file_params(params, &request)?;
     let destination = match intake.control.has_store() {
-        true => Destination::Store(intake.control.ingester().await?, Import::new(dry_run)),
+        true => Destination::Store(intake.control.ingester().await?.into(), Import::new(dry_run)),
         false => Destination::Bus { dry_run },
     };
     let read = move |body: Bytes, upload: &mut Upload| read(body, &params, destination, upload);
@@ -45,7 +45,7 @@ pub async fn import(
 }
 
 enum Destination {
-    Store(Ingester, Import),
+    Store(Box<Ingester>, Import),
     /// For a receiver that has no store.
     Bus {
         dry_run: bool,

@@ -9,7 +9,7 @@ use axum::http::StatusCode;
 use flamelake_http::{ApiError, ErrorCode, Params, read_json};
 use flamelake_model::pin::{MAX_NOTE_BYTES, MAX_PINS, Pin};
 use flamelake_model::{Selector, TimeRange, UnixNanos};
-use flamelake_store::catalog::{self, Commit};
+use flamelake_store::catalog::{Commit, Listing, Reach};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -35,7 +35,7 @@ pub struct PinRequest {
 
 impl PinRequest {
     /// No IO, no clock.
-    fn plan(&self, state: &catalog::State, commit: &Commit) -> Result<Pin, ApiError> {
+    fn plan(&self, state: &Listing, commit: &Commit) -> Result<Pin, ApiError> {
         let (note, now) = (self.note.as_deref().unwrap_or_default().trim(), commit.time);
         let (Some(from), false) = (&self.from, note.is_empty()) else {
             return Err(ApiError::invalid("a pin needs a note, and the time that it starts from"));
@@ -86,11 +86,11 @@ pub async fn create_pin(
 ) -> Result<(StatusCode, Json<Pin>), ApiError> {
     params.refuse_any()?;
     let request: PinRequest = read_json(body).await?;
-    let create = |state: &catalog::State, commit: Commit| {
+    let create = |state: &Listing, commit: Commit| {
         let pin = request.plan(state, &commit)?;
         Ok((Some(Commit { pins: vec![pin.clone()], ..commit }), pin))
     };
-    Ok((StatusCode::CREATED, Json(control.amend(create).await?)))
+    Ok((StatusCode::CREATED, Json(control.amend(Reach::blocks_in(TimeRange::ALL), create).await?)))
 }
 
 /// Delete a pin
@@ -104,12 +104,12 @@ pub async fn delete_pin(
     State(control): State<Arc<Control>>,
     Path(id): Path<String>,
 ) -> Result<Json<Pin>, ApiError> {
-    let delete = |state: &catalog::State, commit: Commit| {
+    let delete = |state: &Listing, commit: Commit| {
         let pin = state
             .pins
             .get(&id)
             .ok_or_else(|| ApiError::not_found(format!("there is no pin {id:?}")))?;
         Ok((Some(Commit { pins_deleted: vec![id.clone()], ..commit }), pin.clone()))
     };
-    control.amend(delete).await.map(Json)
+    control.amend(Reach::default(), delete).await.map(Json)
 }

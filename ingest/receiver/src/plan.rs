@@ -184,7 +184,9 @@ mod tests {
             ("deaf", 0, false, &["tikv:1", "api:1"]),
             ("silent", 999, true, &["old:1"]),
         ];
-        State { agents: agents.map(agent).into(), ..State::default() }
+        let mut state = State::default();
+        state.agents = agents.map(agent).into();
+        state
     }
 
     fn plan(json: &str, running: &[&Capture]) -> Result<Capture, ApiError> {

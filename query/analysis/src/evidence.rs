@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use flamelake_api::Question;
 use flamelake_api::query::Pattern;
+use flamelake_model::tree::ROOT;
 use flamelake_model::{Frame, FrameId, NodeId, TimeRange, Tree, TreeBuilder, UnixNanos};
 use foldhash::HashMap;
 
@@ -117,7 +118,7 @@ impl Gathering {
     pub fn add(
         &mut self,
         tree: &Tree,
-        samples: &[(u32, NodeId, i64)],
+        samples: &[(u32, NodeId, f64)],
     ) -> Result<(), TooMuchEvidence> {
         let mut wanted = vec![false; tree.node_count()];
         samples.iter().for_each(|(_, node, _)| wanted[*node] = true);
@@ -130,10 +131,10 @@ impl Gathering {
             };
             self.lasting.entry(name.to_owned()).or_insert_with(lasting).clone()
         });
-        let entry = |(observation, node, value): &(u32, NodeId, i64)| Entry {
+        let entry = |(observation, node, value): &(u32, NodeId, f64)| Entry {
             cell: self.cell_of[*observation as usize],
             node: places[*node],
-            value: *value as f64,
+            value: *value,
         };
         let mut entries = samples.iter().map(entry).collect();
         combine(&mut entries);
@@ -143,6 +144,46 @@ impl Gathering {
         } else {
             Ok(())
         }
+    }
+
+    /// Roughly, with the room that it takes to sort and test them.
+    pub fn memory_bytes(&self) -> usize {
+        3 * size_of_val(&*self.entries) + 128 * self.builder.node_count()
+    }
+
+    /// Puts a frame of this name in place of each subtree that has no more than `share` of any side.
+    /// Where only some observations have their small stacks, those would otherwise pass for changes.
+    pub fn folded(mut self, name: &str, share: f64) -> Self {
+        let (tree, places) = std::mem::take(&mut self.builder).finish();
+        let mut is_baseline = vec![false; self.cells.len()];
+        for (cell, one) in self.cell_of.iter().zip(&self.study.observations) {
+            is_baseline[*cell as usize] = one.is_baseline;
+        }
+        let mut sizes = vec![[0.0; 2]; tree.node_count()];
+        for entry in &self.entries {
+            sizes[places[entry.node]][usize::from(is_baseline[entry.cell as usize])] +=
+                entry.value.abs();
+        }
+        for node in tree.nodes().rev() {
+            let (own, parent) = (sizes[node], &mut sizes[tree.parent(node)]);
+            *parent = [parent[0] + own[0], parent[1] + own[1]];
+        }
+        let folded = self.builder.frame(&Frame::named(name));
+        let (mut new, mut is_folded) =
+            (vec![ROOT; tree.node_count()], vec![false; tree.node_count()]);
+        for node in tree.nodes() {
+            let parent = tree.parent(node);
+            let is_large = (0..2).any(|side| sizes[node][side] > sizes[ROOT][side] * share);
+            is_folded[node] = is_folded[parent] || !is_large;
+            new[node] = if is_folded[parent] {
+                new[parent]
+            } else {
+                let frame = if is_large { self.builder.frame(tree.frame(node)) } else { folded };
+                self.builder.child(new[parent], frame)
+            };
+        }
+        self.entries.iter_mut().for_each(|entry| entry.node = new[places[entry.node]]);
+        self
     }
 
     pub fn finish(self) -> Evidence {

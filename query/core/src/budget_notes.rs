@@ -4,19 +4,20 @@ use flamelake_model::UnixNanos;
 use flamelake_model::measure::BYTES;
 use flamelake_model::time::format_seconds;
 use flamelake_render::units;
-use flamelake_store::catalog::State;
+use flamelake_store::catalog::{Listing, State};
 
-pub fn history_cut_note(catalog: &State, now: UnixNanos) -> Option<String> {
+pub fn retention_cut_note(catalog: &State, now: UnixNanos) -> Option<String> {
     Some(format!(
-        "The budget has cut history short of the retention of {}: scheduled and pushed profiles up \
-         to {} are deleted. To keep more, raise the budget.",
+        "The budget has cut the retention of {} short: the samples of scheduled and pushed profiles \
+         up to {} are deleted. To keep more, raise the budget.",
         format_seconds(catalog.settings().retention_seconds),
-        units::time(catalog.history_cut_at(now)?),
+        units::time(catalog.retention_cut_at(now)?),
     ))
 }
 
-pub fn budget_warnings(catalog: &State, now: UnixNanos) -> Vec<String> {
-    let (budget, mut warnings) = (catalog.budget(), Vec::from_iter(history_cut_note(catalog, now)));
+pub fn budget_warnings(catalog: &Listing, now: UnixNanos) -> Vec<String> {
+    let (budget, mut warnings) =
+        (catalog.budget(), Vec::from_iter(retention_cut_note(catalog, now)));
     if budget.is_overdrawn() {
         warnings.push(format!(
             "Imports, captures and pins take {}, which is more than their share of the budget of \

@@ -7,9 +7,10 @@ use flamelake_api::QueryError;
 use flamelake_api::imports::{ImportList, ImportedFile, ImportedType};
 use flamelake_model::ProfileId;
 use flamelake_store::block::{Keep, ProfileRow};
+use flamelake_store::catalog::Reach;
 
 use crate::Snapshot;
-use crate::select::{LoadedBlocks, RowAddress};
+use flamelake_store::weighing::{LoadedBlocks, RowAddress};
 
 /// Without `ids`, all of them.
 pub async fn list(
@@ -17,8 +18,9 @@ pub async fn list(
     ids: &BTreeSet<ProfileId>,
     limit: usize,
 ) -> Result<ImportList, QueryError> {
-    let blocks = snapshot.catalog.blocks().filter(|block| block.keep == Keep::Import);
-    let loaded = LoadedBlocks::new(snapshot, blocks.cloned().collect()).await?;
+    let listing = snapshot.open(&Reach::kept()).await?;
+    let blocks = listing.blocks().filter(|block| block.keep == Keep::Import);
+    let loaded = LoadedBlocks::new(&snapshot.store, blocks.cloned().collect()).await?;
     let mut files: BTreeMap<ProfileId, Vec<RowAddress>> = BTreeMap::new();
     for (address, row) in loaded.rows() {
         if ids.is_empty() || ids.contains(&row.header.id) {

@@ -11,7 +11,7 @@ pub mod imports;
 pub mod inventory;
 pub mod labels;
 pub mod limits;
-pub mod rollup_layout;
+pub mod memory;
 pub mod select;
 pub mod series;
 mod snapshot;

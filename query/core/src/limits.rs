@@ -2,7 +2,13 @@
 
 use flamelake_api::QueryError;
 
-/// A merged tree takes about 100 bytes a node while it is built.
+/// What is reserved for a merged tree's node while it is built, and for a row of `profiles`.
+pub const NODE_BYTES: usize = 128;
+pub const ROW_BYTES: usize = 256;
+/// The same for a profile that is weighed, and for a rollup's figure.
+pub const TERM_BYTES: usize = 512;
+pub const FIGURE_BYTES: usize = 384;
+
 pub const MAX_TREE_NODES: usize = 20_000_000;
 
 /// Of an export with sample labels: each stack counts once for each set of labels that it has.

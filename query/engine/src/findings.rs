@@ -1,5 +1,7 @@
 //! Puts the questions of `flamelake-analysis` to a selection.
 
+use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::array::AsArray;
@@ -10,17 +12,25 @@ use flamelake_api::query::{Per, Selection, StackFilter};
 use flamelake_api::{Inquiry, QueryError, Question};
 use flamelake_core::findings::link;
 use flamelake_core::findings::study::{self, Uses};
-use flamelake_core::select::{RowAddress, SelectedProfiles};
+use flamelake_core::findings::sums;
+use flamelake_core::memory::Reservation;
+use flamelake_core::select::SelectedProfiles;
+use flamelake_core::select::history::COMPARED_PARTS;
 use flamelake_model::measure::{GOROUTINES, INUSE_SPACE};
-use flamelake_model::{Kind, NodeId, TimeRange};
+use flamelake_model::{Kind, NodeId, TimeRange, Tree};
 use flamelake_render::{Basis, Comparison};
-use flamelake_store::block::RowId;
+use flamelake_store::block::{RowId, Table};
 use flamelake_store::blocking;
+use flamelake_store::cache::Weighed;
+use flamelake_store::rollup::{Detail, FOLDED};
+use flamelake_store::weighing::RowAddress;
 use futures::TryStreamExt;
+use futures::future::OptionFuture;
 
 use crate::Scope;
 use crate::error::query_error;
 use crate::plan::columns::integer_schema;
+use crate::plan::rollups::{read_table, side_by_side};
 use crate::plan::scan::SampleScanExec;
 use crate::sample_filter::SampleFilter;
 
@@ -39,7 +49,7 @@ pub(crate) async fn answer(scope: &Scope, inquiry: &Inquiry) -> Result<Findings,
 async fn of_both_kinds_of_leak(scope: &Scope, inquiry: &Inquiry) -> Result<Findings, QueryError> {
     let of_type = async |name: &str| {
         let is_stored =
-            scope.catalog.blocks().flat_map(|block| &block.types).any(|stored| stored.name == name);
+            scope.catalog.holdings().values().any(|own| own.names.types.contains_key(name));
         let selection = Selection {
             type_name: Some(name.to_owned()),
             hints: is_stored,
@@ -96,7 +106,12 @@ async fn of_one_type(scope: &Scope, inquiry: &Inquiry) -> Result<Findings, Query
 }
 
 async fn within_window(scope: &Scope, inquiry: &Inquiry) -> Result<Findings, QueryError> {
-    let current = SelectedProfiles::new(scope, &inquiry.selection).await?;
+    let select = async |selection: &Selection| {
+        let need = sums::need(inquiry, selection, &scope.list(selection.range).await?);
+        SelectedProfiles::new(scope, selection, need).await
+    };
+    let base = async { OptionFuture::from(inquiry.base.as_ref().map(select)).await.transpose() };
+    let (current, base) = futures::try_join!(select(&inquiry.selection), base)?;
     if inquiry.question == Question::Leaks
         && current.summary.kind.is_some_and(|kind| kind != Kind::Gauge)
     {
@@ -106,8 +121,8 @@ async fn within_window(scope: &Scope, inquiry: &Inquiry) -> Result<Findings, Que
         )));
     }
     let mut sides = vec![(current, &inquiry.selection)];
-    if let Some(base) = &inquiry.base {
-        sides.push((SelectedProfiles::new(scope, base).await?, base));
+    if let Some(base) = base.zip(inquiry.base.as_ref()) {
+        sides.push(base);
         Comparison::check(&sides[1].0.summary, &sides[0].0.summary).map_err(QueryError::Invalid)?;
     }
     let are_runs = inquiry.question == Question::Gate
@@ -117,15 +132,28 @@ async fn within_window(scope: &Scope, inquiry: &Inquiry) -> Result<Findings, Que
     let absolute = inquiry.absolute || are_runs;
     let is_by_profile = absolute && sides[0].0.summary.kind != Some(Kind::Gauge);
     let per = if is_by_profile { Per::Instance } else { inquiry.per };
+    let mut summaries = Vec::new();
+    for (selected, _) in &mut sides {
+        let leaves_out_edges = sums::leave_out_edges(selected);
+        summaries.push(study::summary(selected, &inquiry.filter)?);
+        selected.terms.retain(|_| !leaves_out_edges);
+    }
     let (study, uses) = study::of(scope, &sides, absolute, per);
-    let (mut gathering, mut summaries) =
-        (Gathering::new(inquiry.question, study).hiding(&inquiry.hide), Vec::new());
+    let folds =
+        sides.iter().any(|(side, _)| side.history.is_some_and(|history| history.is_folded()));
+    let mut gathering = Gathering::new(inquiry.question, study).hiding(&inquiry.hide);
+    let mut memory = Reservation::new(&scope.memory, 0)?;
     for ((selected, _), uses) in sides.into_iter().zip(uses) {
-        gathering = gather(scope, &selected, &uses, &inquiry.filter, gathering).await?;
-        summaries.push(study::summary(&selected, &inquiry.filter)?);
+        gathering =
+            gather(scope, &selected, &uses, &inquiry.filter, gathering, &mut memory).await?;
+        gathering =
+            gather_sums(scope, &selected, uses, (&inquiry.filter, folds), gathering, &mut memory)
+                .await?;
     }
     let options = inquiry.options.clone();
     let (mut answer, study) = blocking(move || {
+        let gathering =
+            if folds { gathering.folded(FOLDED, 1.0 / COMPARED_PARTS as f64) } else { gathering };
         let evidence = gathering.finish();
         (evidence.answer(&options), evidence.study)
     })
@@ -144,12 +172,61 @@ async fn within_window(scope: &Scope, inquiry: &Inquiry) -> Result<Findings, Que
     Ok(Findings { question: inquiry.question, summary, base: summaries.pop(), per, answer })
 }
 
+async fn add(
+    mut gathering: Gathering,
+    tree: Arc<Tree>,
+    samples: Vec<(u32, NodeId, f64)>,
+    memory: &mut Reservation,
+) -> Result<Gathering, QueryError> {
+    memory.at_least(gathering.memory_bytes() + 2 * size_of_val(&*samples) + tree.memory_bytes())?;
+    let added = blocking(move || gathering.add(&tree, &samples).map(|()| gathering)).await;
+    let gathering = added.map_err(|error| QueryError::TooLarge(error.to_string()))?;
+    memory.at_least(gathering.memory_bytes())?;
+    Ok(gathering)
+}
+
+/// With `folds`, exact rollups are folded as the history beside them is.
+async fn gather_sums(
+    scope: &Scope,
+    selected: &SelectedProfiles,
+    uses: Uses,
+    (filter, folds): (&StackFilter, bool),
+    mut gathering: Gathering,
+    memory: &mut Reservation,
+) -> Result<Gathering, QueryError> {
+    let read = |(part, uses): (usize, sums::SliceUses)| {
+        let (scope, part, filter) = (scope.clone(), selected.rolled[part].clone(), filter.clone());
+        let type_name = selected.summary.type_name.clone();
+        async move {
+            let (stored, _held) = read_table(&scope, &part, Table::Stacks, &type_name).await?;
+            let held = Reservation::new(&scope.memory, 3 * stored.memory_bytes())?;
+            let stacks = move || {
+                let (tree, mut values) =
+                    sums::stacks(&stored, &uses, folds && part.meta.detail == Detail::Exact)?;
+                let kept = filter.kept(tree.frames(), tree.node_count(), tree.edges());
+                values.retain(|(_, node, _)| kept[*node]);
+                Some((Arc::new(tree), values, held))
+            };
+            blocking(stacks)
+                .await
+                .ok_or_else(|| QueryError::internal("a rollup's stacks form no tree"))
+        }
+    };
+    let mut read =
+        pin!(side_by_side(uses.slices.into_iter().map(read).collect(), scope.parallel_rollups()));
+    while let Some((tree, values, _held)) = read.try_next().await? {
+        gathering = add(gathering, tree, values, memory).await?;
+    }
+    Ok(gathering)
+}
+
 async fn gather(
     scope: &Scope,
     selected: &SelectedProfiles,
     uses: &Uses,
     stacks: &StackFilter,
     mut gathering: Gathering,
+    memory: &mut Reservation,
 ) -> Result<Gathering, QueryError> {
     let filter = SampleFilter {
         matchers: selected.sample_matchers.clone(),
@@ -161,7 +238,7 @@ async fn gather(
     let scan = SampleScanExec::new(
         &single,
         &selected.loaded,
-        uses.keys().copied(),
+        uses.rows.keys().copied(),
         filter,
         integer_schema(&[]),
     );
@@ -176,15 +253,13 @@ async fn gather(
         };
         if let Some(done) = open.filter(|_| open != block) {
             let tree = scope.store.blocks.tree(&selected.loaded.blocks[done as usize]).await?;
-            let samples = std::mem::take(&mut samples);
-            let added = blocking(move || gathering.add(&tree, &samples).map(|()| gathering)).await;
-            gathering = added.map_err(|error| QueryError::TooLarge(error.to_string()))?;
+            gathering = add(gathering, tree, std::mem::take(&mut samples), memory).await?;
         }
         let Some((batch, block)) = batch.zip(block) else { return Ok(gathering) };
         if open.replace(block) != Some(block) {
             let rows = RowId::each(0..selected.loaded.tables[block as usize].rows.len());
             by_row = rows
-                .map(|row| uses.get(&RowAddress { block, row }).map_or(&[][..], Vec::as_slice))
+                .map(|row| uses.rows.get(&RowAddress { block, row }).map_or(&[][..], Vec::as_slice))
                 .collect();
         }
         let [rows, nodes] = [1, 2].map(|at| batch.column(at).as_primitive::<UInt32Type>().values());
@@ -192,10 +267,11 @@ async fn gather(
             rows.iter().zip(nodes).zip(batch.column(3).as_primitive::<Int64Type>().values())
         {
             samples.extend(
-                by_row[*row as usize]
-                    .iter()
-                    .map(|(observation, sign)| (*observation, NodeId(*node), value * sign)),
+                by_row[*row as usize].iter().map(|(observation, sign)| {
+                    (*observation, NodeId(*node), (value * sign) as f64)
+                }),
             );
         }
+        memory.at_least(gathering.memory_bytes() + 2 * size_of_val(&*samples))?;
     }
 }

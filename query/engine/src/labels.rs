@@ -9,10 +9,10 @@ use datafusion::execution::TaskContext;
 use datafusion::physical_plan::execute_stream;
 use flamelake_api::QueryError;
 use flamelake_api::query::Selection;
-use flamelake_core::labels::LabelSet;
+use flamelake_core::labels::{self, LabelSet};
 use flamelake_core::select::matching::{self, RowMatcher};
-use flamelake_core::select::{LoadedBlocks, RowAddress};
-use flamelake_store::block::RowId;
+use flamelake_store::block::{Keep, RowId};
+use flamelake_store::weighing::{LoadedBlocks, RowAddress};
 use foldhash::HashSet;
 use futures::TryStreamExt;
 
@@ -27,14 +27,22 @@ const MAX_LABEL_SETS: usize = 1_000_000;
 /// Samples are read only where they carry one of `names`.
 pub(crate) async fn sets(
     scope: &Scope,
-    Selection { type_name, selector, range, .. }: &Selection,
+    selection: &Selection,
     names: &[String],
     context: Arc<TaskContext>,
 ) -> Result<BTreeSet<LabelSet>, QueryError> {
-    let mut blocks = matching::blocks(&scope.catalog, type_name.as_deref(), selector);
-    blocks.retain(|block| block.overlaps(*range));
-    let loaded = LoadedBlocks::new(scope, blocks).await?;
-    let matcher = RowMatcher::new(selector, &scope.catalog);
+    let Selection { type_name, selector, range, .. } = selection;
+    let (listing, matcher) = (scope.list(*range).await?, RowMatcher::new(selector, &scope.catalog));
+    let (mut sets, answered) =
+        labels::of_rollups(scope, &listing, selection, &matcher, names).await?;
+    let mut blocks = matching::blocks(&listing, type_name.as_deref(), selector);
+    blocks.retain(|block| {
+        block.overlaps(*range)
+            && (block.keep == Keep::Import
+                || block.services().any(|own| !answered.contains(&(own.to_owned(), block.hour()))))
+    });
+    scope.reserve_rows(&blocks)?;
+    let loaded = LoadedBlocks::new(&scope.store, blocks).await?;
     let rows = loaded.rows().filter(|(_, row)| {
         type_name.as_ref().is_none_or(|name| *name == row.measure.name)
             && row.header.status.is_ok()
@@ -53,7 +61,7 @@ pub(crate) async fn sets(
             names,
         ])
     });
-    let mut sets: BTreeSet<LabelSet> = distinct.map(LabelSet::of).collect();
+    sets.extend(distinct.map(LabelSet::of));
     if labelled.is_empty() {
         return Ok(sets);
     }

@@ -9,12 +9,14 @@ mod engine;
 mod error;
 mod findings;
 mod labels;
+mod memory;
 pub mod plan;
 pub mod sample_filter;
 mod scope;
 pub mod spread;
 pub mod sql;
 
-pub use engine::Engine;
+pub use engine::{ComparisonWithCosts, Engine};
 pub use error::{datafusion_error, query_error};
+pub use memory::MemoryBudget;
 pub use scope::Scope;

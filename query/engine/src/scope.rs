@@ -1,25 +1,27 @@
 //! What one query works with.
 
-use crate::spread::WorkerSet;
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryPool, MemoryReservation};
-use flamelake_core::Snapshot;
-use flamelake_store::cache::Cache;
-use flamelake_store::rollup::Digest;
-use prometheus_client::metrics::counter::Counter;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-/// By a hash of all that each is made from, so none can go stale.
-pub(crate) type Digests = Cache<u128, Digest>;
+use datafusion::execution::TaskContext;
+use flamelake_core::Snapshot;
+use prometheus_client::metrics::counter::Counter;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
-/// A [`Snapshot`], with the caches, memory and workers that its plans may use.
+use crate::spread::WorkerSet;
+
+pub(crate) const DECODING_MEGABYTES: u32 = 96;
+
+/// A [`Snapshot`], with the threads and workers that its plans may use.
 #[derive(Clone)]
 pub struct Scope {
     pub(crate) snapshot: Snapshot,
     pub partitions: usize,
-    pub(crate) memory_pool: Arc<dyn MemoryPool>,
-    pub(crate) digests: Arc<Digests>,
+    pub(crate) task: Arc<TaskContext>,
+    /// It has been short of memory, and now reads one thing at a time.
+    pub(crate) is_sparing: bool,
+    pub(crate) decoding: Arc<Semaphore>,
     pub(crate) uses_rollups: bool,
     /// Part of the answer is sent, so the query cannot start again.
     pub(crate) answering: Arc<AtomicBool>,
@@ -29,8 +31,24 @@ pub struct Scope {
 }
 
 impl Scope {
-    pub(crate) fn memory(&self) -> MemoryReservation {
-        MemoryConsumer::new("call trees").register(&self.memory_pool)
+    /// How many blocks to read at once.
+    pub(crate) fn parallel_blocks(&self) -> usize {
+        match self.store.objects.is_bucket() {
+            _ if self.is_sparing => 1,
+            true => self.partitions + 6,
+            false => self.partitions + 1,
+        }
+    }
+
+    /// Keeps large rollups from all being decoded at once.
+    pub(crate) async fn decoding_turn(&self, bytes: u64) -> Option<SemaphorePermit<'_>> {
+        let megabytes = (bytes >> 20).min(u64::from(DECODING_MEGABYTES / 2)) as u32;
+        self.decoding.acquire_many(megabytes).await.ok()
+    }
+
+    /// How many rollups are read at once. Most are small.
+    pub(crate) fn parallel_rollups(&self) -> usize {
+        if self.is_sparing { 1 } else { self.store.objects.parallel_requests() }
     }
 }
 

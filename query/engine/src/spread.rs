@@ -7,10 +7,10 @@ use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::ExecutionPlan;
 use flamelake_api::QueryError;
 use flamelake_api::query::{Granularity, Pattern};
-use flamelake_core::select::weights::Weight;
-use flamelake_core::select::{LoadedBlocks, RowAddress};
 use flamelake_model::Secret;
 use flamelake_store::block::{BlockMeta, RowId};
+use flamelake_store::weighing::weights::Weight;
+use flamelake_store::weighing::{LoadedBlocks, RowAddress};
 use serde::{Deserialize, Serialize};
 use url::Url;
 
@@ -25,8 +25,8 @@ pub enum Job {
     Rows { columns: Vec<usize> },
     /// One whole tree for each partition.
     Tree { hide: Vec<Pattern>, granularity: Granularity },
-    /// One for each block.
-    Digests { type_name: String },
+    /// One tree by function for each partition.
+    Stacks { type_name: String },
 }
 
 /// A block, and how much each row of its `profiles` counts.

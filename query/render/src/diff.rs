@@ -5,7 +5,7 @@ use flamelake_model::Kind;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::top::{Cost, costs, place};
+use crate::top::{Cost, Costs, place};
 use crate::{Merged, Overflow, Summary, rounded};
 
 /// Two answers of one type, unit and kind.
@@ -40,6 +40,18 @@ impl Basis {
             base_factor: base_factor * base.share_factor(per),
             factor: factor * current.share_factor(per),
         }
+    }
+
+    /// The same, and says in `current` what it is.
+    fn noted(base: &Summary, current: &mut Summary, absolute: bool, per: Per) -> Self {
+        let basis = Self::new(base, current, absolute, per);
+        current.notes.extend(Self::note(per, &[base, current]));
+        let are_sums = [base, current].iter().all(|side| side.kind == Some(Kind::Delta));
+        if are_sums && !absolute && !basis.rates {
+            let note = "Totals are compared, not rates, because some profiles have no duration.";
+            current.notes.push(note.to_owned());
+        }
+        basis
     }
 
     /// Says what a comparison's figures are of, unless each side is one instance.
@@ -106,13 +118,7 @@ impl Comparison {
     }
 
     pub fn new(base: Merged, mut current: Merged, absolute: bool, per: Per) -> Self {
-        let basis = Basis::new(&base.summary, &current.summary, absolute, per);
-        current.summary.notes.extend(Basis::note(per, &[&base.summary, &current.summary]));
-        let are_sums = [&base, &current].iter().all(|side| side.summary.kind == Some(Kind::Delta));
-        if are_sums && !absolute && !basis.rates {
-            let note = "Totals are compared, not rates, because some profiles have no duration.";
-            current.summary.notes.push(note.to_owned());
-        }
+        let basis = Basis::noted(&base.summary, &mut current.summary, absolute, per);
         Self { base, current, basis }
     }
 
@@ -121,15 +127,44 @@ impl Comparison {
         self.base.summary.total.is_some() && self.current.summary.total.is_some()
     }
 
+    pub fn table(&self, by_total: bool, limit: usize) -> Result<Diff, Overflow> {
+        let (base, current, basis) = (self.base.costs(), self.current.costs(), self.basis.clone());
+        CostComparison { base, current, basis }.table(by_total, limit)
+    }
+}
+
+/// All that a table of changes needs of two selections.
+#[derive(Debug, Clone, PartialEq)]
+pub struct CostComparison {
+    base: Costs,
+    current: Costs,
+    basis: Basis,
+}
+
+impl CostComparison {
+    pub fn new(base: Costs, mut current: Costs, absolute: bool, per: Per) -> Self {
+        let basis = Basis::noted(&base.summary, &mut current.summary, absolute, per);
+        Self { base, current, basis }
+    }
+
     /// Ranked by the change in own value, or in total.
     pub fn table(&self, by_total: bool, limit: usize) -> Result<Diff, Overflow> {
         let Self { base, current, basis } = self;
-        let (tree, [base_values, values]) = base.tree.align(&current.tree);
+        let mut frames = [&base.frames[..], &current.frames].concat();
+        frames.sort();
+        frames.dedup();
+        let [before, after] = [base, current].map(|side| {
+            let mut own = side.frames.iter().zip(&side.costs).peekable();
+            let cost = |frame| {
+                own.next_if(|(own, _)| *own == frame).map_or(Cost::default(), |(_, cost)| *cost)
+            };
+            Vec::from_iter(frames.iter().map(cost).chain(side.costs.last().copied()))
+        });
         let change = |before: i128, after: i128| {
             basis.change(before as f64 / base.divisor as f64, after as f64 / current.divisor as f64)
         };
         let row = |(at, (before, after)): (usize, (Cost, Cost))| {
-            let (function, file, line) = place(tree.frames(), at);
+            let (function, file, line) = place(&frames, at);
             Ok(DiffRow {
                 function,
                 file,
@@ -142,8 +177,10 @@ impl Comparison {
                 total_change: change(before.total, after.total),
             })
         };
-        let pairs = costs(&tree, &base_values).into_iter().zip(costs(&tree, &values)).enumerate();
-        let pairs = pairs.filter(|(_, pair)| self.has_both_sides() && *pair != Default::default());
+        // A side without data is missing, not zero.
+        let has_both_sides = base.summary.total.is_some() && current.summary.total.is_some();
+        let pairs = before.into_iter().zip(after).enumerate();
+        let pairs = pairs.filter(|(_, pair)| has_both_sides && *pair != Default::default());
         let mut rows: Vec<DiffRow> = pairs.map(row).collect::<Result<_, _>>()?;
         let rank = |row: &DiffRow| match by_total {
             true => (row.total_change.abs(), row.self_change.abs()),

@@ -23,12 +23,12 @@ mod zoomed;
 #[cfg(test)]
 mod tests;
 
-pub use diff::{Basis, Comparison, Diff, DiffRow};
+pub use diff::{Basis, Comparison, CostComparison, Diff, DiffRow};
 pub use export::{ExportError, LabelledValues};
 pub use flame::{DiffFlameGraph, FlameGraph, FlameNode, stack_hash};
 pub use goroutines::{GoroutineError, goroutine_text};
 pub use graph::{CallEdge, CallGraph, CallNode, MAX_DRAWN_EDGES, MAX_DRAWN_NODES};
-pub use merged::{Merged, Overflow, Summary, rounded};
+pub use merged::{HistoryUsed, Merged, NO_STACK, Overflow, Summary, rounded};
 pub use svg::escape;
 pub use top::{Cost, Costs, Top, TopRow};
 pub use zoom_id::ZoomId;

@@ -10,7 +10,7 @@ use utoipa::ToSchema;
 use crate::units;
 
 /// Where a list of functions has to name samples that have no stack.
-pub(crate) const NO_STACK: &str = "[no stack]";
+pub const NO_STACK: &str = "[no stack]";
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Merged {
@@ -56,8 +56,23 @@ pub struct Summary {
     pub rate_per_instance: Option<f64>,
     /// Such as `cores` or `bytes/s`.
     pub rate_unit: String,
+    /// Set if part of the answer is from history, whose samples have expired.
+    #[serde(default)]
+    #[schema(required)]
+    pub history: Option<HistoryUsed>,
     /// What a person should know before trusting the numbers.
     pub notes: Vec<String>,
+}
+
+/// History has whole hours, and after a month whole days of stacks. So it may reach outside the window.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct HistoryUsed {
+    pub from: UnixNanos,
+    pub to: UnixNanos,
+    /// How many hours in that time have profiles.
+    pub hours: u64,
+    /// The most by which any node's value may be short, in `unit`. Zero if all are exact.
+    pub error_bound: i64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use bytes::{Bytes, BytesMut};
 use flamelake_api::QueryError;
-use flamelake_engine::Engine;
 use flamelake_engine::spread::WorkerOptions;
 use flamelake_engine::sql::Statement;
+use flamelake_engine::{Engine, MemoryBudget};
 use flamelake_model::time::Clock;
 use flamelake_store::Store;
 use futures::{SinkExt, StreamExt, TryStreamExt};
@@ -72,9 +72,12 @@ struct Session {
 impl Session {
     async fn engine(&self) -> Result<&Arc<Engine>, QueryError> {
         let open = async || {
-            let (store, workers) = messages::decode::<Setup>(&self.setup)?.read()?;
+            let setup = messages::decode::<Setup>(&self.setup)?;
+            let (memory, (store, workers)) = (MemoryBudget(setup.memory_bytes), setup.read()?);
             let store = Arc::new(Store::open_to_read(&store).await?);
-            self.host.with_workers(Engine::new(store, self.clock.clone())?, workers).map(Arc::new)
+            self.host
+                .with_workers(Engine::new(store, self.clock.clone(), memory)?, workers)
+                .map(Arc::new)
         };
         self.engine.get_or_try_init(open).await
     }

@@ -44,7 +44,8 @@ impl SqlRunners {
     /// A runner is this very program, which must call [`run_as_runner`] when its argument is
     /// [`RUNNER_COMMAND`]. None is started before it is needed.
     pub fn new(engine: Arc<Engine>, store: &Location, workers: &WorkerOptions) -> Arc<Self> {
-        let pool = Pool::new(Setup::new(store, workers));
+        let pool =
+            Pool::new(Setup::new(store, workers, watch::budget_of_runner(&engine)), engine.clone());
         Arc::new(Self { engine, pool, splits: Semaphore::new(PARALLEL_SPLITS) })
     }
 

@@ -13,6 +13,7 @@ use arrow::ipc::writer::StreamWriter;
 use bytes::Bytes;
 use datafusion::common::ScalarValue;
 use flamelake_api::QueryError;
+use flamelake_engine::MemoryBudget;
 use flamelake_engine::query_error;
 use flamelake_engine::spread::WorkerOptions;
 use flamelake_engine::sql::{Description, MAX_SQL_BYTES};
@@ -38,10 +39,11 @@ pub struct Setup {
     workers: Vec<String>,
     worker_token: Option<String>,
     spread_above: u64,
+    pub memory_bytes: u64,
 }
 
 impl Setup {
-    pub fn new(store: &Location, workers: &WorkerOptions) -> Self {
+    pub fn new(store: &Location, workers: &WorkerOptions, memory: MemoryBudget) -> Self {
         let (folder, bucket) = match store {
             Location::Folder(folder) => (Some(folder.clone().into()), String::new()),
             Location::Bucket(url) => (None, url.to_string()),
@@ -52,6 +54,7 @@ impl Setup {
             workers: workers.urls.iter().map(Url::to_string).collect(),
             worker_token: workers.token.as_ref().map(|token| token.reveal().to_owned()),
             spread_above: workers.spread_above,
+            memory_bytes: memory.0,
         }
     }
 

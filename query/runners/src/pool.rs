@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use arrow::array::RecordBatch;
 use flamelake_api::QueryError;
+use flamelake_engine::Engine;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -21,9 +22,9 @@ pub struct Pool {
 }
 
 impl Pool {
-    pub fn new(setup: Setup) -> Self {
+    pub fn new(setup: Setup, engine: Arc<Engine>) -> Self {
         let shared = Arc::<Shared>::default();
-        let watching = tokio::spawn(watch::keep_watching(shared.clone()));
+        let watching = tokio::spawn(watch::keep_watching(shared.clone(), engine));
         Self { setup, shared, _watching: AbortOnDropHandle::new(watching) }
     }
 

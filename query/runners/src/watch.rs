@@ -1,10 +1,11 @@
-//! Holds all runners together to one limit of memory, as the kernel counts it.
+//! Holds all runners together to their part of the pool of memory, as the kernel counts it.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use flamelake_api::QueryError;
-use flamelake_engine::sql::MEMORY_BYTES;
+use flamelake_engine::{Engine, MemoryBudget};
 use flamelake_model::measure::BYTES;
 use flamelake_render::units;
 use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
@@ -12,9 +13,11 @@ use tokio::sync::{Notify, oneshot};
 
 use crate::runner::Runner;
 
+/// Of the pool. A statement that runs away is stopped before it can crowd other queries out.
+const MOST_BYTES: usize = 2 << 30;
 /// A core fills about 20 MB in this time.
 const LOOK_EVERY: Duration = Duration::from_millis(10);
-const LOOK_AT_REST_EVERY: Duration = Duration::from_secs(5);
+const LOOK_AT_IDLE_EVERY: Duration = Duration::from_millis(200);
 /// After its reply, a runner may still have a thread that is deep in a dropped part of the plan.
 const SETTLES_WITHIN: Duration = Duration::from_secs(2);
 const MOST_IDLE_CPU_MILLIS: u64 = 500;
@@ -48,18 +51,19 @@ impl Shared {
     }
 }
 
-pub async fn keep_watching(shared: Arc<Shared>) {
+pub async fn keep_watching(shared: Arc<Shared>, engine: Arc<Engine>) {
     shared.work_begun.notified().await;
-    if let Err(error) = watch(&shared).await {
+    if let Err(error) = watch(&shared, &engine).await {
         tracing::error!(
             "the memory of SQL's processes cannot be read, so it has no limit: {error}"
         );
     }
 }
 
-async fn watch(shared: &Shared) -> Result<(), sysinfo::Error> {
+async fn watch(shared: &Shared, engine: &Engine) -> Result<(), sysinfo::Error> {
     let mut system = System::new()?;
-    let (limit, mut watched) = (memory_limit(&mut system), Vec::new());
+    let (pool, mut watched) = (engine.memory_pool(), Vec::new());
+    let reservation = MemoryConsumer::new("SQL's processes").register(pool);
     loop {
         let pids = pids(&shared.runners());
         // With the last round's, so that it forgets those that have ended.
@@ -67,19 +71,23 @@ async fn watch(shared: &Shared) -> Result<(), sysinfo::Error> {
         watched.extend(pids);
         let wanted = ProcessRefreshKind::nothing().without_tasks().with_memory().with_cpu();
         system.refresh_processes_specifics(ProcessesToUpdate::Some(&watched), true, wanted);
-        if enforce(&mut shared.runners(), &system, limit) {
+        let left = engine
+            .memory()
+            .pool_bytes()
+            .saturating_sub(pool.reserved().saturating_sub(reservation.size()));
+        if enforce(&mut shared.runners(), &system, left.min(MOST_BYTES) as u64, &reservation) {
             tokio::time::sleep(LOOK_EVERY).await;
+        } else if watched.is_empty() {
+            shared.work_begun.notified().await;
         } else {
-            let _ = tokio::time::timeout(LOOK_AT_REST_EVERY, shared.work_begun.notified()).await;
+            let _ = tokio::time::timeout(LOOK_AT_IDLE_EVERY, shared.work_begun.notified()).await;
         }
     }
 }
 
-/// On a small machine, or in a small container, the other half is the server's.
-fn memory_limit(system: &mut System) -> u64 {
-    system.refresh_memory();
-    let whole = system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory);
-    if whole == 0 { MEMORY_BYTES as u64 } else { (MEMORY_BYTES as u64).min(whole / 2) }
+/// What a runner's own engine is given, so that it refuses most statements before it has to be killed.
+pub fn budget_of_runner(engine: &Engine) -> MemoryBudget {
+    MemoryBudget(engine.memory().pool_bytes().min(MOST_BYTES) as u64)
 }
 
 fn pids(Runners { idle, busy }: &Runners) -> Vec<Pid> {
@@ -87,8 +95,14 @@ fn pids(Runners { idle, busy }: &Runners) -> Vec<Pid> {
     all.map(Pid::from_u32).collect()
 }
 
-/// Ends the runners that must go. Says whether any may be at work.
-fn enforce(runners: &mut Runners, system: &System, limit: u64) -> bool {
+/// Ends the runners that must go, and reserves what those at work take. Idle ones make way for any
+/// query. Says whether any may be at work.
+fn enforce(
+    runners: &mut Runners,
+    system: &System,
+    limit: u64,
+    reservation: &MemoryReservation,
+) -> bool {
     let process = |pid: u32| system.process(Pid::from_u32(pid));
     let memory = |pid: u32| process(pid).map_or(0, |process| process.memory());
     runners.busy.retain(|(_, stop)| !stop.is_closed());
@@ -106,12 +120,13 @@ fn enforce(runners: &mut Runners, system: &System, limit: u64) -> bool {
         runners.busy.sort_by_key(|(pid, _)| memory(*pid));
         if let Some((_, stop)) = runners.busy.pop() {
             let _ = stop.send(QueryError::TooLarge(format!(
-                "the statement needs more memory than the {} that all running SQL shares; filter \
-                 it or add a LIMIT",
+                "the statement needs more memory than the {} that is left for all running SQL; \
+                 filter it or add a LIMIT",
                 units::amount(limit as f64, BYTES),
             )));
         }
     }
+    reservation.resize(runners.busy.iter().map(|(pid, _)| memory(*pid) as usize).sum());
     !runners.busy.is_empty()
         || runners.idle.iter().any(|idle| idle.since.elapsed() < SETTLES_WITHIN)
 }

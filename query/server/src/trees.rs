@@ -9,7 +9,7 @@ use flamelake_api::params::{
     BaseParams, DEFAULT_MAX_NODES, FilterParams, FlameParams, FrameParams, SelectionParams,
     SeriesParams, TableParams, TreeParams,
 };
-use flamelake_api::query::{DiffQuery, Granularity, TreeQuery};
+use flamelake_api::query::{Granularity, TreeQuery};
 use flamelake_core::limits::{MAX_TREE_NODES, too_many_nodes};
 use flamelake_core::series::TimeSeries;
 use flamelake_engine::Engine;
@@ -222,7 +222,7 @@ pub async fn top(State(engine): State<Arc<Engine>>, mut params: Params) -> Reply
 pub async fn diff(State(engine): State<Arc<Engine>>, mut params: Params) -> Reply {
     let query = tree_params(&mut params)?.parse_diff(&params.group()?, false, engine.now())?;
     let table: TableParams = params.finish()?;
-    let comparison = engine.compare(&query).await?;
+    let comparison = engine.compare_costs(&query).await?;
     render(move || Ok(Json(comparison.table(table.by_total(), table.rows())?).into_response()))
         .await
 }
@@ -243,22 +243,18 @@ pub async fn diff_flamegraph(State(engine): State<Arc<Engine>>, mut params: Para
     let zoom = params.group::<PartParams>()?.apply(&mut query.current);
     let TableBesideParams { table } = params.group()?;
     let DiffFormatParams { format } = params.finish()?;
-    // A table needs the whole trees, the right way up.
-    if !table {
-        query.current.outline(flame.budget(DEFAULT_MAX_NODES), &zoom);
-    }
-    let comparison = engine.compare(&query).await?;
-    let mut unturned = None;
-    if table && (flame.invert || query.current.shape.root.is_some()) {
-        let query = DiffQuery { current: query.current.unturned(), ..query };
-        unturned = Some(engine.compare(&query).await?);
-    }
+    query.current.outline(flame.budget(DEFAULT_MAX_NODES), &zoom);
+    let (comparison, beside) = match table {
+        true => engine
+            .compare_with_costs(&query)
+            .await
+            .map(|all| (all.graph, Some((all.costs, all.causes))))?,
+        false => (engine.compare(&query).await?, None),
+    };
     render(move || {
         let mut graph = comparison.zoomed_flame_graph(flame.budget(DEFAULT_MAX_NODES), &zoom)?;
-        if table {
-            let whole = unturned.as_ref().unwrap_or(&comparison);
-            graph.rows = Some(whole.table(false, usize::MAX)?.rows);
-            graph.causes = Some(whole.causes());
+        if let Some((costs, causes)) = beside {
+            (graph.rows, graph.causes) = (Some(costs.table(false, usize::MAX)?.rows), Some(causes));
         }
         Ok(match format {
             DiffFormat::Json => Json(graph).into_response(),

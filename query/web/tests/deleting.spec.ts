@@ -45,7 +45,7 @@ test("an import and a selector's profiles are shown first, and then deleted", as
   await expect(rows).toHaveText([/api/]);
 });
 
-test("every page says when the budget has cut history short", async ({ page }) => {
+test("every page says when the budget has cut the retention short", async ({ page }) => {
   for (const hours of [6, 5, 4, 3, 2]) {
     const body = Array.from({ length: 250 }, () => `main;${randomBytes(1000).toString("hex")} 1`).join("\n");
     const reply = await fetch(`${server.url}/api/v1/push?service=api&time=${hours}h`, { method: "POST", body });
@@ -54,6 +54,6 @@ test("every page says when the budget has cut history short", async ({ page }) =
   await server.said(/deleted before their time/);
   for (const name of ["", "targets"]) {
     await page.goto(`${server.url}/${name}`);
-    await expect(page.getByRole("alert", { name: "Budget" })).toContainText("cut history short of the retention");
+    await expect(page.getByRole("alert", { name: "Budget" })).toContainText("cut the retention");
   }
 });

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! SQL:    ShareExec -> partial aggregate | shuffle | final aggregate | the query server
-//! trees:  ShareExec, which emits digests or partial trees             | the query server
+//! trees:  ShareExec, which emits partial trees                        | the query server
 //! ```
 //!
 //! The query server chooses the profiles, and names each block with its files and checksums. So

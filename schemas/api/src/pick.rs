@@ -54,8 +54,8 @@ fn allows<T: PartialEq>(list: &[T], item: &T) -> bool {
 }
 
 impl Pick {
-    pub fn has_service(&self, service: &String) -> bool {
-        allows(&self.services, service)
+    pub fn has_service(&self, service: &str) -> bool {
+        self.services.is_empty() || self.services.iter().any(|own| own == service)
     }
 
     pub fn has_target(&self, origin: &Origin) -> bool {

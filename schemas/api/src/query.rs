@@ -144,6 +144,12 @@ impl StackFilter {
         self.focus.is_empty() && self.ignore.is_empty() && self.prefix.is_empty()
     }
 
+    /// Its one pattern, if it only keeps the stacks through a match of that.
+    pub fn only_focus(&self) -> Option<&Pattern> {
+        let [focus] = &self.focus[..] else { return None };
+        (self.ignore.is_empty() && self.prefix.is_empty()).then_some(focus)
+    }
+
     /// Per node, whether the stack that ends there is kept.
     pub fn kept(
         &self,
@@ -225,9 +231,13 @@ pub struct Outline {
 }
 
 impl Shape {
-    /// Whether the tree is merged just as rollups have it.
+    /// Whether rollups, which know only functions' names, can give it.
     pub fn is_by_function(&self) -> bool {
-        self.granularity == Granularity::Function && self.hide.is_empty()
+        self.granularity == Granularity::Function
+    }
+
+    pub fn hides(&self, name: &str) -> bool {
+        self.hide.iter().any(|pattern| pattern.matches(name))
     }
 
     /// Whether the tree is drawn as it is merged.
@@ -235,13 +245,9 @@ impl Shape {
         !self.invert && self.root.is_none() && !self.fold_recursion
     }
 
-    pub fn usable_outline(&self) -> Option<&Outline> {
-        self.outline.as_ref().filter(|_| self.is_upright())
-    }
-
     pub fn rewrite(&self, frame: &Frame) -> Option<Frame> {
         let Function { name, file, address, .. } = &*frame.function;
-        if self.hide.iter().any(|pattern| pattern.matches(name)) {
+        if self.hides(name) {
             return None;
         }
         Some(match self.granularity {

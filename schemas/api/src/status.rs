@@ -24,15 +24,23 @@ pub struct Status {
     pub profiles: u64,
     pub failures: u64,
     pub samples: u64,
+    /// Of the profiles whose samples are stored.
     pub oldest: Option<UnixNanos>,
     pub newest: Option<UnixNanos>,
+    /// The hours that are left only as history lie between these two.
+    #[serde(default)]
+    #[schema(required)]
+    pub history_from: Option<UnixNanos>,
+    #[serde(default)]
+    #[schema(required)]
+    pub history_to: Option<UnixNanos>,
     /// Records from the bus that could not be decoded.
     pub set_aside_records: u64,
     /// Offsets that the bus dropped before they were stored: `bus`, `partition`, `from`, `to`.
     #[schema(value_type = Vec<Object>)]
     pub gaps: Vec<Gap>,
     pub services: Vec<ServiceStatus>,
-    /// Set while the budget keeps history shorter than the retention: the newest profile that it took.
+    /// Set while the budget keeps profiles for less than the retention: the newest profile that it took.
     pub history_cut_at: Option<UnixNanos>,
     /// For a person: where the budget does not hold what was asked for.
     #[serde(default)]
@@ -45,8 +53,16 @@ pub struct ServiceStatus {
     pub profiles: u64,
     pub failures: u64,
     pub stored_bytes: u64,
+    /// Of the profiles whose samples are stored, or else of its history.
     pub oldest: UnixNanos,
     pub newest: UnixNanos,
+    /// The hours that are left only as history lie between these two.
+    #[serde(default)]
+    #[schema(required)]
+    pub history_from: Option<UnixNanos>,
+    #[serde(default)]
+    #[schema(required)]
+    pub history_to: Option<UnixNanos>,
     /// Those with at least one successful profile.
     pub types: BTreeSet<String>,
     /// For each type, a time that is at most an hour after its newest profile.

@@ -18,18 +18,26 @@ pub struct SettingsStatus {
 pub struct Usage {
     /// All live files.
     pub stored_bytes: u64,
-    /// Scheduled and pushed profiles.
+    /// Scheduled and pushed profiles, with their rollups.
     pub continuous_bytes: u64,
+    /// What is left of those that have expired.
+    #[serde(default)]
+    #[schema(required = true)]
+    pub history_bytes: u64,
     pub capture_bytes: u64,
     pub import_bytes: u64,
     /// What the budget never deletes: captures, imports and pinned windows.
     #[serde(default)]
     #[schema(required = true)]
     pub kept_bytes: u64,
-    /// Files that a merge has replaced, which are deleted after a few spans.
+    /// Files that a merge has replaced, which are deleted after a few minutes.
     pub replaced_bytes: u64,
     /// The oldest scheduled or pushed profile.
     pub oldest: Option<UnixNanos>,
+    /// The first hour of history.
+    #[serde(default)]
+    #[schema(required = true)]
+    pub history_from: Option<UnixNanos>,
     /// At the present interval, from the last three sealed hours. Null until a whole hour is sealed.
     pub bytes_per_day: Option<u64>,
 }

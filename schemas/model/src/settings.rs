@@ -61,7 +61,9 @@ settings! {
     timeout_seconds: u64 = 30,
     /// Scheduled and pushed profiles are deleted at this age. Captures and imports are not.
     retention_seconds: u64 = 3 * DAY,
-    /// Past this the oldest history is deleted, and new imports, captures and pins are refused. Zero
+    /// Hourly sums of those profiles stay until this age, as history. Zero for none.
+    history_seconds: u64 = 400 * DAY,
+    /// Past this the oldest data is deleted, and new imports, captures and pins are refused. Zero
     /// for no limit.
     budget_bytes: u64 = 10 << 30,
     /// Whether TiFlash is scraped on the schedule. Off, since repeated CPU profiling has been linked
@@ -94,6 +96,7 @@ impl SettingsChange {
             ("duration", self.duration_seconds, 1..=DAY, "1s to 24h"),
             ("timeout", self.timeout_seconds, 1..=600, "1s to 10m"),
             ("retention", self.retention_seconds, 1..=MAX_RETENTION_SECONDS, "1s to 100y"),
+            ("history", self.history_seconds, 0..=MAX_RETENTION_SECONDS, "0s to 100y"),
             (
                 "time to keep originals",
                 self.keep_originals_seconds,
@@ -148,6 +151,10 @@ impl Settings {
 
     pub fn retention(&self) -> Duration {
         Duration::from_secs(self.retention_seconds)
+    }
+
+    pub fn history(&self) -> Duration {
+        Duration::from_secs(self.history_seconds)
     }
 
     pub fn keep_originals(&self) -> Duration {

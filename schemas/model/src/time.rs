@@ -230,10 +230,30 @@ impl<'de> Deserialize<'de> for UnixNanos {
 }
 
 /// An hour of UTC, counted from the epoch: the unit of sealing.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(from = "UnixNanos", into = "UnixNanos")]
 pub struct Hour(i64);
 
+pub const HOUR: Duration = Duration::from_secs(3600);
+pub const DAY: Duration = Duration::from_secs(24 * 3600);
+
+impl From<UnixNanos> for Hour {
+    fn from(time: UnixNanos) -> Self {
+        time.hour()
+    }
+}
+
+impl From<Hour> for UnixNanos {
+    fn from(hour: Hour) -> Self {
+        hour.start()
+    }
+}
+
 impl Hour {
+    pub fn range(self) -> TimeRange {
+        TimeRange::starting(self.start(), HOUR)
+    }
+
     pub fn start(self) -> UnixNanos {
         UnixNanos(self.0.saturating_mul(NANOS_PER_HOUR))
     }
@@ -244,7 +264,7 @@ impl Hour {
 }
 
 /// The window `[start, end)`. It is never empty.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct TimeRange {
     start: UnixNanos,
     end: UnixNanos,
@@ -256,6 +276,64 @@ impl TimeRange {
     #[inline]
     pub fn new(start: UnixNanos, end: UnixNanos) -> Option<Self> {
         (start < end).then_some(Self { start, end })
+    }
+
+    /// At least a nanosecond long.
+    pub fn starting(start: UnixNanos, length: Duration) -> Self {
+        let start = start.min(UnixNanos(i64::MAX - 1));
+        Self { start, end: start + length.max(Duration::from_nanos(1)) }
+    }
+
+    /// The day of UTC that holds this time.
+    pub fn day_of(time: UnixNanos) -> Self {
+        Self::starting(time.floor(DAY), DAY)
+    }
+
+    /// With `margin` more on both sides.
+    pub fn widened(self, margin: Duration) -> Self {
+        Self { start: self.start - margin, end: self.end + margin }
+    }
+
+    /// The least that holds both.
+    pub fn spanning(self, other: Self) -> Self {
+        Self { start: self.start.min(other.start), end: self.end.max(other.end) }
+    }
+
+    #[inline]
+    pub fn overlaps(self, other: Self) -> bool {
+        self.start < other.end && other.start < self.end
+    }
+
+    /// Whether all of `other` is within it.
+    pub fn encloses(self, other: Self) -> bool {
+        self.start <= other.start && other.end <= self.end
+    }
+
+    /// The last that it touches.
+    pub fn last_hour(self) -> Hour {
+        (self.end - Duration::from_nanos(1)).hour()
+    }
+
+    /// The same time in as few ranges as can be, in order.
+    pub fn joined(mut ranges: Vec<Self>) -> Vec<Self> {
+        ranges.sort_by_key(|range| range.start);
+        ranges.dedup_by(|next, kept| {
+            let touches = next.start <= kept.end;
+            kept.end = if touches { kept.end.max(next.end) } else { kept.end };
+            touches
+        });
+        ranges
+    }
+
+    /// What is left of it outside `others`, which are [joined](Self::joined).
+    pub fn without(self, others: &[Self]) -> Vec<Self> {
+        let (mut left, mut start) = (Vec::new(), self.start);
+        for other in others.iter().filter(|other| other.overlaps(self)) {
+            left.extend(Self::new(start, other.start));
+            start = other.end;
+        }
+        left.extend(Self::new(start, self.end));
+        left
     }
 
     /// A missing end leaves that side open.
@@ -291,6 +369,15 @@ impl TimeRange {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn ranges_are_joined_and_cut_out() {
+        let range = |(from, to)| TimeRange::new(UnixNanos(from), UnixNanos(to)).unwrap();
+        let joined = TimeRange::joined([(8, 12), (0, 2), (2, 4), (9, 10)].map(range).into());
+        assert_eq!(joined, [(0, 4), (8, 12)].map(range));
+        assert_eq!(range((1, 20)).without(&joined), [(4, 8), (12, 20)].map(range));
+        assert_eq!(range((9, 11)).without(&joined), []);
+    }
 
     const NOW: UnixNanos = UnixNanos(1_798_200_000 * NANOS_PER_SECOND);
 

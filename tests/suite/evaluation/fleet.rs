@@ -392,7 +392,8 @@ impl<'a> Fleet<'a> {
             ..Study::default()
         };
         let mut gathering = Gathering::new(question, study);
-        gathering.add(&self.program.tree, &self.samples).unwrap();
+        let samples = self.samples.iter().map(|&(at, node, value)| (at, node, value as f64));
+        gathering.add(&self.program.tree, &Vec::from_iter(samples)).unwrap();
         gathering.finish().answer(options)
     }
 }

@@ -1,10 +1,11 @@
 //! Ingesters, imports, deletions and queries on a faulty store and clock, through budgets, pins and
 //! restores, against a ledger of what was acknowledged. A profile may be gone only if it has
-//! expired, was over the budget, or was deleted by request. Everything but the store and the bus is
-//! the real code.
+//! expired, was over the budget, or was deleted by request. With history, not even expiry may take it.
+//! Everything but the store and the bus is the real code.
 //!
 //! The seed fixes the schedule and the faults. Block ids stay random, so a failure may need a few runs.
 
+mod migration;
 mod operator;
 mod world;
 
@@ -18,14 +19,14 @@ use flamelake_engine::Engine;
 use flamelake_ingester::{Batch, Deletion, Ingester, Sealing};
 use flamelake_model::time::Clock;
 use flamelake_model::{Record, Source, TimeRange, UnixNanos};
-use flamelake_store::catalog::Commit;
+use flamelake_store::catalog::{Commit, Reach};
 use flamelake_store::{Objects, Store};
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
 use world::{Bucket, Faulty, Line, MemoryBus};
 
 use crate::support::Dice;
-use crate::support::lake::{at, cpu, tree_params};
+use crate::support::lake::{self, at, cpu, tree_params};
 
 const HOUR: i64 = 3600;
 const RETENTION: i64 = 12 * HOUR;
@@ -38,6 +39,7 @@ type Ids = BTreeSet<usize>;
 struct Due {
     stored: Ids,
     kept: Ids,
+    in_time: Ids,
     deleted: Ids,
 }
 
@@ -75,12 +77,16 @@ struct Run {
     pinned: Ids,
     /// Sent more than once, so that a copy may come after its deletion.
     resent: Ids,
+    asked_to_import: Ids,
     asked_to_delete: Ids,
     /// Must not be seen again.
     deleted: Ids,
     /// The newest profile that the budget has taken, by the catalog's own account.
     evicted_until: Option<UnixNanos>,
     has_budget: bool,
+    has_history: bool,
+    /// Stored before any of its hour could expire, so that history must have it.
+    in_time: Ids,
     was_restored: bool,
     /// Of the catalog alone.
     backup: Vec<(String, Bytes)>,
@@ -109,10 +115,13 @@ impl Run {
             imported: Ids::new(),
             pinned: Ids::new(),
             resent: Ids::new(),
+            asked_to_import: Ids::new(),
             asked_to_delete: Ids::new(),
             deleted: Ids::new(),
             evicted_until: None,
             has_budget: false,
+            has_history: seed % 4 >= 2,
+            in_time: Ids::new(),
             was_restored: false,
             backup: Vec::new(),
         };
@@ -169,7 +178,21 @@ impl Run {
         count
     }
 
+    /// So many that they share blocks.
+    async fn publish_from_many_services(&mut self) {
+        for small in 0..9 {
+            let id = self.profiles.len();
+            self.profiles
+                .push(cpu(&format!("service=s{small}"), self.now(), &format!("{id} 1")).record());
+            self.bus.publish(&Parcel::new(&self.profiles[id]).unwrap()).await.unwrap();
+            self.on_the_bus.insert(id);
+        }
+    }
+
     async fn publish(&mut self) {
+        if self.dice.below(30) == 0 {
+            self.publish_from_many_services().await;
+        }
         let id = self.any_profile();
         let parcel = Parcel::new(&self.profiles[id]).unwrap();
         self.bus.publish(&parcel).await.unwrap();
@@ -192,6 +215,7 @@ impl Run {
                 let mut record = self.profiles[id].clone();
                 record.header.source = Source::Import;
                 batch.add(record);
+                self.asked_to_import.insert(id);
                 async move {
                     ingester.store(batch, true).await.map_or(Done::Failed, |_| Done::Imported(id))
                 }
@@ -230,11 +254,13 @@ impl Run {
         let Some(done) = line.run(steps, job.as_mut().unwrap()).await else { return };
         *job = None;
         match done {
-            Done::Stored(ids) => self.stored.extend(ids),
+            Done::Stored(ids) => self.note_stored(ids),
             Done::Imported(id) => {
                 self.stored.insert(id);
                 self.imported.insert(id);
             }
+            // History does not know single profiles.
+            Done::Deleted(id) if self.may_be_history(id) => {}
             Done::Deleted(id) if !self.resent.contains(&id) && !self.was_restored => {
                 self.deleted.insert(id);
             }
@@ -244,16 +270,40 @@ impl Run {
         }
     }
 
+    /// Whether any profile of its hour may have.
+    fn may_have_expired(&self, id: usize) -> bool {
+        self.profiles[id].header.time.hour().start() < at(self.now() + SKEW - RETENTION)
+    }
+
+    fn may_be_history(&self, id: usize) -> bool {
+        self.has_history && (self.has_budget || self.was_restored || self.may_have_expired(id))
+    }
+
+    fn note_stored(&mut self, ids: Ids) {
+        let in_time = Vec::from_iter(ids.iter().filter(|id| !self.may_have_expired(**id)));
+        self.in_time.extend(in_time);
+        self.stored.extend(ids);
+    }
+
     fn due(&self) -> Due {
         let kept = &self.imported | &self.pinned;
-        Due { stored: self.stored.clone(), kept, deleted: self.deleted.clone() }
+        Due {
+            stored: self.stored.clone(),
+            kept,
+            in_time: self.in_time.clone(),
+            deleted: self.deleted.clone(),
+        }
     }
 
     /// What a query has missed without a reason.
     async fn lost(&mut self, folded: &str, due: &Due) -> Vec<usize> {
         let id = |line: &str| {
-            let id = line.strip_suffix(" 1").unwrap_or_else(|| panic!("counted twice: {line}"));
-            id.parse().unwrap()
+            let (id, count) = line.split_once(' ').unwrap();
+            let id = id.parse().unwrap();
+            // History has no ids, so an import cannot take the place of an equal push there.
+            let is_beside = self.asked_to_import.contains(&id) && self.may_be_history(id);
+            assert!(count == "1" || (count == "2" && is_beside), "counted twice: {line}");
+            id
         };
         let seen: Ids = folded.lines().map(id).collect();
         assert_eq!(seen.intersection(&due.deleted).next(), None, "it was deleted");
@@ -262,7 +312,11 @@ impl Run {
             let time = self.profiles[*id].header.time;
             let is_due =
                 time < at(self.now() + SKEW - RETENTION) || Some(time) <= self.evicted_until;
-            self.asked_to_delete.contains(id) || (is_due && !due.kept.contains(id))
+            let is_history = self.has_history
+                && !self.has_budget
+                && !self.was_restored
+                && due.in_time.contains(id);
+            self.asked_to_delete.contains(id) || (is_due && !due.kept.contains(id) && !is_history)
         };
         due.stored.difference(&seen).copied().filter(|id| !is_excused(id)).collect()
     }
@@ -284,7 +338,7 @@ impl Run {
         self.pass(seconds);
         if self.dice.below(2) == 0 {
             self.healthy().drain(&*self.bus).await.unwrap();
-            self.stored.extend(&self.on_the_bus);
+            self.note_stored(self.on_the_bus.clone());
         }
         self.healthy().maintain(Sealing::QuietHours).await.unwrap();
         // Enough for the catalog to prune the numbers that they are about to take.
@@ -299,7 +353,7 @@ impl Run {
         self.store = Arc::new(Store::new(Objects::new(self.bucket.files.clone())));
         self.healthy().drain(&*self.bus).await.unwrap();
         self.healthy().maintain(Sealing::Everything).await.unwrap();
-        let engine = Arc::new(Engine::new(self.store.clone(), self.clock(0)).unwrap());
+        let engine = Arc::new(lake::engine(self.store.clone(), self.clock(0)));
         self.stored.extend(&self.on_the_bus);
         self.compare(&folded(engine).await.expect("a live file is damaged"), &self.due()).await;
         let state = self.store.catalog.refresh().await.unwrap();
@@ -317,12 +371,19 @@ impl Run {
             self.healthy().drain(&*self.bus).await.unwrap();
             self.healthy().maintain(Sealing::QuietHours).await.unwrap();
         }
-        let state = self.store.catalog.refresh().await.unwrap();
-        let live = state.blocks().flat_map(|block| &block.files).map(|file| file.path.clone());
+        let engine = Arc::new(lake::engine(self.store.clone(), self.clock(0)));
+        self.compare(&folded(engine).await.expect("history is damaged"), &self.due()).await;
+        let state = self.store.catalog.list(&Reach::everything()).await.unwrap();
+        let files = state.blocks().flat_map(|block| &block.files);
+        let files = files.chain(state.rollups().flat_map(|rollup| &rollup.files));
+        let manifests = state.manifests.iter().map(|manifest| manifest.path.clone());
+        let live = files.map(|file| file.path.clone()).chain(manifests);
         let listed: BTreeSet<_> =
             live.chain(state.retired.values().flat_map(|block| block.paths.clone())).collect();
         let files = self.store.objects.list("", "").await.unwrap().into_iter();
-        let mut files: BTreeSet<_> = files.filter(|path| path.ends_with(".parquet")).collect();
+        let mut files: BTreeSet<_> = files
+            .filter(|path| path.ends_with(".parquet") || path.starts_with("manifests/"))
+            .collect();
         // An older catalog cannot prove that the rest of a half-deleted block is an orphan.
         files.retain(|path| !self.was_restored || listed.contains(path));
         assert_eq!(files, listed);
@@ -335,7 +396,7 @@ async fn simulate(seed: u64) -> usize {
     let fault_odds = run.dice.pick(&[0, 25, 100]);
     let mut processes = [(); 3].map(|()| run.start(fault_odds));
     let (mut reader, store) = run.line(0);
-    let (mut engine, mut query) = (Arc::new(Engine::new(store, run.clock(0)).unwrap()), None);
+    let (mut engine, mut query) = (Arc::new(lake::engine(store, run.clock(0))), None);
     for _ in 0..80 {
         let (process, steps) = (&mut processes[run.dice.below(3) as usize], 1 + run.dice.below(24));
         match run.dice.below(36) {
@@ -375,7 +436,7 @@ async fn simulate(seed: u64) -> usize {
                 run.restore_catalog().await;
                 let store;
                 (reader, store) = run.line(0);
-                engine = Arc::new(Engine::new(store, run.clock(0)).unwrap());
+                engine = Arc::new(lake::engine(store, run.clock(0)));
             }
             _ => run.long_pause().await,
         }
@@ -411,6 +472,7 @@ async fn a_crash_before_or_after_any_request_loses_nothing() {
         let mut run = Run::new(2).await;
         run.publish().await;
         run.healthy().drain(&*run.bus).await.unwrap();
+        run.note_stored(run.on_the_bus.clone());
         run.pass(5 * HOUR / 2);
         run.publish().await;
         let (line, store) = run.line(0);
@@ -418,7 +480,11 @@ async fn a_crash_before_or_after_any_request_loses_nothing() {
         let life = async {
             ingester.drain(&*run.bus).await.unwrap();
             ingester.maintain(Sealing::Everything).await.unwrap();
-            run.pass(10 * 60);
+            // Until its day is filed, and its samples have become history.
+            for _ in 0..4 {
+                run.pass(5 * HOUR);
+                run.store.catalog.transact(|_| Some(run.commit())).await.unwrap();
+            }
             ingester.maintain(Sealing::Everything).await.unwrap();
         };
         let is_whole = line.run(steps, life).await.is_some();

@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use flamelake_engine::Engine;
 use flamelake_model::pin::Pin;
 use flamelake_model::settings::SettingsChange;
 use flamelake_store::catalog::{Commit, State};
 use flamelake_store::{Objects, Store};
 
 use super::{RETENTION, Run, folded};
-use crate::support::lake::at;
+use crate::support::lake::{at, engine};
 
 impl Run {
     /// Unchecked, so that a budget can be as small as the simulation's profiles.
@@ -24,7 +23,13 @@ impl Run {
 
     pub(super) async fn set_retention(&self) {
         let retention_seconds = Some(RETENTION as u64);
-        self.set(SettingsChange { retention_seconds, ..SettingsChange::default() }).await;
+        let history_seconds = (!self.has_history).then_some(0);
+        self.set(SettingsChange {
+            retention_seconds,
+            history_seconds,
+            ..SettingsChange::default()
+        })
+        .await;
     }
 
     pub(super) async fn set_budget(&mut self, bytes: u64) {
@@ -33,13 +38,17 @@ impl Run {
     }
 
     async fn look(&self) -> Option<String> {
-        folded(Arc::new(Engine::new(self.store.clone(), self.clock(0)).unwrap())).await
+        folded(Arc::new(engine(self.store.clone(), self.clock(0)))).await
     }
 
     pub(super) async fn pin_any(&mut self) {
         let seen = self.look().await.unwrap();
         let Some(line) = seen.lines().next() else { return };
-        let id: usize = line.strip_suffix(" 1").unwrap().parse().unwrap();
+        let id: usize = line.split_once(' ').unwrap().0.parse().unwrap();
+        // A pin keeps only samples.
+        if self.may_be_history(id) {
+            return;
+        }
         let from = self.profiles[id].header.time;
         let to = from + std::time::Duration::from_secs(1);
         let pin = Pin {
@@ -57,7 +66,8 @@ impl Run {
 
     pub(super) async fn back_up_catalog(&mut self) {
         self.backup.clear();
-        for path in self.store.objects.list("catalog", "").await.unwrap() {
+        let list = async |folder| self.store.objects.list(folder, "").await.unwrap();
+        for path in [list("catalog").await, list("manifests").await].concat() {
             self.backup.push((path.clone(), self.store.objects.get(&path).await.unwrap().unwrap()));
         }
     }

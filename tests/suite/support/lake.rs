@@ -9,10 +9,10 @@ use arrow::util::display::array_value_to_string;
 use flamelake_api::QueryError;
 use flamelake_api::params::{SelectionParams, SeriesParams, TreeParams};
 use flamelake_core::series::TimeSeries;
-use flamelake_engine::Engine;
 use flamelake_engine::sql::Statement;
+use flamelake_engine::{Engine, MemoryBudget};
 use flamelake_formats::pprof;
-use flamelake_ingester::{Batch, Ingester};
+use flamelake_ingester::{Batch, Ingester, Sealing};
 use flamelake_model::record::{Header, Round};
 use flamelake_model::time::Clock;
 use flamelake_model::{
@@ -20,7 +20,7 @@ use flamelake_model::{
     SampleLabels, Source, Status, UnixNanos,
 };
 use flamelake_render::Merged;
-use flamelake_store::catalog::Commit;
+use flamelake_store::catalog::{Commit, Listing, Reach, State};
 use flamelake_store::{Objects, Store};
 use futures::TryStreamExt;
 use object_store::memory::InMemory;
@@ -122,6 +122,10 @@ pub fn cpu(labels: &str, second: i64, stacks: &str) -> Sketch {
     Sketch::new("cpu", Kind::Delta, labels, second, stacks)
 }
 
+pub fn engine(store: Arc<Store>, clock: Clock) -> Engine {
+    Engine::new(store, clock, MemoryBudget(4 << 30)).unwrap()
+}
+
 pub struct Lake {
     pub store: Arc<Store>,
     pub ingester: Ingester,
@@ -140,7 +144,7 @@ impl Lake {
         let now = Arc::new(AtomicI64::new(86_400));
         let seconds = now.clone();
         let clock: Clock = Arc::new(move || at(seconds.load(Ordering::SeqCst)));
-        let engine = Arc::new(Engine::new(store.clone(), clock.clone()).unwrap());
+        let engine = Arc::new(engine(store.clone(), clock.clone()));
         Self { ingester: Ingester::new(store.clone(), clock), engine, store, now }
     }
 
@@ -160,6 +164,26 @@ impl Lake {
         for passed in (from..second).step_by(5 * 3600) {
             self.store.catalog.transact(|_| Some(Commit::new(at(passed)))).await.unwrap();
         }
+    }
+
+    /// Expires, seals, rolls up and files all that is due at `second`.
+    pub async fn maintain_at(&self, second: i64) {
+        self.wait_until(second).await;
+        self.ingester.maintain(Sealing::Everything).await.unwrap();
+    }
+
+    /// Changes the settings that are in the JSON.
+    pub async fn set(&self, json: &str) {
+        let change = serde_json::from_str(json).unwrap();
+        let amend = |state: &State| {
+            let settings = Some(state.settings.changed(&change).unwrap());
+            Some(Commit { settings, ..Commit::new(self.engine.now()) })
+        };
+        self.store.catalog.transact(amend).await.unwrap();
+    }
+
+    pub async fn listing(&self) -> Listing {
+        self.store.catalog.list(&Reach::everything()).await.unwrap()
     }
 
     /// In one commit, as fresh blocks.

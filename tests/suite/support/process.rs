@@ -188,6 +188,18 @@ impl Process {
         succeed(Command::new("sh").args(["-c", &format!("kill -{name} {}", self.child.id())]));
     }
 
+    /// `false` while it runs.
+    pub fn has_succeeded(&mut self) -> bool {
+        let ended = self.child.try_wait().unwrap();
+        ended.inspect(|status| assert!(status.success())).is_some()
+    }
+
+    pub fn peak_megabytes(&self) -> u64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
+        let line = status.lines().find(|line| line.starts_with("VmHWM")).unwrap();
+        line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() / 1024
+    }
+
     pub fn wait(&mut self) -> ExitStatus {
         eventually("the process to end", || self.child.try_wait().unwrap())
     }

@@ -13,7 +13,6 @@ use stacks::StackIndex;
 use super::{Block, ProfileRow, RowId, SampleRow, Samples};
 
 pub struct BlockBuilder {
-    service: String,
     hour: Hour,
     tree: TreeBuilder,
     stacks: StackIndex,
@@ -24,9 +23,8 @@ pub struct BlockBuilder {
 }
 
 impl BlockBuilder {
-    pub fn new(service: &str, hour: Hour) -> Self {
+    pub fn new(hour: Hour) -> Self {
         Self {
-            service: service.to_owned(),
             hour,
             tree: TreeBuilder::default(),
             stacks: StackIndex::default(),
@@ -49,7 +47,7 @@ impl BlockBuilder {
         sets.iter().map(id).collect()
     }
 
-    /// The record is of this builder's service and hour, and is kept as long as its others.
+    /// The record is of this builder's hour, and is kept as long as its others.
     pub fn add_record(&mut self, Record { header, profile, originals }: Record) {
         let nodes = self.stacks.add(&profile, &mut self.tree);
         let labels = self.label_ids(profile.label_sets());
@@ -124,7 +122,6 @@ impl BlockBuilder {
             sample.node = nodes[sample.node];
         }
         Some(Block {
-            service: self.service,
             hour: self.hour,
             tree: Arc::new(tree),
             profiles: self.profiles,

@@ -10,9 +10,10 @@ use flamelake_model::{Hour, Kind, Source, TimeRange, UnixNanos};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::ProfileRow;
+use super::{ProfileRow, Share};
 
-/// A version 7 UUID, which holds the millisecond at which the block was begun.
+/// Of a block, a rollup or a manifest: a version 7 UUID, which holds the millisecond at which that
+/// was begun.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct BlockId(Uuid);
 
@@ -51,13 +52,31 @@ pub enum Table {
     Profiles,
     Samples,
     Originals,
-    /// No table, but a cache: one type's profiles added up. See [`crate::rollup::Digest`].
+    /// The tables of a rollup.
+    Figures,
+    Stacks,
+    Functions,
+    Lines,
+    /// A month's `functions`, added up over its hours.
+    FunctionSums,
+    /// A cache that format 1 kept beside large blocks. Migration deletes them.
     Digests,
 }
 
 impl Table {
-    pub const ALL: [Self; 6] =
-        [Self::Frames, Self::Tree, Self::Profiles, Self::Samples, Self::Originals, Self::Digests];
+    pub const ALL: [Self; 11] = [
+        Self::Frames,
+        Self::Tree,
+        Self::Profiles,
+        Self::Samples,
+        Self::Originals,
+        Self::Figures,
+        Self::Stacks,
+        Self::Functions,
+        Self::Lines,
+        Self::FunctionSums,
+        Self::Digests,
+    ];
 
     pub fn as_str(self) -> &'static str {
         match self {
@@ -66,6 +85,11 @@ impl Table {
             Self::Profiles => "profiles",
             Self::Samples => "samples",
             Self::Originals => "originals",
+            Self::Figures => "figures",
+            Self::Stacks => "stacks",
+            Self::Functions => "functions",
+            Self::Lines => "lines",
+            Self::FunctionSums => "function_sums",
             Self::Digests => "digests",
         }
     }
@@ -81,15 +105,18 @@ pub struct FileMeta {
     /// For `samples`, the rows of `profiles` that it holds.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub profiles: Option<Range<u32>>,
-    /// For a digest, the type whose successful profiles it adds up. All of them are deltas.
+    /// In a rollup, the type that it is of.
     #[serde(rename = "type", default, skip_serializing_if = "Option::is_none")]
     pub type_name: Option<String>,
+    /// For a rollup's tree, its nodes and values. For its figures, how many there are.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub weight: Option<u64>,
 }
 
 impl FileMeta {
     pub(crate) fn new(table: Table, path: String, content: &[u8]) -> Self {
         let (bytes, checksum) = (content.len() as u64, Self::checksum_of(content));
-        Self { table, path, bytes, checksum, profiles: None, type_name: None }
+        Self { table, path, bytes, checksum, profiles: None, type_name: None, weight: None }
     }
 
     pub fn checksum_of(bytes: &[u8]) -> String {
@@ -137,7 +164,10 @@ pub struct TypeMeta {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BlockMeta {
     pub id: BlockId,
-    pub service: String,
+    /// `None` if several share it. See [`Self::services`].
+    pub service: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty", with = "super::shares::packed")]
+    pub shared_by: Vec<Share>,
     pub keep: Keep,
     /// The first and last start time among its profiles.
     pub oldest: UnixNanos,
@@ -194,13 +224,31 @@ impl BlockMeta {
         Stage { sealed: self.sealed, level: self.level }
     }
 
-    pub fn digest_of(&self, type_name: &str) -> Option<&FileMeta> {
-        self.files_of(Table::Digests).find(|file| file.type_name.as_deref() == Some(type_name))
+    /// The time that its profiles can bear on, through their neighbours' weights too.
+    pub fn reach(&self) -> TimeRange {
+        let starts = self.newest.since(self.oldest) + Duration::from_nanos(1);
+        neighbourhood(TimeRange::starting(self.oldest, starts), self.hold())
+    }
+
+    /// Roughly the memory that it takes to merge it, in units of about one sample.
+    pub fn weight(&self) -> u64 {
+        let originals: u64 = self.files_of(Table::Originals).map(|file| file.bytes).sum();
+        self.samples + self.nodes + 16 * self.rows() + originals / 32
+    }
+
+    /// Of its `profiles` table, without those that do not apply.
+    pub fn rows(&self) -> u64 {
+        self.types.iter().map(|of| of.profiles + of.failures).sum()
     }
 
     pub fn files_of(&self, table: Table) -> impl Iterator<Item = &FileMeta> {
         self.files.iter().filter(move |file| file.table == table)
     }
+}
+
+/// Where the profiles start that bear on a window, if a process gives one at least every `hold`.
+pub fn neighbourhood(range: TimeRange, hold: Duration) -> TimeRange {
+    range.widened(hold.saturating_mul(2))
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

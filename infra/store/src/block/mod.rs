@@ -1,7 +1,8 @@
-//! A block: the profiles of one service within one hour, sharing one call tree. No IO.
+//! A block: profiles within one hour, as a rule of one service, sharing one call tree. No IO.
 
 mod builder;
 mod meta;
+mod shares;
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -11,7 +12,9 @@ pub use builder::BlockBuilder;
 use flamelake_model::labels::{OWN_TENANT, TENANT};
 use flamelake_model::record::{Header, Original};
 use flamelake_model::{Hour, Measure, NodeId, ProfileId, SampleLabels, Tree};
-pub use meta::{BlockId, BlockMeta, FileMeta, Keep, Stage, Table, TypeMeta};
+pub use meta::{BlockId, BlockMeta, FileMeta, Keep, Stage, Table, TypeMeta, neighbourhood};
+pub(crate) use shares::count_ids;
+pub use shares::{Names, Share};
 
 flamelake_model::position_id! {
     /// A position in a block's `profiles` table.
@@ -86,7 +89,6 @@ pub struct Samples {
 
 #[derive(Debug, Clone)]
 pub struct Block {
-    pub service: String,
     pub hour: Hour,
     pub tree: Arc<Tree>,
     pub profiles: Vec<ProfileRow>,
@@ -95,9 +97,13 @@ pub struct Block {
 }
 
 impl Block {
+    pub fn sample_count(&self) -> usize {
+        self.samples.iter().map(|samples| samples.rows.len()).sum()
+    }
+
     /// A block of the rows that `keep` accepts. `None` if there are none.
     pub fn filtered(&self, keep: impl Fn(&ProfileRow) -> bool) -> Option<Self> {
-        let mut rest = BlockBuilder::new(&self.service, self.hour);
+        let mut rest = BlockBuilder::new(self.hour);
         rest.add_block(self, keep);
         rest.finish()
     }

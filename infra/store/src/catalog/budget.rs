@@ -1,7 +1,8 @@
 //! How the byte budget is shared. No IO.
 //!
-//! *History* is the scheduled and pushed profiles, whose oldest go when there is no room. Imports,
-//! captures and pinned windows are *kept*: they never go, so they are refused when they do not fit.
+//! Scheduled and pushed profiles, their rollups and their history are *rolling*: the oldest go when
+//! there is no room. Imports, captures and pinned windows are *kept*: they never go, so they are
+//! refused when they do not fit.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,14 +13,16 @@ use flamelake_model::labels::SERVICE;
 use flamelake_model::pin::Pin;
 use flamelake_model::selector::Matcher;
 use flamelake_model::settings::Settings;
+use serde::{Deserialize, Serialize};
 
-use super::state::{Commit, State};
+use super::{Commit, Listing, State};
 use crate::block::{BlockMeta, Keep};
+use crate::rollup::RollupMeta;
 
-/// History leaves a tenth of the budget free, so that a full store can still take a capture.
+/// Rolling data leaves a tenth of the budget free, so that a full store can still take a capture.
 const KEPT_RESERVE_DIVISOR: u64 = 10;
-/// Nothing takes the last quarter from history, so that a new profile is never deleted at once.
-const HISTORY_FLOOR_DIVISOR: u64 = 4;
+/// Nothing takes the last quarter from rolling data, so that a new profile is never deleted at once.
+const ROLLING_FLOOR_DIVISOR: u64 = 4;
 const SUGGESTED_DELETIONS: usize = 3;
 
 /// What was asked for does not fit. The message says what to delete.
@@ -32,53 +35,114 @@ pub struct Budget {
     /// Zero for no limit.
     whole_bytes: u64,
     live_bytes: u64,
-    pub history_bytes: u64,
+    pub rolling_bytes: u64,
     pub kept_bytes: u64,
     /// Kept bytes that came over the bus when there was no room. They had been acknowledged, and
-    /// nobody could be asked, so they go over the budget and take nothing from history.
+    /// nobody could be asked, so they go over the budget and take nothing from the rest.
     overdraft_bytes: u64,
 }
 
 impl Budget {
-    pub fn new(settings: &Settings, history_bytes: u64, kept_bytes: u64) -> Self {
+    pub fn new(settings: &Settings, rolling_bytes: u64, kept_bytes: u64) -> Self {
         let (whole_bytes, live_bytes) = (settings.budget_bytes, settings.live_budget_bytes());
-        Self { whole_bytes, live_bytes, history_bytes, kept_bytes, overdraft_bytes: 0 }
+        Self { whole_bytes, live_bytes, rolling_bytes, kept_bytes, overdraft_bytes: 0 }
     }
 
-    fn history_floor(self) -> u64 {
-        self.whole_bytes / HISTORY_FLOOR_DIVISOR
+    fn rolling_floor(self) -> u64 {
+        self.whole_bytes / ROLLING_FLOOR_DIVISOR
     }
 
-    /// Past this, the oldest history is deleted.
-    pub fn history_limit(self) -> u64 {
+    /// Past this, the oldest rolling data is deleted.
+    pub fn rolling_limit(self) -> u64 {
         let kept = self.kept_bytes.saturating_sub(self.overdraft_bytes);
         let set_apart = kept.max(self.whole_bytes / KEPT_RESERVE_DIVISOR);
-        self.live_bytes.saturating_sub(set_apart).max(self.history_floor())
+        self.live_bytes.saturating_sub(set_apart).max(self.rolling_floor())
     }
 
-    /// The most that may be kept, however little history there is.
+    /// The most that may be kept, however little else there is.
     pub fn kept_limit(self) -> u64 {
-        self.live_bytes - self.history_floor()
+        self.live_bytes - self.rolling_floor()
     }
 
-    /// How much more may be kept, with no history deleted for it.
+    /// How much more may be kept, with nothing deleted for it.
     pub fn room(self) -> u64 {
-        let history = self.history_bytes.clamp(self.history_floor(), self.history_limit());
-        self.live_bytes.saturating_sub(history).saturating_sub(self.kept_bytes)
+        let rolling = self.rolling_bytes.clamp(self.rolling_floor(), self.rolling_limit());
+        self.live_bytes.saturating_sub(rolling).saturating_sub(self.kept_bytes)
     }
 
-    /// Whether what is kept leaves history less than it is due, so that the store outgrows its budget.
+    /// Whether what is kept leaves rolling data less than it is due, so that the store outgrows its budget.
     pub fn is_overdrawn(self) -> bool {
-        self.kept_bytes.saturating_add(self.history_limit()) > self.live_bytes
+        self.kept_bytes.saturating_add(self.rolling_limit()) > self.live_bytes
+    }
+}
+
+/// The bytes of live files, by what ends their life.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sizes {
+    /// Scheduled and pushed profiles, and the rollups that still have samples behind them.
+    pub continuous: u64,
+    pub history: u64,
+    pub captures: u64,
+    pub imports: u64,
+}
+
+impl Sizes {
+    pub(super) fn of<'a>(
+        blocks: impl Iterator<Item = &'a Arc<BlockMeta>>,
+        rollups: &[Arc<RollupMeta>],
+    ) -> Self {
+        let mut sizes = Self::default();
+        for block in blocks {
+            *match block.keep {
+                Keep::Rolling => &mut sizes.continuous,
+                Keep::Import => &mut sizes.imports,
+                Keep::Capture(_) => &mut sizes.captures,
+            } += block.bytes();
+        }
+        for rollup in rollups {
+            let is_history = rollup.live.is_empty();
+            *(if is_history { &mut sizes.history } else { &mut sizes.continuous }) +=
+                rollup.bytes();
+        }
+        sizes
+    }
+
+    pub fn all(self) -> u64 {
+        self.continuous + self.history + self.captures + self.imports
     }
 }
 
 impl State {
+    pub fn sizes(&self) -> Sizes {
+        let mut sum = Sizes::of(self.blocks.values(), &self.rollups);
+        for Sizes { continuous, history, captures, imports } in
+            self.manifests.iter().map(|manifest| manifest.sizes)
+        {
+            sum.continuous += continuous;
+            sum.history += history;
+            sum.captures += captures;
+            sum.imports += imports;
+        }
+        sum
+    }
+
+    /// While the budget keeps profiles for less than the retention: the newest one that it took.
+    pub fn retention_cut_at(&self, now: UnixNanos) -> Option<UnixNanos> {
+        self.evicted_until.filter(|until| *until >= now - self.settings().retention())
+    }
+}
+
+/// The budget needs a listing of [what is pinned](super::Reach::pinned), and a refusal one of all
+/// that is kept.
+impl Listing {
     pub fn budget(&self) -> Budget {
-        let pinned = self.pinned();
-        let is_kept =
-            |block: &&Arc<BlockMeta>| block.keep != Keep::Rolling || pinned.contains(&block.id);
-        let kept: u64 = self.blocks().filter(is_kept).map(|block| block.bytes()).sum();
+        let (sizes, pinned) = (self.sizes(), self.pinned());
+        let mut kept = sizes.captures + sizes.imports;
+        for block in self.blocks() {
+            if block.keep == Keep::Rolling && pinned.contains(&block.id) {
+                kept += block.bytes();
+            }
+        }
         let budget = Budget::new(&self.settings(), self.stored_bytes() - kept, kept);
         Budget { overdraft_bytes: self.overdraft_bytes, ..budget }
     }
@@ -96,17 +160,12 @@ impl State {
         };
         let added: u64 = commit.added.iter().map(kept_bytes).sum();
         let removed: u64 =
-            commit.removed.iter().filter_map(|id| self.blocks.get(id)).map(kept_bytes).sum();
+            commit.removed.iter().filter_map(|id| self.block(*id)).map(kept_bytes).sum();
         let came_over_bus = !commit.offsets.is_empty();
         if came_over_bus && added > removed && added - removed > self.budget().room() {
             return self.overdraft_bytes + added - removed;
         }
         self.overdraft_bytes.saturating_sub(removed.saturating_sub(added))
-    }
-
-    /// While the budget keeps history shorter than the retention: the newest profile that it took.
-    pub fn history_cut_at(&self, now: UnixNanos) -> Option<UnixNanos> {
-        self.evicted_until.filter(|until| *until >= now - self.settings().retention())
     }
 
     /// For an import or a capture. `what` starts the message.
@@ -134,7 +193,7 @@ impl State {
         Err(self.no_room("the pinned window", needed, room))
     }
 
-    /// At the rate of the sealed history of the pin's services. Fresh blocks are several times larger.
+    /// At the rate of the sealed blocks of the pin's services. Fresh blocks are several times larger.
     fn bytes_to_come(&self, pin: &Pin, now: UnixNanos) -> u64 {
         let always = Pin { from: UnixNanos::MIN, to: UnixNanos::MAX, ..pin.clone() };
         let (mut bytes, mut oldest) = (0, now);
@@ -148,8 +207,8 @@ impl State {
 
     /// For a change of the budget.
     pub fn check_kept_fits(&self, settings: &Settings) -> Result<(), NoRoom> {
-        let Budget { history_bytes, kept_bytes, .. } = self.budget();
-        let limit = Budget::new(settings, history_bytes, kept_bytes).kept_limit();
+        let Budget { rolling_bytes, kept_bytes, .. } = self.budget();
+        let limit = Budget::new(settings, rolling_bytes, kept_bytes).kept_limit();
         if kept_bytes <= limit {
             return Ok(());
         }
@@ -181,7 +240,8 @@ impl State {
             let name = match &block.keep {
                 Keep::Rolling => continue,
                 Keep::Import => {
-                    format!("the imports of {}", Matcher::equal(SERVICE, &block.service))
+                    let service = block.service.as_deref().unwrap_or_default();
+                    format!("the imports of {}", Matcher::equal(SERVICE, service))
                 }
                 Keep::Capture(id) => format!("the capture {id}"),
             };
@@ -219,7 +279,7 @@ mod tests {
     fn a_full_store_has_room_for_a_capture_and_an_empty_one_keeps_room_for_history() {
         let shares = |history, kept| {
             let budget = budget(1000, history, kept);
-            (budget.history_limit(), budget.room(), budget.is_overdrawn())
+            (budget.rolling_limit(), budget.room(), budget.is_overdrawn())
         };
         assert_eq!(shares(0, 0), (800, 650, false));
         assert_eq!(shares(800, 0), (800, 100, false));
@@ -234,7 +294,7 @@ mod tests {
             for kept in (0..=1000).step_by(50) {
                 let before = budget(1000, history, kept);
                 let after = budget(1000, history, kept + before.room());
-                assert!(after.history_limit() >= history.min(before.history_limit()), "{before:?}");
+                assert!(after.rolling_limit() >= history.min(before.rolling_limit()), "{before:?}");
             }
         }
     }
@@ -242,14 +302,14 @@ mod tests {
     #[test]
     fn an_overdraft_takes_nothing_from_history() {
         let overdrawn = Budget { overdraft_bytes: 400, ..budget(1000, 800, 500) };
-        assert_eq!((overdrawn.history_limit(), overdrawn.room()), (800, 0));
+        assert_eq!((overdrawn.rolling_limit(), overdrawn.room()), (800, 0));
         assert!(overdrawn.is_overdrawn());
     }
 
     #[test]
     fn no_budget_limits_nothing() {
         let unlimited = budget(0, 1 << 50, 1 << 50);
-        assert!(unlimited.room() > 1 << 60 && unlimited.history_limit() > 1 << 60);
+        assert!(unlimited.room() > 1 << 60 && unlimited.rolling_limit() > 1 << 60);
         assert!(!unlimited.is_overdrawn());
     }
 }

@@ -8,18 +8,30 @@
 //! For example, two ingesters both see version 41, and both put commit 42. The store lets one put
 //! through. Each then reads the log again and looks for its own commit's id, because a lost reply can
 //! hide a put that succeeded. The loser checks its offsets against the new state, and tries 43.
+//!
+//! The log holds only the root. It names a manifest for each day, which lists that day's sealed
+//! blocks and rollups, and is read only by those who need the day.
 
 pub mod budget;
+mod filing;
+pub mod holdings;
 mod json;
 mod leap;
+mod listing;
+mod manifest;
+mod outdating;
 mod state;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use flamelake_model::{TimeRange, UnixNanos};
 use futures::{StreamExt, TryStreamExt, stream};
 pub use leap::DOUBTED_FOR;
+pub use listing::{Listing, Reach};
+pub use manifest::ManifestMeta;
+use manifest::Manifests;
 use prometheus_client::metrics::counter::Counter;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -31,6 +43,8 @@ use crate::layout::{CATALOG, CatalogFile};
 use crate::{Objects, StoreError};
 
 const SNAPSHOT_EVERY: u64 = 100;
+/// A commit that files this many entries shrinks the root so much that it is worth a snapshot.
+const SNAPSHOT_AFTER_FILING: usize = 500;
 const PARALLEL_REQUESTS: usize = 16;
 /// A file can be pruned between listing and reading it, but not time after time.
 const READ_ATTEMPTS: usize = 5;
@@ -38,6 +52,7 @@ const READ_ATTEMPTS: usize = 5;
 pub struct Catalog {
     objects: Objects,
     state: Mutex<CachedState>,
+    manifests: Manifests,
     /// Refreshes begun.
     refreshes: AtomicU64,
     pub(crate) landed: Counter,
@@ -64,12 +79,17 @@ pub enum Outcome {
 impl Catalog {
     pub(crate) fn new(objects: Objects) -> Self {
         Self {
+            manifests: Manifests::new(objects.clone()),
             objects,
             state: Mutex::default(),
             refreshes: AtomicU64::new(0),
             landed: Counter::default(),
             conflicts: Counter::default(),
         }
+    }
+
+    pub(crate) fn size_cache(&self, bytes: u64) {
+        self.manifests.size_cache(bytes);
     }
 
     /// A state that holds every commit that landed before this call.
@@ -123,8 +143,37 @@ impl Catalog {
         Ok(None)
     }
 
-    /// Commits on top of `base`, against which the caller has checked it.
-    pub async fn commit(&self, base: &State, commit: &Commit) -> Result<Outcome, StoreError> {
+    /// This root, with the manifests that `reach` wants. A manifest is missing if the root is so old
+    /// that its replaced files are gone.
+    pub async fn open(&self, root: &Arc<State>, reach: &Reach) -> Result<Listing, StoreError> {
+        let wanted = root.manifests.iter().filter(|manifest| reach.wants(manifest, root));
+        Ok(Listing::new(root.clone(), self.manifests.read_all(wanted).await?))
+    }
+
+    /// The same with a root that holds every commit that landed before this call.
+    pub async fn list(&self, reach: &Reach) -> Result<Listing, StoreError> {
+        let mut root = self.refresh().await?;
+        loop {
+            let opened = self.open(&root, reach).await;
+            if !matches!(opened, Err(StoreError::Damaged { .. })) {
+                return opened;
+            }
+            let before = std::mem::replace(&mut root, self.refresh().await?);
+            if root.last_removal == before.last_removal {
+                return opened;
+            }
+        }
+    }
+
+    /// Commits on top of `base`, against which the caller has checked it. `base` must list all
+    /// that the commit removes.
+    pub async fn commit(&self, base: &Listing, commit: &Commit) -> Result<Outcome, StoreError> {
+        let commit = &match self.complete(base, commit.clone()).await {
+            Err(StoreError::Damaged { .. }) if self.refresh().await?.version > base.version => {
+                return Ok(Outcome::Conflict);
+            }
+            completed => completed?,
+        };
         let version = base.version + 1;
         // What the put says is not enough: it may hide a success, or have taken a pruned number.
         let put = self.write(CatalogFile::Commit(version), commit).await;
@@ -134,7 +183,8 @@ impl Catalog {
             return put.map(|()| Outcome::Conflict);
         }
         self.landed.inc();
-        if version.is_multiple_of(SNAPSHOT_EVERY)
+        self.manifests.note_committed(&commit.manifests);
+        if (version.is_multiple_of(SNAPSHOT_EVERY) || commit.filed.len() >= SNAPSHOT_AFTER_FILING)
             && let Err(error) = self.snapshot(&state).await
         {
             tracing::warn!("the catalog's snapshot waits for the next hundred commits: {error}");
@@ -142,37 +192,81 @@ impl Catalog {
         Ok(Outcome::Landed)
     }
 
-    /// Commits what `decide` makes of the newest state, deciding anew after each conflict. Says
+    /// Adds what follows from a commit: the rollups that it outdates, and the manifests that change.
+    async fn complete(&self, base: &Listing, mut commit: Commit) -> Result<Commit, StoreError> {
+        let changed = outdating::changed_blocks(base, &commit);
+        let mut reach = Reach::default();
+        for block in &changed {
+            reach = reach.and(block.reach());
+            if block.keep.capture().is_some() {
+                reach = reach.and_kept();
+            }
+        }
+        for day in &commit.days_to_file {
+            reach = reach.and(TimeRange::day_of(*day));
+        }
+        let base = &base.joined(self.open(base.root(), &reach).await?);
+
+        let overdraft = base.overdraft_after(&commit);
+        commit.overdraft_bytes = (overdraft != base.overdraft_bytes).then_some(overdraft);
+        let outdated = outdating::rollups(base, &changed, &commit);
+        commit.rollups.extend(outdated);
+        for manifest in filing::rewrite(base, &mut commit) {
+            commit.manifests.push(self.manifests.write(base, manifest, commit.time).await?);
+        }
+        Ok(commit)
+    }
+
+    /// Commits what `decide` makes of the newest root, deciding anew after each conflict. Says
     /// whether it committed: `decide` may decline.
     pub async fn transact(
         &self,
         mut decide: impl FnMut(&State) -> Option<Commit>,
     ) -> Result<bool, StoreError> {
-        self.amend(|state| {
-            let commit = decide(state);
+        self.transact_in(&Reach::default(), |listing| decide(listing)).await
+    }
+
+    /// Like [`Self::transact`], for a decision about blocks or rollups.
+    pub async fn transact_in(
+        &self,
+        reach: &Reach,
+        mut decide: impl FnMut(&Listing) -> Option<Commit>,
+    ) -> Result<bool, StoreError> {
+        self.amend(reach, |listing| {
+            let commit = decide(listing);
             let commits = commit.is_some();
             Ok((commit, commits))
         })
         .await
     }
 
-    /// Like [`Self::transact`], for a request that may be refused, and that has an answer.
+    /// Like [`Self::transact_in`], for a request that may be refused, and that has an answer.
     pub async fn amend<T, E: From<StoreError>>(
         &self,
-        mut decide: impl FnMut(&State) -> Result<(Option<Commit>, T), E>,
+        reach: &Reach,
+        mut decide: impl FnMut(&Listing) -> Result<(Option<Commit>, T), E>,
     ) -> Result<T, E> {
         loop {
-            let state = self.refresh().await?;
-            let (commit, answer) = decide(&state)?;
+            let listing = self.list(reach).await?;
+            let (commit, answer) = decide(&listing)?;
             let Some(commit) = commit else { return Ok(answer) };
-            if self.commit(&state, &commit).await? == Outcome::Landed {
+            if self.commit(&listing, &commit).await? == Outcome::Landed {
                 return Ok(answer);
             }
         }
     }
 
+    /// Moves sealed blocks and rollups from the root into manifests, where that is due.
+    pub async fn file_days(&self, now: UnixNanos) -> Result<(), StoreError> {
+        let file = |root: &State| {
+            let days_to_file = filing::due_days(root, now);
+            (!days_to_file.is_empty()).then(|| Commit { days_to_file, ..Commit::new(now) })
+        };
+        self.transact(file).await.map(drop)
+    }
+
     /// Puts what can be read of a damaged catalog in its place: the newest whole snapshot, and the
-    /// commits that follow it without a gap.
+    /// commits that follow it without a gap, and the manifests that are whole.
     pub(crate) async fn salvage(&self) -> Result<(), StoreError> {
         let mut files = self.list_after(0).await?;
         files.sort_by_key(|file| file.version());
@@ -195,6 +289,13 @@ impl Catalog {
             };
             match read {
                 Ok(()) | Err(StoreError::Damaged { .. }) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        for manifest in std::mem::take(&mut state.manifests) {
+            match self.manifests.read(&manifest).await {
+                Ok(_) => state.manifests.push(manifest),
+                Err(StoreError::Damaged { .. }) => {}
                 Err(error) => return Err(error),
             }
         }
@@ -230,8 +331,6 @@ impl Catalog {
 
 #[cfg(test)]
 mod tests {
-    use flamelake_model::UnixNanos;
-
     use super::*;
     use crate::Location;
 
@@ -265,7 +364,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let (stalled, idle, busy) = (open(&folder), open(&folder), open(&folder));
         commit_times(&busy, 5).await;
-        let base = stalled.refresh().await.unwrap();
+        let base = stalled.list(&Reach::default()).await.unwrap();
         idle.refresh().await.unwrap();
         commit_times(&busy, 200).await;
         assert_eq!(busy.list_after(0).await.unwrap().len(), 108, "two snapshots and 106 commits");
@@ -282,9 +381,10 @@ mod tests {
     async fn a_writer_knows_its_own_commit_when_the_put_says_taken() {
         let folder = tempfile::tempdir().unwrap();
         let (catalog, commit) = (open(&folder), count());
+        let empty = catalog.list(&Reach::default()).await.unwrap();
         catalog.write(CatalogFile::Commit(1), &commit).await.unwrap();
-        assert_eq!(catalog.commit(&State::default(), &commit).await.unwrap(), Outcome::Landed);
-        assert_eq!(catalog.commit(&State::default(), &count()).await.unwrap(), Outcome::Conflict);
+        assert_eq!(catalog.commit(&empty, &commit).await.unwrap(), Outcome::Landed);
+        assert_eq!(catalog.commit(&empty, &count()).await.unwrap(), Outcome::Conflict);
     }
 
     #[tokio::test]
@@ -294,7 +394,7 @@ mod tests {
         let error = open(&folder).refresh().await.unwrap_err().to_string();
         assert!(error.contains("00000000000000000001.commit.json is damaged"), "{error}");
         open(&folder)
-            .write(CatalogFile::Commit(1), &Commit { format: 2, ..count() })
+            .write(CatalogFile::Commit(1), &Commit { format: crate::FORMAT + 1, ..count() })
             .await
             .unwrap();
         assert!(open(&folder).refresh().await.unwrap_err().to_string().contains("upgrade"));

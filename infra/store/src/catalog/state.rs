@@ -1,23 +1,26 @@
 //! What the catalog says, and the commits that change it. No IO.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::sync::Arc;
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use flamelake_model::capture::Capture;
 use flamelake_model::checkpoint::{Checkpoints, Gap, LastBatch};
 use flamelake_model::fleet::{AgentReport, TargetId, TargetReport};
-use flamelake_model::labels::SERVICE;
 use flamelake_model::pin::Pin;
 use flamelake_model::settings::{Settings, StoredSettings};
 use flamelake_model::shards::Attendance;
-use flamelake_model::{Selector, UnixNanos};
+use flamelake_model::{Hour, UnixNanos};
+use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::holdings::{self, Holding};
 use super::leap::CommitTimes;
+use super::manifest::ManifestMeta;
 use crate::FORMAT;
-use crate::block::{BlockId, BlockMeta};
+use crate::block::{BlockId, BlockMeta, FileMeta};
+use crate::rollup::RollupMeta;
 
 const REMEMBERED_COMMITS: usize = 64;
 const REMEMBERED_GAPS: usize = 100;
@@ -33,7 +36,25 @@ pub struct Commit {
     pub id: Uuid,
     pub time: UnixNanos,
     pub added: Vec<Arc<BlockMeta>>,
+    /// New ones, and new entries for old ones.
+    pub rollups: Vec<Arc<RollupMeta>>,
+    /// Blocks, rollups and manifests.
     pub removed: Vec<BlockId>,
+    /// The blocks that it removes were merged, or have expired, so rollups of them still hold.
+    #[serde(skip)]
+    pub spares_rollups: bool,
+    /// The days whose sealed blocks and rollups are to move from the root into their manifests.
+    #[serde(skip)]
+    pub days_to_file: Vec<UnixNanos>,
+    /// This and the next three are filled in by the catalog.
+    pub manifests: Vec<Arc<ManifestMeta>>,
+    /// Those that leave the root for a manifest.
+    pub filed: Vec<BlockId>,
+    /// The files of what it removes from a manifest.
+    pub retired: BTreeMap<BlockId, Retired>,
+    pub overdraft_bytes: Option<u64>,
+    /// It takes samples of this hour that no rollup has.
+    pub partial_hour: Option<Hour>,
     /// By the bus's name, for the partitions that have moved.
     pub offsets: BTreeMap<String, Checkpoints>,
     /// When the newest of what it took from the bus was made.
@@ -76,14 +97,36 @@ pub struct Retired {
     pub bytes: u64,
 }
 
-/// The catalog after `version` commits. A snapshot is this, as JSON.
+impl Retired {
+    pub(super) fn new(since: UnixNanos, files: &[FileMeta]) -> Self {
+        let paths = files.iter().map(|file| file.path.clone()).collect();
+        Self { since, paths, bytes: files.iter().map(|file| file.bytes).sum() }
+    }
+}
+
+/// The catalog's root after `version` commits. A snapshot is this, as JSON. To see blocks and
+/// rollups, open a [`super::Listing`].
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct State {
     pub format: u32,
     pub version: u64,
     pub times: CommitTimes,
+    /// Only those that no manifest has yet, as with `rollups`.
     #[serde(with = "block_list")]
-    pub blocks: BTreeMap<BlockId, Arc<BlockMeta>>,
+    pub(super) blocks: BTreeMap<BlockId, Arc<BlockMeta>>,
+    #[serde(default)]
+    pub(super) rollups: Vec<Arc<RollupMeta>>,
+    /// One for each day, oldest first.
+    #[serde(default)]
+    pub manifests: Vec<Arc<ManifestMeta>>,
+    #[serde(skip)]
+    pub(super) holdings: OnceLock<Arc<BTreeMap<String, Holding>>>,
+    /// The last commit that removed something.
+    #[serde(default)]
+    pub last_removal: u64,
+    /// The latest hour that lost samples before it was rolled up. What is left of it would pass for
+    /// the whole hour, so it gets no rollup.
+    pub partial_hour: Option<Hour>,
     pub retired: BTreeMap<BlockId, Retired>,
     pub offsets: BTreeMap<String, Checkpoints>,
     pub orphan_cutoff: UnixNanos,
@@ -130,18 +173,9 @@ impl State {
         self.times = self.times.after(commit.time);
         self.notices_since = self.notices_since.or(commit.gives_notices.then_some(commit.time));
         self.evicted_until = self.evicted_until.max(commit.evicted_until);
-        self.overdraft_bytes = self.overdraft_after(&commit);
-        for block in commit.removed.iter().filter_map(|id| self.blocks.remove(id)) {
-            let paths = block.files.iter().map(|file| file.path.clone()).collect();
-            self.retired
-                .insert(block.id, Retired { since: commit.time, paths, bytes: block.bytes() });
-        }
-        for mut block in commit.added {
-            if block.commit.is_none() {
-                Arc::make_mut(&mut block).commit = Some(self.version);
-            }
-            self.blocks.insert(block.id, block);
-        }
+        self.overdraft_bytes = commit.overdraft_bytes.unwrap_or(self.overdraft_bytes);
+        self.partial_hour = self.partial_hour.max(commit.partial_hour);
+        self.apply_to_entries(&commit);
         for id in &commit.purged {
             self.retired.remove(id);
         }
@@ -188,25 +222,42 @@ impl State {
             .retain(|_, last| !last.stopped && commit.time < last.time + AGENT_REMEMBERED_FOR);
     }
 
+    fn apply_to_entries(&mut self, commit: &Commit) {
+        self.holdings = OnceLock::new();
+        self.retired.extend(commit.retired.clone());
+        for id in &commit.removed {
+            self.last_removal = self.version;
+            if let Some(block) = self.blocks.remove(id) {
+                self.retired.insert(*id, Retired::new(commit.time, &block.files));
+            }
+            for rollup in self.rollups.extract_if(.., |rollup| rollup.id == *id) {
+                self.retired.insert(*id, Retired::new(commit.time, &rollup.files));
+            }
+            for manifest in self.manifests.extract_if(.., |manifest| manifest.id == *id) {
+                let paths = vec![manifest.path.clone()];
+                // The catalog does not count towards the budget.
+                let retired = Retired { since: commit.time, paths, bytes: 0 };
+                self.retired.insert(*id, retired);
+            }
+        }
+        let mut leaving: HashSet<BlockId> = commit.filed.iter().copied().collect();
+        self.blocks.retain(|id, _| !leaving.contains(id));
+        leaving.extend(commit.rollups.iter().map(|rollup| rollup.id));
+        self.rollups.retain(|rollup| !leaving.contains(&rollup.id));
+
+        for mut block in commit.added.iter().cloned() {
+            if block.commit.is_none() {
+                Arc::make_mut(&mut block).commit = Some(self.version);
+            }
+            self.blocks.insert(block.id, block);
+        }
+        self.rollups.extend(commit.rollups.iter().cloned());
+        self.manifests.extend(commit.manifests.iter().cloned());
+        self.manifests.sort_by_key(|manifest| manifest.day);
+    }
+
     pub fn settings(&self) -> Settings {
         self.settings.chosen.resolve()
-    }
-
-    /// The blocks that a query of this pin could read.
-    pub fn held_by(&self, pin: &Pin) -> impl Iterator<Item = &Arc<BlockMeta>> + use<'_> {
-        // One that cannot be read keeps more, not less.
-        let mut matchers = pin.select.parse::<Selector>().unwrap_or_default().matchers;
-        matchers.retain(|matcher| matcher.name == SERVICE);
-        let (from, to) = (pin.from, pin.to);
-        self.blocks().filter(move |block| {
-            block.oldest < to
-                && from <= block.newest + block.hold()
-                && matchers.iter().all(|matcher| matcher.matches(&block.service))
-        })
-    }
-
-    pub fn pinned(&self) -> BTreeSet<BlockId> {
-        self.pins.values().flat_map(|pin| self.held_by(pin)).map(|block| block.id).collect()
     }
 
     /// The time to delete by: `now`, unless the clock has just leapt ahead.
@@ -227,9 +278,29 @@ impl State {
         targets.map(|(target, by)| (target.id(), (target, by))).collect()
     }
 
-    /// The live blocks, oldest written first.
-    pub fn blocks(&self) -> impl DoubleEndedIterator<Item = &Arc<BlockMeta>> + Clone {
+    /// What each service has, over all time.
+    pub fn holdings(&self) -> &BTreeMap<String, Holding> {
+        self.holdings.get_or_init(|| {
+            let mut all = holdings::of(self.blocks.values(), self.rollups.iter());
+            for manifest in &self.manifests {
+                manifest.holdings.add_to(&mut all);
+            }
+            Arc::new(all)
+        })
+    }
+
+    /// Whether it has no profiles, and no history either.
+    pub fn is_empty(&self) -> bool {
+        self.blocks.is_empty() && self.rollups.is_empty() && self.manifests.is_empty()
+    }
+
+    /// The blocks that no manifest has yet. Every fresh block is among them.
+    pub fn unfiled_blocks(&self) -> impl Iterator<Item = &Arc<BlockMeta>> {
         self.blocks.values()
+    }
+
+    pub fn unfiled_rollups(&self) -> &[Arc<RollupMeta>] {
+        &self.rollups
     }
 
     pub fn checkpoints(&self, bus: &str) -> Checkpoints {
@@ -246,18 +317,13 @@ impl State {
         block.begun() >= self.orphan_cutoff
     }
 
-    /// Whether the block is live, or was until lately.
-    pub fn has_committed(&self, block: BlockId) -> bool {
-        self.blocks.contains_key(&block) || self.retired.contains_key(&block)
-    }
-
     /// Of removed blocks, whose files are not yet deleted.
     pub fn retired_bytes(&self) -> u64 {
         self.retired.values().map(|block| block.bytes).sum()
     }
 
     pub fn stored_bytes(&self) -> u64 {
-        self.blocks().map(|block| block.bytes()).sum::<u64>() + self.set_aside_bytes
+        self.sizes().all() + self.set_aside_bytes
     }
 }
 

@@ -1,16 +1,32 @@
-//! Makes a block's entry in the catalog from its files alone.
+//! Makes a block's or a rollup's entry in the catalog from its files alone.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use flamelake_model::TimeRange;
 
-use crate::block::{Block, BlockMeta, FileMeta, Samples, Stage, Table};
+use crate::block::{Block, BlockId, BlockMeta, FileMeta, Samples, Stage, Table};
+use crate::rollup::{Rollup, RollupMeta};
 use crate::tables::samples::SampleRequest;
 use crate::{Store, StoreError, Stray, blocking, layout, tables, verify};
 
 impl Store {
     /// `None` unless its files make a whole block, whose samples add up to its totals.
     pub async fn read_stray(&self, stray: &Stray) -> Result<Option<BlockMeta>, StoreError> {
+        let (Some(files), stray) = (self.files_of(stray).await?, stray.clone()) else {
+            return Ok(None);
+        };
+        Ok(blocking(move || describe(&stray, files)).await)
+    }
+
+    /// `None` unless its files make a whole rollup. All its hours are given as history.
+    pub async fn read_stray_rollup(&self, stray: &Stray) -> Result<Option<RollupMeta>, StoreError> {
+        let (Some(files), id) = (self.files_of(stray).await?, stray.id) else { return Ok(None) };
+        Ok(blocking(move || describe_rollup(id, files)).await)
+    }
+
+    async fn files_of(&self, stray: &Stray) -> Result<Option<Vec<(FileMeta, Bytes)>>, StoreError> {
         let mut files = Vec::new();
         for path in &stray.paths {
             let (Some(table), Some(content)) =
@@ -20,9 +36,41 @@ impl Store {
             };
             files.push((FileMeta::new(table, path.clone(), &content), content));
         }
-        let stray = stray.clone();
-        Ok(blocking(move || describe(&stray, files)).await)
+        Ok(Some(files))
     }
+}
+
+/// No IO.
+fn describe_rollup(id: BlockId, files: Vec<(FileMeta, Bytes)>) -> Option<RollupMeta> {
+    let (detail, _) = layout::rollup_parts(&files.first()?.0.path)?;
+    let mut by_type: BTreeMap<usize, Vec<(FileMeta, Bytes)>> = BTreeMap::new();
+    for (file, content) in files {
+        by_type.entry(layout::rollup_parts(&file.path)?.1).or_default().push((file, content));
+    }
+    let mut meta = RollupMeta::empty(id, "", detail, TimeRange::ALL);
+    for own in by_type.into_values() {
+        let content = |table| Some(own.iter().find(|(file, _)| file.table == table)?.1.clone());
+        let tree = |table| tables::function_tree::read(content(table)?).ok().map(Arc::new);
+        let figures = Arc::new(tables::figures::read(content(Table::Figures)?).ok()?);
+        let rollup = Rollup {
+            figures,
+            stacks: tree(Table::Stacks)?,
+            functions: tree(Table::Functions)?,
+            lines: tree(Table::Lines),
+        };
+        let row = &rollup.figures.streams.first()?.row;
+        meta.service.clone_from(&row.header.origin.service);
+        meta.history.extend(rollup.figures.rows.iter().map(|figure| figure.hour.range()));
+        let type_name = Some(row.measure.name.clone());
+        meta.files.extend(
+            own.into_iter().map(|(file, _)| FileMeta { type_name: type_name.clone(), ..file }),
+        );
+        meta.describe(&row.measure.name, &rollup);
+    }
+    meta.history = TimeRange::joined(meta.history);
+    meta.span = meta.history.iter().copied().reduce(TimeRange::spanning)?;
+    meta.expired_until = Some(meta.span.end());
+    Some(meta)
 }
 
 /// No IO.
@@ -48,25 +96,19 @@ fn describe(stray: &Stray, mut files: Vec<(FileMeta, Bytes)>) -> Option<BlockMet
     }
 
     let first = &profiles.rows.first()?.header;
-    let count = samples.iter().map(|samples| samples.rows.len() as u64).sum();
+    let mut counts = vec![0; profiles.rows.len()];
+    samples.iter().flat_map(|samples| &samples.rows).for_each(|sample| counts[sample.row] += 1);
     let block = Block {
-        service: first.origin.service.clone(),
         hour: first.time.hour(),
         tree,
         profiles: profiles.rows.clone(),
         samples,
         originals: Vec::new(),
     };
-    let mut meta = block.meta(stray.id, Stage { sealed: !stray.is_fresh(), level: 0 }, count);
+    let mut meta = block.meta(stray.id, Stage { sealed: !stray.is_fresh(), level: 0 }, &counts);
     // Its rows hold the numbers of the catalog that was lost.
     meta.commit = None;
-    for (mut file, _) in files {
-        if let Some(number) = layout::digest_number(&file.path) {
-            let same_name = meta.types.chunk_by(|a, b| a.name == b.name).nth(number)?;
-            file.type_name = Some(same_name[0].name.clone());
-        }
-        meta.files.push(file);
-    }
+    meta.files = files.into_iter().map(|(file, _)| file).collect();
     verify::adds_up(&meta, &block).ok()?;
     Some(meta)
 }

@@ -11,12 +11,13 @@ use std::sync::Arc;
 use flamelake_model::capture::{Assignment, Capture};
 use flamelake_model::fleet::TargetId;
 use flamelake_model::pin::Pin;
-use flamelake_model::{Endpoint, ProfileId, UnixNanos};
+use flamelake_model::{Endpoint, ProfileId, TimeRange, UnixNanos};
 use foldhash::HashSet;
 
-use crate::block::{BlockId, BlockMeta, Keep, ProfileRow};
-use crate::catalog::{Commit, Outcome, State};
+use crate::block::{BlockId, BlockMeta, Keep, ProfileRow, Share};
+use crate::catalog::{Commit, Listing, Outcome, Reach, State};
 use crate::encode::Encoded;
+use crate::rollup::RollupMeta;
 use crate::survey::Survey;
 use crate::{Store, StoreError, blocking};
 
@@ -54,7 +55,7 @@ impl Store {
     /// Keeps all that can be read of the catalog. No writer should be running.
     pub async fn rebuild_catalog(&self, now: UnixNanos) -> Result<Rebuilt, StoreError> {
         let mut settings_may_be_lost = false;
-        if let Err(StoreError::Damaged { .. }) = self.catalog.refresh().await {
+        if let Err(StoreError::Damaged { .. }) = self.catalog.list(&Reach::everything()).await {
             self.catalog.salvage().await?;
             settings_may_be_lost = true;
         }
@@ -64,29 +65,43 @@ impl Store {
         for stray in &survey.strays {
             blocks.extend(self.read_stray(stray).await?.map(Arc::new));
         }
-        if state.version == 0 && blocks.is_empty() {
+        let mut rollups = Vec::new();
+        for stray in survey.strays.iter().filter(|stray| stray.is_rollup()) {
+            rollups.extend(self.read_stray_rollup(stray).await?);
+        }
+        if state.version == 0 && blocks.is_empty() && rollups.is_empty() {
             return Err(StoreError::Unusable("there is no whole block there".to_owned()));
         }
         let choice = self.choose(state, blocks, now).await?;
 
-        let (mut removed, copies): (Vec<BlockId>, Vec<BlockId>) =
-            choice.passed_over.iter().partition(|id| state.blocks.contains_key(id));
+        let (mut removed, mut copies): (Vec<BlockId>, Vec<BlockId>) =
+            choice.passed_over.iter().partition(|id| state.block(**id).is_some());
         for block in choice.damaged.iter().filter(|block| has_no_files(&survey, block)) {
             removed.push(block.id);
-            if !choice.whole.iter().any(|newer| stands_for(newer, block)) {
+            let is_elsewhere =
+                |share| choice.whole.iter().any(|newer| stands_for(newer, block, share));
+            if !block.shares().iter().all(is_elsewhere) {
                 rebuilt.lost.push(block.clone());
             }
         }
         let upload = self.upload(choice.remainders).await?;
-        let unlisted = choice.whole.iter().filter(|block| !state.blocks.contains_key(&block.id));
+        let unlisted = choice.whole.iter().filter(|block| state.block(block.id).is_none());
         rebuilt.added = unlisted.chain(&upload.blocks).cloned().collect();
         let history = || choice.whole.iter().chain(&upload.blocks);
         if settings_may_be_lost || state.version == 0 || would_expire(state, history(), now) {
             rebuilt.pin = pin_over(history(), now);
         }
 
+        let (whole, gone): (Vec<_>, Vec<_>) = state
+            .rollups()
+            .partition(|rollup| rollup.files.iter().all(|file| survey.paths.contains(&file.path)));
+        removed.extend(gone.iter().map(|rollup| rollup.id));
+        let (adopted, passed_over) = choose_history(rollups, &whole, &Vec::from_iter(history()));
+        copies.extend(passed_over);
+
         let commit = Commit {
             added: rebuilt.added.clone(),
+            rollups: adopted,
             removed,
             captures: self.missing_captures(state, &rebuilt.added).await?,
             pins: rebuilt.pin.iter().cloned().collect(),
@@ -110,9 +125,13 @@ impl Store {
         mut blocks: Vec<Arc<BlockMeta>>,
         now: UnixNanos,
     ) -> Result<Choice, StoreError> {
-        blocks.sort_by(|a, b| a.service.cmp(&b.service).then(b.id.cmp(&a.id)));
+        // Services are taken one by one, which bounds memory, but those that share blocks together.
+        let shares = blocks.iter().flat_map(|block| &block.shared_by);
+        let sharing = BTreeSet::from_iter(shares.map(|share| share.service.clone()));
+        let group = |block: &BlockMeta| block.service.clone().filter(|own| !sharing.contains(own));
+        blocks.sort_by_cached_key(|block| (group(block), std::cmp::Reverse(block.id)));
         let mut choice = Choice::default();
-        for of_service in blocks.chunk_by(|a, b| a.service == b.service) {
+        for of_service in blocks.chunk_by(|a, b| group(a) == group(b)) {
             choice.taken.clear();
             for block in of_service {
                 match self.consider(&mut choice, block, state.new_block_id(now)).await {
@@ -170,33 +189,67 @@ impl Store {
     }
 }
 
+/// The unlisted rollups that have hours of which nothing else is left, and the ids of the others.
+fn choose_history(
+    mut unlisted: Vec<RollupMeta>,
+    listed: &[&Arc<RollupMeta>],
+    blocks: &[&Arc<BlockMeta>],
+) -> (Vec<Arc<RollupMeta>>, Vec<BlockId>) {
+    let mut known: BTreeMap<String, Vec<TimeRange>> = BTreeMap::new();
+    for block in blocks.iter().filter(|block| block.keep == Keep::Rolling) {
+        for service in block.services() {
+            known.entry(service.to_owned()).or_default().push(block.hour().range());
+        }
+    }
+    for rollup in listed {
+        known.entry(rollup.service.clone()).or_default().extend(&rollup.history);
+    }
+    unlisted.sort_by_key(|rollup| std::cmp::Reverse((rollup.detail, rollup.id)));
+    let (mut adopted, mut passed_over) = (Vec::new(), Vec::new());
+    for mut rollup in unlisted {
+        let own = known.entry(rollup.service.clone()).or_default();
+        *own = TimeRange::joined(std::mem::take(own));
+        own.iter().for_each(|range| rollup.drop_history(*range));
+        own.extend(&rollup.history);
+        match rollup.is_empty() {
+            true => passed_over.push(rollup.id),
+            false => adopted.push(Arc::new(rollup)),
+        }
+    }
+    (adopted, passed_over)
+}
+
 fn has_no_files(survey: &Survey, block: &BlockMeta) -> bool {
     !block.files.iter().any(|file| survey.paths.contains(&file.path))
 }
 
-/// Whether `newer` looks like the result of a merge that took `block` in.
-fn stands_for(newer: &BlockMeta, block: &BlockMeta) -> bool {
+/// Whether `newer` looks like the result of a merge that took this share of `block` in.
+fn stands_for(newer: &BlockMeta, block: &BlockMeta, share: &Share) -> bool {
+    let covers = |own: &Share| {
+        own.service == share.service
+            && own.oldest <= share.oldest
+            && share.newest <= own.newest
+            && own.profiles >= share.profiles
+    };
     newer.id > block.id
-        && (&newer.service, &newer.keep) == (&block.service, &block.keep)
-        && newer.oldest <= block.oldest
-        && block.newest <= newer.newest
-        && newer.profiles >= block.profiles
+        && newer.keep == block.keep
+        && newer.has_service(&share.service)
+        && newer.shares().iter().any(covers)
 }
 
 /// Whether a writer would delete some of these blocks as soon as it starts.
 fn would_expire<'a>(
-    state: &State,
+    state: &Listing,
     blocks: impl Iterator<Item = &'a Arc<BlockMeta>>,
     now: UnixNanos,
 ) -> bool {
-    let mut rebuilt = state.clone();
-    rebuilt.blocks = blocks.map(|block| (block.id, block.clone())).collect();
+    let rebuilt = state.with_only(blocks.cloned());
     let (budget, pinned) = (rebuilt.budget(), rebuilt.pinned());
     let cutoff = now - state.settings().retention();
     let is_due = |block: &Arc<BlockMeta>| {
         block.keep == Keep::Rolling && block.newest < cutoff && !pinned.contains(&block.id)
     };
-    budget.history_bytes > budget.history_limit() || rebuilt.blocks().any(is_due)
+    budget.rolling_bytes > budget.rolling_limit() || rebuilt.blocks().any(is_due)
 }
 
 fn pin_over<'a>(blocks: impl Iterator<Item = &'a Arc<BlockMeta>>, now: UnixNanos) -> Option<Pin> {

@@ -1,16 +1,20 @@
-//! A block's tables as Parquet. No IO.
+//! The tables of blocks and rollups as Parquet. No IO.
 //!
 //! Every column's encoding is chosen: the writer's defaults take more than twice the space.
 
+pub mod figures;
 pub mod frames;
+pub mod function_tree;
 pub mod originals;
 pub mod profiles;
 pub mod samples;
+mod sections;
 pub mod tree;
 
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, DictionaryArray, Int8Array, RecordBatch, StringArray};
+use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
 use bytes::Bytes;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
@@ -22,6 +26,7 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties};
 
 use crate::block::{BlockId, Stage};
 
+const WIDE_INTEGER: DataType = DataType::Decimal128(38, 0);
 const ROW_GROUP_ROWS: usize = 1 << 20;
 
 #[derive(Debug, thiserror::Error)]

@@ -1,6 +1,6 @@
 //! A task's profiles as files: the target's own bytes where they were kept, or else rebuilt.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use flamelake_api::QueryError;
@@ -18,6 +18,9 @@ use flamelake_store::blocking;
 use flamelake_store::tables::profiles::Profiles;
 use flamelake_store::tables::samples;
 use futures::TryStreamExt;
+
+use flamelake_model::TimeRange;
+use flamelake_store::catalog::Reach;
 
 use crate::Snapshot;
 
@@ -113,12 +116,14 @@ pub async fn read(
 ) -> Result<Vec<File>, QueryError> {
     let may_hold = |block: &&Arc<BlockMeta>| {
         let span = block.oldest..=block.newest;
-        wanted.iter().any(|one| one.service == block.service && span.contains(&one.time))
+        wanted.iter().any(|one| block.has_service(&one.service) && span.contains(&one.time))
     };
     let mut missing: BTreeMap<ProfileId, &FileRequest> =
         wanted.iter().map(|one| (one.id, one)).collect();
     let mut files = Vec::new();
-    for block in snapshot.catalog.blocks().filter(may_hold) {
+    let days = BTreeSet::from_iter(wanted.iter().map(|one| TimeRange::day_of(one.time)));
+    let listing = snapshot.open(&days.into_iter().fold(Reach::default(), Reach::and)).await?;
+    for block in listing.blocks().filter(may_hold) {
         let table = snapshot.store.blocks.profiles(block).await?;
         let mut rows: BTreeMap<ProfileId, Vec<RowId>> = BTreeMap::new();
         for (at, row) in RowId::enumerate(&table.rows) {

@@ -37,12 +37,12 @@ async fn scan(
     // A round's profiles start after it does, by less than a snapshot holds.
     let may_hold = |block: &&Arc<BlockMeta>| {
         block.keep == Keep::Rolling
-            && pick.has_service(&block.service)
+            && block.services().any(|service| pick.has_service(service))
             && range.start() <= block.newest
             && block.oldest - block.hold() < range.end()
     };
     let mut hours: BTreeMap<Hour, Vec<Arc<BlockMeta>>> = BTreeMap::new();
-    for block in snapshot.catalog.blocks().filter(may_hold) {
+    for block in snapshot.list_blocks(range).await?.blocks().filter(may_hold) {
         hours.entry(block.hour()).or_default().push(block.clone());
     }
     let mut open: BTreeMap<UnixNanos, Vec<ProfileRow>> = BTreeMap::new();

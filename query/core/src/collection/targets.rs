@@ -15,9 +15,11 @@ use flamelake_render::units;
 use flamelake_store::block::{BlockMeta, Keep, ProfileRow};
 use flamelake_store::tasks;
 
+use flamelake_model::TimeRange;
+
 use crate::Snapshot;
-use crate::select::LoadedBlocks;
-use crate::select::processes::instance_of;
+use flamelake_store::weighing::LoadedBlocks;
+use flamelake_store::weighing::processes::instance_of;
 
 /// Errors and restarts are looked for this far back.
 const ALWAYS_READ: Duration = Duration::from_secs(3600);
@@ -85,10 +87,13 @@ impl History {
 async fn senders(snapshot: &Snapshot, pick: &Pick) -> Result<Vec<TargetStatus>, QueryError> {
     let since = snapshot.now - ALWAYS_READ;
     let is_recent = |block: &&Arc<BlockMeta>| {
-        block.keep == Keep::Rolling && block.newest >= since && pick.has_service(&block.service)
+        block.keep == Keep::Rolling
+            && block.newest >= since
+            && block.services().any(|own| pick.has_service(own))
     };
-    let blocks = snapshot.catalog.blocks().filter(is_recent).cloned().collect();
-    let loaded = LoadedBlocks::readable(snapshot, blocks).await?;
+    let listing = snapshot.list_blocks(TimeRange::between(Some(since), None)?).await?;
+    let blocks = listing.blocks().filter(is_recent).cloned().collect();
+    let loaded = LoadedBlocks::readable(&snapshot.store, blocks).await?;
     let mut last: BTreeMap<_, &Header> = BTreeMap::new();
     for (_, row) in loaded
         .rows()
@@ -125,8 +130,9 @@ pub async fn list(snapshot: &Snapshot, pick: &Pick) -> Result<TargetList, QueryE
         reported.keys().map(|id| (id, History::default())).collect();
 
     let mut hours: BTreeMap<Hour, Vec<Arc<BlockMeta>>> = BTreeMap::new();
-    let recent =
-        snapshot.catalog.blocks().filter(|block| block.newest >= snapshot.now - LONGEST_READ);
+    let since = snapshot.now - LONGEST_READ;
+    let listing = snapshot.list_blocks(TimeRange::between(Some(since), None)?).await?;
+    let recent = listing.blocks().filter(|block| block.newest >= since);
     for block in recent.filter(|block| block.keep != Keep::Import) {
         hours.entry(block.hour()).or_default().push(block.clone());
     }
@@ -134,7 +140,7 @@ pub async fn list(snapshot: &Snapshot, pick: &Pick) -> Result<TargetList, QueryE
         let is_recent = hour.end() > snapshot.now - ALWAYS_READ;
         let open = histories.iter().filter(|(_, history)| is_recent || history.success.is_none());
         let services: foldhash::HashSet<String> = open.map(|(id, _)| id.service.clone()).collect();
-        blocks.retain(|block| services.contains(&block.service));
+        blocks.retain(|block| block.services().any(|own| services.contains(own)));
         let tables = snapshot.store.blocks.profiles_of(&blocks).await?;
         for ((target, kind), rows) in tasks::by_task(tables.iter().flat_map(|table| &table.rows)) {
             if let Some(history) = histories.get_mut(&target) {

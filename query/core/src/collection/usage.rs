@@ -9,9 +9,10 @@ use flamelake_api::usage::{SettingsStatus, Usage};
 use flamelake_model::measure::BYTES;
 use flamelake_model::settings::{Settings, WHY_TIFLASH_IS_OPT_IN};
 use flamelake_model::time::format_seconds;
-use flamelake_model::{Hour, UnixNanos};
+use flamelake_model::{Hour, TimeRange, UnixNanos};
 use flamelake_render::units;
 use flamelake_store::block::{BlockMeta, Keep, ProfileRow};
+use flamelake_store::catalog::Reach;
 
 use crate::Snapshot;
 use crate::budget_notes::budget_warnings;
@@ -65,7 +66,11 @@ impl Measured {
 /// The bytes a day. Fresh blocks are several times larger than they will be, and say nothing.
 async fn forecast(snapshot: &Snapshot) -> Result<Option<u64>, QueryError> {
     let mut hours: BTreeMap<Hour, Vec<Arc<BlockMeta>>> = BTreeMap::new();
-    for block in snapshot.catalog.blocks().filter(|block| block.keep == Keep::Rolling) {
+    let last =
+        snapshot.catalog.manifests.iter().rfind(|manifest| manifest.oldest_rolling.is_some());
+    let listing =
+        snapshot.list_blocks(TimeRange::between(last.map(|last| last.day), None)?).await?;
+    for block in listing.blocks().filter(|block| block.keep == Keep::Rolling) {
         hours.entry(block.hour()).or_default().push(block.clone());
     }
     let is_sealed = |hour: &&Vec<Arc<BlockMeta>>| {
@@ -79,26 +84,46 @@ async fn forecast(snapshot: &Snapshot) -> Result<Option<u64>, QueryError> {
             (sum.bytes, sum.time) = (sum.bytes + own.bytes, sum.time + own.time);
         }
     }
+    // Rollups take a share on top of the blocks that they are made from.
+    let rolled = listing.rollups().filter(|rollup| rollup.history.is_empty());
+    let is_rolled = |block: &&Arc<BlockMeta>| {
+        rolled
+            .clone()
+            .any(|one| block.has_service(&one.service) && one.live.contains_key(&block.hour()))
+    };
+    let made_from: u64 =
+        hours.values().flatten().filter(is_rolled).map(|block| block.bytes()).sum();
+    sum.bytes *=
+        1.0 + rolled.map(|rollup| rollup.bytes()).sum::<u64>() as f64 / made_from.max(1) as f64;
     Ok((!sum.time.is_zero()).then(|| (sum.bytes / sum.time.as_secs_f64() * DAY_SECONDS) as u64))
 }
 
 pub async fn status(snapshot: &Snapshot) -> Result<SettingsStatus, QueryError> {
-    let (catalog, settings) = (&snapshot.catalog, snapshot.catalog.settings());
-    let of = |keeps: fn(&Keep) -> bool| catalog.blocks().filter(move |block| keeps(&block.keep));
-    let bytes = |keeps| of(keeps).map(|block| block.bytes()).sum();
+    let (catalog, settings) =
+        (&snapshot.open(&Reach::pinned()).await?, snapshot.catalog.settings());
+    let unfiled = catalog.unfiled_blocks().filter(|block| block.keep == Keep::Rolling);
+    let filed = catalog.manifests.iter().filter_map(|manifest| manifest.oldest_rolling);
+    let (sizes, oldest) = (catalog.sizes(), unfiled.map(|block| block.oldest).chain(filed).min());
     let bytes_per_day = forecast(snapshot).await?;
     let usage = Usage {
         stored_bytes: catalog.stored_bytes(),
-        continuous_bytes: bytes(|keep| *keep == Keep::Rolling),
-        capture_bytes: bytes(|keep| keep.capture().is_some()),
-        import_bytes: bytes(|keep| *keep == Keep::Import),
+        continuous_bytes: sizes.continuous,
+        history_bytes: sizes.history,
+        capture_bytes: sizes.captures,
+        import_bytes: sizes.imports,
         kept_bytes: catalog.budget().kept_bytes,
         replaced_bytes: catalog.retired_bytes(),
-        oldest: of(|keep| *keep == Keep::Rolling).map(|block| block.oldest).min(),
+        oldest,
+        history_from: catalog
+            .holdings()
+            .values()
+            .filter_map(|own| own.history)
+            .map(TimeRange::start)
+            .min(),
         bytes_per_day,
     };
     let mut notes = budget_warnings(catalog, snapshot.now);
-    notes.extend(budget_note(&settings, &usage, catalog.budget().history_limit()));
+    notes.extend(budget_note(&settings, &usage, catalog.budget().rolling_limit()));
     notes.push(match settings.tiflash {
         true => format!("TiFlash is profiled on the schedule, although {WHY_TIFLASH_IS_OPT_IN}."),
         false => format!("TiFlash is left out of the schedule, since {WHY_TIFLASH_IS_OPT_IN}."),

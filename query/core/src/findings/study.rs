@@ -7,17 +7,25 @@ use flamelake_analysis::{Instance, Mark, MarkKind, Observation, Study};
 use flamelake_api::QueryError;
 use flamelake_api::query::{Per, Selection, StackFilter};
 use flamelake_model::measure::{BYTES, NANOSECONDS};
-use flamelake_model::{Origin, Source};
+use flamelake_model::{Kind, Origin, Source};
 use flamelake_render::{Summary, units};
+use flamelake_store::weighing::RowAddress;
+use flamelake_store::weighing::terms::{Delta, Part, Term};
 use foldhash::HashMap;
 
+use super::sums::{self, SliceUses};
 use crate::Snapshot;
+use crate::select::SelectedProfiles;
+use crate::select::history::Reading;
 use crate::select::matching::RowMatcher;
-use crate::select::terms::{Delta, Part, Term};
-use crate::select::{RowAddress, SelectedProfiles};
 
-/// For each profile, the observations that it is added to or taken from.
-pub type Uses = HashMap<RowAddress, Vec<(u32, i64)>>;
+#[derive(Default)]
+pub struct Uses {
+    /// For each profile, the observations that it is added to or taken from.
+    pub rows: HashMap<RowAddress, Vec<(u32, i64)>>,
+    /// By the position of the rolled part.
+    pub slices: BTreeMap<usize, SliceUses>,
+}
 
 /// An instance whose first profile is later than this, after the window's first, has arrived.
 const LATE: Duration = Duration::from_secs(180);
@@ -67,7 +75,11 @@ pub fn of(
         summaries().next().unwrap_or(&sides[0].0.summary);
     let has_rates = !absolute && summaries().all(|summary| summary.rate_seconds.is_some());
     let is_of_files = |(side, _): &(SelectedProfiles, &Selection)| {
-        side.terms.iter().all(|term| side.loaded.row(term.address).header.source == Source::Import)
+        side.rolled.is_empty()
+            && side
+                .terms
+                .iter()
+                .all(|term| side.loaded.row(term.address).header.source == Source::Import)
     };
     let mut study = Study {
         are_timed_runs: !has_rates && unit == NANOSECONDS && sides.iter().all(is_of_files),
@@ -77,9 +89,8 @@ pub fn of(
         ..Study::default()
     };
     let (mut ids, mut all_uses) = (BTreeMap::new(), Vec::new());
-    for (side, (SelectedProfiles { loaded, terms, summary, .. }, selection)) in
-        sides.iter().enumerate()
-    {
+    for (side, (selected, selection)) in sides.iter().enumerate() {
+        let SelectedProfiles { loaded, terms, summary, .. } = selected;
         let instances = if per == Per::Total { summary.mean_instances.max(1.0) } else { 1.0 };
         let mut uses = Uses::default();
         for term in terms {
@@ -87,7 +98,8 @@ pub fn of(
             let (time, duration) = match term.part {
                 // It follows the reading that it is taken from.
                 _ if term.is_subtracted() => {
-                    uses.entry(term.address)
+                    uses.rows
+                        .entry(term.address)
                         .or_default()
                         .push((study.observations.len() as u32 - 1, -1));
                     continue;
@@ -113,7 +125,7 @@ pub fn of(
             } else {
                 1.0
             };
-            uses.entry(term.address).or_default().push((study.observations.len() as u32, 1));
+            uses.rows.entry(term.address).or_default().push((study.observations.len() as u32, 1));
             let (exposure, is_baseline) = (exposure / instances, side > 0);
             study.observations.push(Observation {
                 time,
@@ -121,6 +133,31 @@ pub fn of(
                 exposure,
                 instance,
                 is_baseline,
+            });
+        }
+        for one in sums::observations(selected) {
+            let instance = *ids.entry(one.instance).or_insert_with_key(|new| {
+                study.instances.push(new.clone());
+                study.instances.len() as u32 - 1
+            });
+            let exposure = match summary.kind {
+                Some(Kind::Gauge) => one.observation.exposure,
+                _ if has_rates => 1.0 / units::rate_factor(unit, one.observation.exposure),
+                _ => one.profiles as f64,
+            };
+            if [NANOSECONDS, BYTES].contains(&unit.as_str()) {
+                study.quantum = study.quantum.max(one.quantum);
+            }
+            uses.slices
+                .entry(one.part)
+                .or_default()
+                .insert(one.slice, (study.observations.len() as u32, one.factor));
+            let (exposure, is_baseline) = (exposure / instances, side > 0);
+            study.observations.push(Observation {
+                exposure,
+                instance,
+                is_baseline,
+                ..one.observation
             });
         }
         all_uses.push(uses);
@@ -183,7 +220,12 @@ fn marks(
 
 /// With the total before any filter, which is all that the profiles themselves tell.
 pub fn summary(selected: &SelectedProfiles, stacks: &StackFilter) -> Result<Summary, QueryError> {
-    let mut summary = selected.summary_of(|address| selected.loaded.row(address).total.into())?;
+    let weights = selected.weights();
+    let mut summary = selected.summary_with(
+        selected.whole_total(&weights),
+        weights.divisor,
+        Reading::Functions,
+    )?;
     if !stacks.is_empty() || !selected.sample_matchers.is_empty() {
         summary.notes.push("This total is before the filters on stacks and samples; findings and their shares are after them.".to_owned());
     }

@@ -7,18 +7,19 @@ use flamelake_api::query::Selection;
 use flamelake_model::labels::{INSTANCE, SERVICE};
 use flamelake_model::measure::{CPU, CYCLES, SAMPLES, STANDARD_TYPES, WALL};
 use flamelake_model::selector::Matcher;
-use flamelake_model::{Selector, Status};
+use flamelake_model::{Selector, Status, TimeRange};
 use flamelake_render::units;
+use flamelake_store::block::Names;
 use flamelake_store::block::{BUILT_IN_LABELS, ProfileRow};
 use flamelake_store::catalog::State;
+use flamelake_store::weighing::LoadedBlocks;
 
-use super::LoadedBlocks;
 use super::matching::{self, RowMatcher};
 use crate::Snapshot;
 
 const MAX_LISTED: usize = 20;
 /// With more blocks than this, an empty result is explained from the catalog alone.
-const MAX_BLOCKS_READ: usize = 512;
+const MAX_BLOCKS_READ: u64 = 512;
 
 pub fn listed(names: BTreeSet<&str>) -> String {
     let shown: Vec<&str> = names
@@ -41,40 +42,56 @@ fn unknown(what: &str, name: &str, known: BTreeSet<&str>) -> String {
     format!("there is no {what} {name:?}{guess}; the {what}s are {}", listed(known))
 }
 
+fn names<'a>(
+    catalog: &'a State,
+    selector: &'a Selector,
+) -> impl Iterator<Item = &'a Names> + Clone {
+    let holdings = catalog.holdings().iter();
+    holdings
+        .filter(|(service, _)| matching::has_service(selector, service))
+        .map(|(_, own)| &own.names)
+}
+
 /// The types with at least one successful profile.
-fn stored_types(catalog: &State) -> BTreeSet<&str> {
-    let types = catalog.blocks().flat_map(|block| &block.types);
-    types.filter(|of| of.profiles > 0).map(|of| of.name.as_str()).collect()
+fn stored_types<'a>(catalog: &'a State, selector: &'a Selector) -> BTreeSet<&'a str> {
+    let types = names(catalog, selector).flat_map(|names| &names.types);
+    types.filter(|(_, has_success)| **has_success).map(|(name, _)| name.as_str()).collect()
 }
 
 /// What stands for CPU time among the types of the selected services.
 fn usual_type(catalog: &State, selector: &Selector) -> Option<&'static str> {
-    let of_service =
-        Vec::from_iter(selector.matchers.iter().filter(|matcher| matcher.name == SERVICE));
-    let blocks = || {
-        catalog
-            .blocks()
-            .filter(|block| of_service.iter().all(|matcher| matcher.matches(&block.service)))
-    };
-    [CPU, CYCLES, WALL, SAMPLES]
-        .into_iter()
-        .find(|name| blocks().any(|block| block.types.iter().any(|of| of.name == *name)))
+    let is_there = |name: &&str| names(catalog, selector).any(|own| own.types.contains_key(*name));
+    [CPU, CYCLES, WALL, SAMPLES].into_iter().find(is_there)
+}
+
+/// The type that a selection means, and notes on its selector.
+pub fn type_and_notes(
+    catalog: &State,
+    selection: &Selection,
+) -> Result<(String, Vec<String>), QueryError> {
+    Ok(match &selection.type_name {
+        Some(name) if !selection.hints => (name.clone(), Vec::new()),
+        asked => (
+            resolve_type(catalog, asked.as_deref(), &selection.selector)?,
+            check_selector(catalog, &selection.selector)?,
+        ),
+    })
 }
 
 /// A standard type is never misspelt, only absent so far, and gives an empty result.
-pub fn resolve_type(
+fn resolve_type(
     catalog: &State,
     asked: Option<&str>,
     selector: &Selector,
 ) -> Result<String, QueryError> {
-    let stored = stored_types(catalog);
+    let any = Selector::default();
+    let stored = stored_types(catalog, &any);
     if asked.is_none()
         && let Some(usual) = usual_type(catalog, selector)
     {
         return Ok(usual.to_owned());
     }
-    let attempted =
-        |name| catalog.blocks().any(|block| block.types.iter().any(|of| of.name == name));
+    let attempted = |name| names(catalog, &any).any(|own| own.types.contains_key(name));
     match (asked, stored.first()) {
         (Some(name), _) if stored.contains(name) || STANDARD_TYPES.contains(&name) => {
             Ok(name.to_owned())
@@ -94,9 +111,12 @@ pub fn resolve_type(
 
 /// An empty store cannot tell a misspelt label from one that is still to come.
 pub fn check_label(catalog: &State, name: &str) -> Result<(), QueryError> {
-    let stored = catalog.blocks().flat_map(|block| block.labels.iter().chain(&block.sample_labels));
+    let stored = catalog
+        .holdings()
+        .values()
+        .flat_map(|own| own.names.labels.iter().chain(&own.names.sample_labels));
     let known = [SERVICE, INSTANCE].into_iter().chain(stored.map(String::as_str));
-    if catalog.blocks.is_empty()
+    if catalog.is_empty()
         || BUILT_IN_LABELS.contains(&name)
         || known.clone().any(|known| known == name)
     {
@@ -106,7 +126,7 @@ pub fn check_label(catalog: &State, name: &str) -> Result<(), QueryError> {
 }
 
 /// `canary!="true"` is fair before there is any canary, so it gets a note and not an error.
-pub fn check_selector(catalog: &State, selector: &Selector) -> Result<Vec<String>, QueryError> {
+fn check_selector(catalog: &State, selector: &Selector) -> Result<Vec<String>, QueryError> {
     let mut notes = Vec::new();
     for matcher in &selector.matchers {
         match check_label(catalog, &matcher.name) {
@@ -127,10 +147,10 @@ pub async fn explain_empty(
 ) -> Result<Vec<String>, QueryError> {
     let catalog = &*snapshot.catalog;
     let selector = &selection.selector;
-    if catalog.blocks.is_empty() {
+    if catalog.is_empty() {
         return Ok(vec!["The store has no profiles yet.".to_owned()]);
     }
-    let services: BTreeSet<&str> = catalog.blocks().map(|block| block.service.as_str()).collect();
+    let services: BTreeSet<&str> = catalog.holdings().keys().map(String::as_str).collect();
     let matches_no_service =
         |m: &&Matcher| m.name == SERVICE && !services.iter().any(|name| m.matches(name));
     if let Some(matcher) = selector.matchers.iter().find(matches_no_service) {
@@ -140,18 +160,19 @@ pub async fn explain_empty(
         )]);
     }
 
-    let blocks = matching::blocks(catalog, Some(type_name), selector);
-    let extent = blocks
-        .iter()
-        .map(|block| block.oldest)
-        .min()
-        .zip(blocks.iter().map(|block| block.newest).max());
+    let holdings = catalog.holdings().iter().filter(|(service, own)| {
+        matching::has_service(selector, service) && own.names.types.contains_key(type_name)
+    });
+    let holdings = Vec::from_iter(holdings.map(|(_, own)| own));
+    let sampled = || holdings.iter().filter_map(|own| own.sampled.as_ref());
+    let history = holdings.iter().filter_map(|own| own.history).reduce(TimeRange::spanning);
+    let times = sampled().flat_map(|own| [own.oldest, own.newest]);
+    let times = times.chain(history.iter().flat_map(|hours| [hours.start(), hours.end()]));
+    let extent = times.clone().min().zip(times.max());
     let whose =
         if selector.matchers.is_empty() { String::new() } else { format!(" for {selector}") };
     let others = || {
-        let blocks = matching::blocks(catalog, None, selector);
-        let types = blocks.iter().flat_map(|block| &block.types).filter(|of| of.profiles > 0);
-        let types: BTreeSet<&str> = types.map(|of| of.name.as_str()).collect();
+        let types = stored_types(catalog, selector);
         let known = if types.is_empty() {
             String::new()
         } else {
@@ -160,7 +181,8 @@ pub async fn explain_empty(
         format!("There is no {type_name} data{whose}{known}.")
     };
     let Some((oldest, newest)) = extent else { return Ok(vec![others()]) };
-    if blocks.len() > MAX_BLOCKS_READ {
+    let is_in_history = history.is_some_and(|hours| selection.range.start() < hours.end());
+    if is_in_history || !(1..=MAX_BLOCKS_READ).contains(&sampled().map(|own| own.blocks).sum()) {
         let span = units::span(oldest, newest);
         return Ok(vec![format!("Nothing matches in this window. The store has data {span}.")]);
     }
@@ -172,7 +194,9 @@ pub async fn explain_empty(
         Some(format!("There is {type_name} data{whose} {span}."))
     };
 
-    let loaded = LoadedBlocks::readable(snapshot, blocks).await?;
+    let blocks =
+        matching::blocks(&snapshot.list_blocks(TimeRange::ALL).await?, Some(type_name), selector);
+    let loaded = LoadedBlocks::readable(&snapshot.store, blocks).await?;
     let rows = || loaded.rows().map(|(_, row)| row).filter(|row| row.measure.name == type_name);
     let matcher = RowMatcher::new(selector, catalog);
     let matches = || rows().filter(|row| matcher.matches(row));

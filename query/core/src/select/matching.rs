@@ -9,31 +9,40 @@ use flamelake_model::Selector;
 use flamelake_model::labels::{OWN_TENANT, SERVICE};
 use flamelake_model::selector::Matcher;
 use flamelake_store::block::{BlockMeta, ProfileRow};
-use flamelake_store::catalog::State;
+use flamelake_store::catalog::{Listing, State};
 use foldhash::HashSet;
-
-/// Neighbours in a table mostly have one origin and measure, and then share them.
-pub fn are_alike(a: &ProfileRow, b: &ProfileRow) -> bool {
-    Arc::ptr_eq(&a.header.origin, &b.header.origin) && Arc::ptr_eq(&a.measure, &b.measure)
-}
 
 /// Whether the label is on the profile's samples, and not on the profile itself.
 pub fn is_sample_label(row: &ProfileRow, name: &str) -> bool {
     row.sample_label_names.iter().any(|own| own == name) && row.label(name).is_none()
 }
 
-/// The blocks that may hold a match, at any time.
+pub fn has_service(selector: &Selector, service: &str) -> bool {
+    let mut on_service = selector.matchers.iter().filter(|matcher| matcher.name == SERVICE);
+    on_service.all(|matcher| matcher.matches(service))
+}
+
+/// The listed blocks that may hold a match.
 pub fn blocks(
-    catalog: &State,
+    listing: &Listing,
     type_name: Option<&str>,
     selector: &Selector,
 ) -> Vec<Arc<BlockMeta>> {
-    let on_service = || selector.matchers.iter().filter(|matcher| matcher.name == SERVICE);
     let may_match = |block: &&Arc<BlockMeta>| {
         type_name.is_none_or(|name| block.types.iter().any(|of| of.name == name))
-            && on_service().all(|matcher| matcher.matches(&block.service))
+            && block.services().any(|service| has_service(selector, service))
     };
-    catalog.blocks().filter(may_match).cloned().collect()
+    listing.blocks().filter(may_match).cloned().collect()
+}
+
+/// Whether two profiles with one origin and measure can differ in this label.
+pub fn varies(name: &str) -> bool {
+    name.starts_with("__") && !["__kind__", "__unit__", OWN_TENANT].contains(&name)
+}
+
+/// Whether rollups know this label of their profiles.
+pub fn is_in_rollups(name: &str) -> bool {
+    !varies(name) || name == "__source__"
 }
 
 pub struct RowMatcher<'a> {
@@ -44,9 +53,10 @@ pub struct RowMatcher<'a> {
 impl<'a> RowMatcher<'a> {
     pub fn new(selector: &'a Selector, catalog: &'a State) -> Self {
         let with_services = |matcher: &'a Matcher| {
-            let blocks =
-                catalog.blocks().filter(|block| block.sample_labels.contains(&matcher.name));
-            (matcher, blocks.map(|block| block.service.as_str()).collect())
+            let holdings = catalog.holdings().iter();
+            let carrying =
+                holdings.filter(|(_, own)| own.names.sample_labels.contains(&matcher.name));
+            (matcher, carrying.map(|(service, _)| service.as_str()).collect())
         };
         Self { matchers: selector.matchers.iter().map(with_services).collect() }
     }
@@ -59,12 +69,22 @@ impl<'a> RowMatcher<'a> {
         })
     }
 
-    /// Whether it gives one answer for all rows that [are alike](are_alike).
+    /// Whether it gives one answer for all rows with one origin and measure.
     pub fn goes_by_origin(&self) -> bool {
-        let varies = |name: &str| {
-            name.starts_with("__") && !["__kind__", "__unit__", OWN_TENANT].contains(&name)
-        };
         !self.matchers.iter().any(|(matcher, _)| varies(&matcher.name))
+    }
+
+    /// Whether a selected service has one of its labels on samples.
+    pub fn reads_samples(&self, selector: &Selector) -> bool {
+        self.matchers
+            .iter()
+            .flat_map(|(_, services)| services)
+            .any(|service| has_service(selector, service))
+    }
+
+    /// Whether it can be tried on a rollup's streams.
+    pub fn goes_by_stream(&self) -> bool {
+        self.matchers.iter().all(|(matcher, _)| is_in_rollups(&matcher.name))
     }
 
     /// The matchers that the samples of these matching rows have still to meet.

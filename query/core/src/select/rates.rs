@@ -10,9 +10,13 @@ use std::time::Duration;
 use flamelake_model::labels::is_silent_when_idle;
 use flamelake_model::measure::longest_hold;
 use flamelake_model::{TimeRange, UnixNanos};
-use flamelake_store::catalog::State;
+use flamelake_store::catalog::Listing;
+use flamelake_store::weighing::processes::has_sender;
+use flamelake_store::weighing::terms::{Delta, Gaps, Part, Term};
+use flamelake_store::weighing::weights::Weight;
 
-use super::terms::{Delta, Gaps, Part, Term};
+use super::SelectedProfiles;
+use super::rolled::RolledFigure;
 
 /// The time that any of them covers.
 pub fn union(spans: &mut [TimeRange]) -> Duration {
@@ -26,13 +30,32 @@ pub fn union(spans: &mut [TimeRange]) -> Duration {
 }
 
 /// When senders that are silent when idle are known to have been running, since one sent something.
-pub fn reporting_times(catalog: &State, silent_terms: &[&Term]) -> Vec<TimeRange> {
-    let covers = || silent_terms.iter().filter_map(|term| term.delta()?.cover);
-    let Some(length) = covers().map(|cover| cover.span.length()).min() else { return Vec::new() };
-    let blocks = catalog
-        .blocks()
-        .filter(|block| is_silent_when_idle(|name| block.labels.iter().any(|own| own == name)));
-    let mut spans: Vec<_> = blocks.map(|block| (block.oldest, block.newest + length)).collect();
+pub fn reporting_times(listing: &Listing, selected: &SelectedProfiles) -> Vec<TimeRange> {
+    let deltas = selected.terms.iter().chain(&selected.neighbours).filter_map(Term::delta);
+    let covers = deltas.filter(|delta| !delta.profiled.is_zero()).filter_map(|delta| delta.cover);
+    let covers = Vec::from_iter(covers.filter(|cover| cover.gaps == Gaps::Idle));
+    let figures =
+        || selected.figures().map(|one| one.figure).filter(|one| !one.shortest_span.is_zero());
+    let lengths = covers.iter().map(|cover| cover.span.length());
+    let Some(length) = lengths.chain(figures().map(|one| one.shortest_span)).min() else {
+        return Vec::new();
+    };
+
+    let is_silent =
+        |labels: &[String]| is_silent_when_idle(|name| labels.iter().any(|own| own == name));
+    let mut spans = Vec::new();
+    for block in listing.blocks() {
+        for share in block.shares().iter() {
+            if is_silent_when_idle(|name| share.names.labels.contains(name)) {
+                spans.push((share.oldest, share.newest + length));
+            }
+        }
+    }
+    let history = listing
+        .rollups()
+        .filter(|rollup| is_silent(&rollup.labels))
+        .flat_map(|rollup| &rollup.history);
+    spans.extend(history.map(|hours| (hours.start(), hours.end())));
     spans.sort_unstable();
     spans.dedup_by(|next, kept| {
         let is_joined = next.0.since(kept.1) <= longest_hold(None);
@@ -40,7 +63,8 @@ pub fn reporting_times(catalog: &State, silent_terms: &[&Term]) -> Vec<TimeRange
         is_joined
     });
     // If nothing else reports, the time starts with a burst of work. It must then end before one.
-    let mut starts: Vec<_> = covers().map(|cover| cover.span.start()).collect();
+    let mut starts: Vec<_> = covers.iter().map(|cover| cover.span.start()).collect();
+    starts.extend(figures().filter_map(|one| one.starts).flat_map(<[UnixNanos; 2]>::from));
     starts.sort_unstable();
     starts.dedup();
     if let ([first, .., before, last] | [first @ before, last], Some(span)) =
@@ -71,18 +95,33 @@ struct Tally {
 
 /// `neighbours` start outside the window, but their processes were live in it. `total_of` gives a
 /// profile's own total.
-pub fn of_deltas(
-    terms: &[Term],
-    neighbours: &[Term],
+pub fn of_deltas<'a>(
+    [terms, neighbours]: [&[Term]; 2],
+    figures: impl Iterator<Item = RolledFigure<'a>> + Clone,
     reporting: &[TimeRange],
     window: TimeRange,
     total_of: impl Fn(&Term) -> i64,
 ) -> Activity {
+    // History's hours are whole, and may reach outside it.
+    let whole =
+        figures.clone().map(|one| one.figure.hour.range()).fold(window, TimeRange::spanning);
     let mut tallies: BTreeMap<u32, Tally> = BTreeMap::new();
     let mut lives: Vec<TimeRange> =
-        reporting.iter().filter_map(|time| time.intersect(window)).collect();
+        reporting.iter().filter_map(|time| time.intersect(whole)).collect();
     lives.reserve(terms.len() + neighbours.len());
-    let mut is_known = true;
+    let (mut is_known, mut has_lone_push) = (true, false);
+    for RolledFigure { figure, row, process, .. } in figures {
+        if figure.has_profiles() || !figure.live.is_zero() {
+            let tally = tallies.entry(process).or_default();
+            tally.total += figure.total as f64 / Weight::ONE.0 as f64;
+            tally.seconds += figure.stood_for.as_secs_f64();
+            tally.live_seconds += figure.live.as_secs_f64();
+            tally.is_silent = figure.is_silent || (figure.lacks_cover && has_sender(row));
+            lives.extend(&figure.lives);
+            is_known &= !figure.lacks_cover || has_sender(row);
+            has_lone_push |= figure.lacks_cover;
+        }
+    }
     for (run, is_inside) in [(terms, true), (neighbours, false)] {
         for own in run.chunk_by(|a, b| a.process == b.process) {
             let tally = tallies.entry(own[0].process).or_default();
@@ -100,14 +139,18 @@ pub fn of_deltas(
                 };
                 tally.seconds += if is_inside { cover.duration.as_secs_f64() } else { 0.0 };
                 tally.is_silent = cover.gaps == Gaps::Idle;
-                if let Some(live) = cover.live_within(window) {
+                if let Some(live) =
+                    window.intersect(term.within).and_then(|own| cover.live_within(own))
+                {
                     tally.live_seconds += live.length().as_secs_f64();
                     lives.push(live);
                 }
             }
         }
     }
-    if !is_known {
+    // A push with no duration and no neighbour in its service is taken to be like any other such.
+    let has_others = tallies.values().any(|one| one.is_silent && one.seconds > 0.0);
+    if !is_known || (has_lone_push && !has_others) {
         return Activity { seconds: None, mean_instances: tallies.len() as f64 };
     }
     let any_live = union(&mut lives).as_secs_f64();

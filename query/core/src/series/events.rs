@@ -11,6 +11,7 @@ use utoipa::ToSchema;
 use crate::Snapshot;
 use crate::select::SelectedProfiles;
 use crate::select::matching::RowMatcher;
+use crate::select::rolled::RolledFigure;
 
 const INSTANCES_LISTED: usize = 10;
 
@@ -33,7 +34,7 @@ pub struct Event {
     pub count: u64,
     /// The first ten of them.
     pub instances: Vec<String>,
-    /// One of the failures' reasons.
+    /// The last failure's reason.
     pub message: Option<String>,
 }
 
@@ -55,13 +56,27 @@ pub fn of(
     let imported = imported.filter(|row| !row.header.restarted).map(|row| (row.header.time, row));
     let restarts = scraped.chain(imported).map(|(time, row)| (time, EventKind::Restart, row));
 
+    let mut all = Vec::from_iter(
+        failures
+            .chain(restarts)
+            .map(|(time, kind, row)| (time, kind, row, row.header.status.reason())),
+    );
+    for RolledFigure { figure, row, .. } in selected.figures() {
+        let Some(incidents) = &figure.incidents else { continue };
+        all.extend(incidents.restart_seen.map(|time| (time, EventKind::Restart, row, None)));
+        let failure = incidents.last_failure.as_ref();
+        all.extend(
+            failure.map(|(time, reason)| (*time, EventKind::Failure, row, Some(reason.as_str()))),
+        );
+    }
+    all.retain(|(time, ..)| selection.range.contains(*time));
+    all.sort_by_key(|(time, .., reason)| (*time, *reason));
+
     let mut steps: BTreeMap<_, (BTreeSet<&String>, Option<&str>)> = BTreeMap::new();
-    for (time, kind, row) in
-        failures.chain(restarts).filter(|(time, ..)| selection.range.contains(*time))
-    {
+    for (time, kind, row, reason) in all {
         let (instances, message) = steps.entry((time.floor(step), kind)).or_default();
         instances.insert(&row.header.origin.instance);
-        *message = message.or(row.header.status.reason());
+        *message = reason.or(*message);
     }
     let events = steps.into_iter().map(|((time, kind), (instances, message))| Event {
         time,

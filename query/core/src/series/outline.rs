@@ -5,22 +5,13 @@
 
 use flamelake_model::{UnixNanos, position_id};
 use flamelake_render::{Overflow, rounded};
+use flamelake_store::weighing::spread::Portion;
 
 use super::{Point, TimeSeries};
 
 position_id! {
     /// A point of any of an outline's series.
     PointId
-}
-
-/// A profile's part of a point, or the sum of those parts, before it is divided.
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub struct Figures {
-    pub value: i128,
-    /// With all missing time taken to be like the profile before it.
-    pub estimated: f64,
-    /// The part of that which is for scrapes that failed, or are yet to come.
-    pub unscraped: f64,
 }
 
 /// Columns, with a row for each profile and each point that it reaches.
@@ -42,7 +33,7 @@ impl Parts {
         }
     }
 
-    pub(super) fn push(&mut self, point: PointId, part: Figures) {
+    pub(super) fn push(&mut self, point: PointId, part: Portion) {
         self.points.push(point.0);
         self.values.push(part.value);
         self.estimated.push(part.estimated);
@@ -82,9 +73,9 @@ impl SeriesOutline {
     /// A point that `sums` leaves out is zero.
     pub fn fill(
         &self,
-        sums: impl IntoIterator<Item = (PointId, Figures)>,
+        sums: impl IntoIterator<Item = (PointId, Portion)>,
     ) -> Result<TimeSeries, Overflow> {
-        let mut by_point = vec![Figures::default(); self.points.len()];
+        let mut by_point = vec![Portion::default(); self.points.len()];
         for (point, sum) in sums {
             by_point[point] = sum;
         }
@@ -112,7 +103,7 @@ mod tests {
     fn parts_whose_sum_could_wrap_are_refused() {
         let mut parts = Parts::default();
         for value in [i128::MAX - 1, -2, 5] {
-            parts.push(PointId(0), Figures { value, ..Figures::default() });
+            parts.push(PointId(0), Portion { value, ..Portion::default() });
         }
         assert!(parts.check_from(0).is_err());
         assert!(parts.check_from(1).is_ok());

@@ -1,14 +1,12 @@
-//! What one step of a series holds. No IO.
-//!
-//! A delta is spread evenly over the time that it stands for, so a rate does not depend on the step.
-//! For example, 30 s of CPU in a round of a minute give 7.5 s to each step of 15 s: half a core.
+//! What one step of a series holds, from profiles and from rollups' figures. No IO.
 
 use flamelake_model::time::nanos;
-use flamelake_model::{TimeRange, UnixNanos};
+use flamelake_model::{Kind, TimeRange};
+use flamelake_store::weighing::spread::{Portion, spread};
+use flamelake_store::weighing::terms::{Gaps, Part, Term};
 
-use super::outline::Figures;
 use crate::select::rates::union;
-use crate::select::terms::{self, Cover, Delta, Gaps, Part, Term};
+use crate::select::rolled::RolledFigure;
 
 /// What the series of one group share in one step.
 pub(super) struct Step {
@@ -20,103 +18,72 @@ pub(super) struct Step {
     pub restarts: u64,
 }
 
-fn seconds(time: Option<TimeRange>) -> f64 {
-    time.map_or(0.0, |time| time.length().as_secs_f64())
+/// What a figure is spread over where steps cut its hour, as they can only in history.
+pub(super) fn time_of(RolledFigure { figure, .. }: &RolledFigure<'_>) -> TimeRange {
+    figure.lives.iter().copied().reduce(TimeRange::spanning).unwrap_or(figure.hour.range())
 }
 
-/// The part of `amount` that falls within a step. The parts of all steps add up to it exactly.
-fn spread(amount: i128, span: TimeRange, within: TimeRange) -> i128 {
-    let Some(part) = span.intersect(within) else { return 0 };
-    if part == span {
-        return amount;
-    }
-    let length = i128::from(nanos(span.length()));
-    let until = |time: UnixNanos| {
-        let passed = i128::from(nanos(time.since(span.start())));
-        amount / length * passed + amount % length * passed / length
-    };
-    until(part.end()) - until(part.start())
+/// The part of `whole`, which is for the figure's hour, that falls within a step.
+pub(super) fn portion_of(figure: &RolledFigure<'_>, whole: Portion, step: TimeRange) -> Portion {
+    let time = time_of(figure);
+    let share =
+        time.intersect(step).map_or(0.0, |part| part.length().div_duration_f64(time.length()));
+    let value = spread(whole.value, time, step);
+    Portion { value, estimated: whole.estimated * share, unscraped: whole.unscraped * share }
 }
 
 impl Step {
     /// `None` when nothing was profiled in it, nor known to be idle.
-    pub fn new(terms: &[&Term], reporting: &[TimeRange], within: TimeRange) -> Option<Self> {
+    pub fn new(
+        terms: &[&Term],
+        figures: &[RolledFigure<'_>],
+        reporting: &[TimeRange],
+        within: TimeRange,
+    ) -> Option<Self> {
         let mut lives: Vec<TimeRange> =
             reporting.iter().filter_map(|time| time.intersect(within)).collect();
-        let (mut has_rate, mut has_point, mut profiles, mut restarts) =
-            (true, !lives.is_empty(), 0, 0);
+        let (mut has_rate, mut has_point, mut is_gauge) = (true, !lives.is_empty(), false);
+        let (mut profiles, mut restarts) = (0, 0);
         for term in terms.iter().filter(|term| !term.is_subtracted()) {
+            let Some(own) = within.intersect(term.within) else { continue };
             let cover = term.delta().and_then(|delta| delta.cover);
-            let is_profiled = cover.is_none_or(|cover| cover.span.intersect(within).is_some());
-            lives.extend(cover.and_then(|cover| cover.live_within(within)));
+            let is_profiled = cover.is_none_or(|cover| cover.span.overlaps(own));
+            let is_carried = match term.part {
+                Part::Hold { held, is_carried, .. } => {
+                    is_gauge = true;
+                    lives.extend(held.intersect(own));
+                    is_carried
+                }
+                Part::Delta(_) => cover.is_some_and(|cover| cover.span.start() < own.start()),
+            };
+            lives.extend(cover.and_then(|cover| cover.live_within(own)));
             has_rate &= cover.is_some();
             has_point |= is_profiled || cover.is_some_and(|cover| cover.gaps == Gaps::Idle);
-            profiles += u64::from(is_profiled);
+            // One that began in a rollup's hour of this step is counted there.
+            profiles += u64::from(is_profiled && !(is_carried && within.start() < own.start()));
             restarts += u64::from(
-                term.restarted && term.delta().is_some_and(|delta| within.contains(delta.start)),
+                term.restarted && term.delta().is_some_and(|delta| own.contains(delta.start)),
             );
         }
-        let is_gauge = terms.first().is_some_and(|term| term.delta().is_none());
+        for one @ RolledFigure { figure, row, .. } in figures {
+            lives.extend(figure.lives.iter().filter_map(|live| live.intersect(within)));
+            is_gauge |= row.measure.kind == Kind::Gauge;
+            has_rate &= !figure.lacks_cover && row.measure.kind != Kind::Gauge;
+            has_point |= figure.has_point;
+            let counted = figure.touching
+                - if within.start() < figure.hour.start() { figure.carried } else { 0 };
+            profiles += spread(counted.into(), time_of(one), within) as u64;
+            let incidents =
+                figure.incidents.as_ref().filter(|_| within.contains(time_of(one).start()));
+            restarts += incidents.map_or(0, |own| own.restarts);
+        }
+        let live = union(&mut lives);
         has_point.then(|| Self {
             within,
-            divisor: if is_gauge { terms::divisor(terms.iter().copied(), within) } else { 1 },
-            live_seconds: Some(union(&mut lives).as_secs_f64())
-                .filter(|live| has_rate && *live > 0.0),
+            divisor: if is_gauge { nanos(live).max(1).into() } else { 1 },
+            live_seconds: Some(live.as_secs_f64()).filter(|live| has_rate && *live > 0.0),
             profiles,
             restarts,
         })
-    }
-
-    /// What a profile whose own total is `amount` gives to this step.
-    pub fn part(&self, term: &Term, amount: i128) -> Figures {
-        let (value, cover) = match term.part {
-            Part::Hold { .. } => (amount.saturating_mul(term.weight(self.within)), None),
-            Part::Delta(Delta { weight, cover, .. }) => (weight.times(amount), cover),
-        };
-        let Some(cover @ Cover { span, gaps, duration, .. }) = cover else {
-            return Figures { value, ..Figures::default() };
-        };
-        let part = spread(value, span, self.within);
-        let rate = value as f64 / duration.as_secs_f64();
-        let estimated = match gaps {
-            Gaps::Idle => part as f64,
-            _ => rate * seconds(cover.live_within(self.within)),
-        };
-        let after = TimeRange::new(span.end(), cover.live.1);
-        let unscraped = match gaps {
-            Gaps::MissedScrapes => {
-                rate * seconds(after.and_then(|after| after.intersect(self.within)))
-            }
-            _ => 0.0,
-        };
-        Figures { value: part, estimated, unscraped }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-
-    use super::*;
-    use crate::testing::{seeded, window};
-
-    proptest! {
-        #![proptest_config(seeded())]
-
-        #[test]
-        fn the_steps_add_up_to_the_profile_and_are_even(
-            amount in any::<i64>(), (start, length, step) in (0..100i64, 1..200i64, 1..70i64),
-        ) {
-            let span = window(start, start + length);
-            let steps = (0..300).map(|at| window(at * step, (at + 1) * step));
-            let mut sum = 0;
-            for within in steps {
-                let part = spread(amount.into(), span, within);
-                let even = amount as f64 * seconds(span.intersect(within)) / length as f64;
-                prop_assert!((part as f64 - even).abs() <= 1.0 + even.abs() * 1e-12);
-                sum += part;
-            }
-            prop_assert_eq!(sum, amount.into());
-        }
     }
 }

@@ -8,20 +8,24 @@ use flamelake_api::QueryError;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
-use tokio::sync::Semaphore;
+use tokio::sync::{RwLock, Semaphore};
 
 use super::Engine;
 use crate::Scope;
+use crate::memory::QueryMemory;
 
 /// Waiting included. The ingester keeps replaced files for longer than this.
 const TIMEOUT: Duration = Duration::from_secs(120);
 const PARALLEL_QUERIES: usize = 16;
 const PARALLEL_STATEMENTS: usize = 8;
 const ATTEMPTS: usize = 4;
+const WAIT_FOR_MEMORY: Duration = Duration::from_secs(10);
 
 pub(crate) struct Limits {
     turns: Semaphore,
     statements: Semaphore,
+    /// Queries share it. One that was refused memory takes it alone, and tries again.
+    pool: RwLock<()>,
     seconds: Family<[(&'static str, &'static str); 2], Histogram>,
 }
 
@@ -31,6 +35,7 @@ impl Default for Limits {
         Self {
             turns: Semaphore::new(PARALLEL_QUERIES),
             statements: Semaphore::new(PARALLEL_STATEMENTS),
+            pool: RwLock::new(()),
             seconds: Family::new_with_constructor(histogram),
         }
     }
@@ -94,14 +99,24 @@ impl Engine {
         answer
     }
 
+    /// Work that a refused query had begun on other threads holds its memory until it ends, and so
+    /// does SQL in other processes.
+    async fn wait_for_memory(&self) {
+        let started = Instant::now();
+        while self.memory_pool().reserved() > 0 && started.elapsed() < WAIT_FOR_MEMORY {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    }
+
     async fn attempt<T, F>(&self, query: impl Fn(Scope) -> F) -> Result<T, QueryError>
     where
         F: Future<Output = Result<T, QueryError>>,
     {
         let _turn = self.limits.turns.acquire().await;
+        let (mut shared, mut alone) = (Some(self.limits.pool.read().await), None);
         let answering = Arc::new(AtomicBool::new(false));
         let mut catalog = self.store.catalog.refresh().await?;
-        self.store.blocks.forget_all_but(&catalog);
+        self.store.forget_retired(&catalog);
         let mut attempts = 0;
         loop {
             attempts += 1;
@@ -109,10 +124,22 @@ impl Engine {
             let mut scope = Scope {
                 answering: answering.clone(),
                 workers: workers.clone(),
+                is_sparing: alone.is_some(),
                 ..self.bare_scope()
             };
-            scope.snapshot.catalog = catalog.clone();
+            let memory = Arc::new(QueryMemory::new(self.memory_pool()));
+            (scope.snapshot.catalog, scope.snapshot.memory) = (catalog.clone(), memory.clone());
             let answer = query(scope).await;
+            if answer.is_err()
+                && memory.was_refused()
+                && alone.is_none()
+                && !answering.load(Ordering::Relaxed)
+            {
+                drop((memory, shared.take()));
+                alone = Some(self.limits.pool.write().await);
+                self.wait_for_memory().await;
+                continue;
+            }
             if let (Err(_), Some(workers)) = (&answer, workers)
                 && let Some(worker) = workers.lost().await
             {
@@ -128,7 +155,7 @@ impl Engine {
             }
             // Expiry deletes files at once, even under a running query.
             let before = std::mem::replace(&mut catalog, self.store.catalog.refresh().await?);
-            if before.blocks.keys().all(|id| catalog.blocks.contains_key(id)) {
+            if before.last_removal == catalog.last_removal {
                 return answer;
             }
             if answering.load(Ordering::Relaxed) {

@@ -10,7 +10,8 @@ mod statements;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use datafusion::execution::SessionState;
+use datafusion::execution::memory_pool::MemoryPool;
+use datafusion::execution::{SessionState, TaskContext};
 use flamelake_analysis::Findings;
 use flamelake_api::imports::ImportList;
 use flamelake_api::query::{DiffQuery, Selection, SeriesQuery, StackFilter, TreeQuery};
@@ -23,40 +24,58 @@ use flamelake_model::pin::Pin;
 use flamelake_model::record::Original;
 use flamelake_model::time::Clock;
 use flamelake_model::{ProfileId, UnixNanos};
-use flamelake_render::{Comparison, Costs, LabelledValues, Merged};
-use flamelake_store::cache::cache;
+use flamelake_render::{Comparison, CostComparison, Costs, LabelledValues, Merged};
+use flamelake_store::catalog::Reach;
+use flamelake_store::rollup::FOLDED;
 use flamelake_store::{Store, blocking};
 use futures::future::BoxFuture;
 use prometheus_client::metrics::counter::Counter;
+use tokio::sync::Semaphore;
 use url::Url;
 
+use crate::memory::QueryMemory;
+use crate::plan::costs::{CostDiffPlan, CostsPlan};
 use crate::plan::reduce::{Inputs, Plan, start};
-use crate::plan::rollups::DIGEST_CACHE_BYTES;
 use crate::plan::series::SeriesPlan;
 use crate::plan::trees::{DiffPlan, TreePlan};
-use crate::scope::Digests;
+use crate::scope::DECODING_MEGABYTES;
 use crate::spread::WorkerPool;
-use crate::{Scope, findings, labels};
+use crate::{MemoryBudget, Scope, findings, labels};
+
+/// The causes of a change are looked for among this many of the widest nodes.
+const CAUSES_NODES: usize = 32_768;
+
+pub struct ComparisonWithCosts {
+    pub graph: Comparison,
+    pub costs: CostComparison,
+    /// The few functions that explain the change.
+    pub causes: Vec<String>,
+}
 
 pub struct Engine {
     store: Arc<Store>,
     clock: Clock,
     session: SessionState,
+    /// Of the session. Making one copies its every function.
+    task: Arc<TaskContext>,
     limits: limits::Limits,
-    digests: Arc<Digests>,
+    memory: MemoryBudget,
     uses_rollups: bool,
     workers: Option<Arc<dyn WorkerPool>>,
     shared_blocks: Counter,
 }
 
 impl Engine {
-    pub fn new(store: Arc<Store>, clock: Clock) -> Result<Self, QueryError> {
+    pub fn new(store: Arc<Store>, clock: Clock, memory: MemoryBudget) -> Result<Self, QueryError> {
+        store.size_caches(memory.cache_bytes());
+        let session = crate::sql::context(crate::sql::runtime(memory.pool_bytes())?)?.state();
         Ok(Self {
             store,
             clock,
-            session: crate::sql::context(crate::sql::runtime()?)?.state(),
+            task: session.task_ctx(),
+            session,
             limits: limits::Limits::default(),
-            digests: Arc::new(cache(DIGEST_CACHE_BYTES)),
+            memory,
             uses_rollups: true,
             workers: None,
             shared_blocks: Counter::default(),
@@ -73,7 +92,7 @@ impl Engine {
     }
 
     fn start(&self, plans: Vec<Plan>) -> Result<Inputs, QueryError> {
-        start(plans, &self.session.task_ctx())
+        start(plans, &self.task)
     }
 
     /// The workers that answer now.
@@ -88,6 +107,15 @@ impl Engine {
         }
     }
 
+    pub fn memory(&self) -> MemoryBudget {
+        self.memory
+    }
+
+    /// The one that every query reserves from.
+    pub fn memory_pool(&self) -> &Arc<dyn MemoryPool> {
+        &self.session.runtime_env().memory_pool
+    }
+
     /// For work that is told its blocks, and so needs no catalog.
     pub fn bare_scope(&self) -> Scope {
         Scope {
@@ -95,10 +123,12 @@ impl Engine {
                 store: self.store.clone(),
                 catalog: Arc::default(),
                 now: self.now(),
+                memory: Arc::new(QueryMemory::new(self.memory_pool())),
             },
-            memory_pool: self.session.runtime_env().memory_pool.clone(),
             partitions: self.session.config().target_partitions(),
-            digests: self.digests.clone(),
+            task: self.task.clone(),
+            is_sparing: false,
+            decoding: Arc::new(Semaphore::new(DECODING_MEGABYTES as usize)),
             uses_rollups: self.uses_rollups,
             answering: Arc::default(),
             workers: None,
@@ -152,8 +182,8 @@ impl Engine {
     pub fn costs<'a>(&'a self, query: &'a TreeQuery) -> BoxFuture<'a, Result<Costs, QueryError>> {
         Box::pin(async move {
             self.limited("tree", |scope| async move {
-                let plan = TreePlan::new(&scope, query).await?;
-                plan.costs(self.start(plan.cost_inputs())?).await
+                let plan = CostsPlan::new(&scope, query).await?;
+                plan.finish(self.start(plan.inputs())?).await
             })
             .await
         })
@@ -169,16 +199,8 @@ impl Engine {
             self.limited("tree", |scope| async move {
                 let plan = TreePlan::new(&scope, query).await?;
                 let merged = plan.finish(self.start(plan.inputs())?).await?;
-                if plan.merges_every_stack() {
-                    let costs = |merged: Merged| (merged.costs(), merged);
-                    let (costs, merged) = blocking(move || costs(merged)).await;
-                    return Ok((merged, costs));
-                }
-                let plan = match query.shape.is_upright() {
-                    true => plan,
-                    false => TreePlan::new(&scope, &query.unturned()).await?,
-                };
-                Ok((merged, plan.costs(self.start(plan.cost_inputs())?).await?))
+                let plan = CostsPlan::of_source(plan.source);
+                Ok((merged, plan.finish(self.start(plan.inputs())?).await?))
             })
             .await
         })
@@ -192,6 +214,44 @@ impl Engine {
             self.limited("diff", |scope| async move {
                 let plan = DiffPlan::new(&scope, query).await?;
                 plan.finish(self.start(plan.inputs())?).await
+            })
+            .await
+        })
+    }
+
+    /// What [`Comparison::table`] needs, but faster, and exact in history too.
+    pub fn compare_costs<'a>(
+        &'a self,
+        query: &'a DiffQuery,
+    ) -> BoxFuture<'a, Result<CostComparison, QueryError>> {
+        Box::pin(async move {
+            self.limited("diff", |scope| async move {
+                let plan = CostDiffPlan::new(&scope, query).await?;
+                plan.finish(self.start(plan.inputs())?).await
+            })
+            .await
+        })
+    }
+
+    /// A compared flame graph's trees, the table beside it and the change's causes, from one state
+    /// of the store.
+    pub fn compare_with_costs<'a>(
+        &'a self,
+        query: &'a DiffQuery,
+    ) -> BoxFuture<'a, Result<ComparisonWithCosts, QueryError>> {
+        Box::pin(async move {
+            self.limited("diff", |scope| async move {
+                let plan = DiffPlan::new(&scope, query).await?;
+                let graph = plan.finish(self.start(plan.inputs())?).await?;
+                let costs = CostDiffPlan::of_sources(plan.sources.clone(), query);
+                let costs = costs.finish(self.start(costs.inputs())?).await?;
+                let mut upright = DiffQuery { current: query.current.unturned(), ..query.clone() };
+                upright.current.outline(CAUSES_NODES, "");
+                let plan = DiffPlan::of_sources(plan.sources, upright);
+                let upright = plan.finish(self.start(plan.inputs())?).await?;
+                let mut causes = blocking(move || upright.causes()).await;
+                causes.retain(|cause| cause != FOLDED);
+                Ok(ComparisonWithCosts { graph, costs, causes })
             })
             .await
         })
@@ -235,7 +295,7 @@ impl Engine {
     ) -> BoxFuture<'a, Result<Vec<Share>, QueryError>> {
         Box::pin(async move {
             self.limited("series", |scope| async move {
-                let plan = SeriesPlan::new(&scope, query).await?;
+                let plan = SeriesPlan::of_profiles(&scope, query).await?;
                 plan.shares(self.start(plan.share_inputs())?).await
             })
             .await
@@ -253,7 +313,7 @@ impl Engine {
     }
 
     pub async fn status(&self) -> Result<Status, QueryError> {
-        Ok(inventory::status(&*self.store.catalog.refresh().await?, self.now()))
+        Ok(inventory::status(&self.store.catalog.list(&Reach::pinned()).await?, self.now()))
     }
 
     /// Oldest first.
@@ -274,7 +334,7 @@ impl Engine {
     ) -> BoxFuture<'a, Result<BTreeSet<LabelSet>, QueryError>> {
         Box::pin(async move {
             self.limited("labels", |scope| async move {
-                labels::sets(&scope, selection, names, self.session.task_ctx()).await
+                labels::sets(&scope, selection, names, self.task.clone()).await
             })
             .await
         })

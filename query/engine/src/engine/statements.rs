@@ -31,7 +31,7 @@ impl Engine {
         views::View::ALL.into_iter().map(|view| (view.name(), view.positions()))
     }
 
-    pub fn tables() -> [(&'static str, SchemaRef); 2] {
+    pub fn tables() -> [(&'static str, SchemaRef); 3] {
         tables::Table::ALL.map(|table| (table.name(), table.columns()))
     }
 
@@ -78,7 +78,7 @@ impl Engine {
         let (session, plan) = statement.plan(&self.session, scope.clone()).await?;
         let optimised = session.optimize(&plan).map_err(query_error)?;
         let workers = workers.filter(|_| growth::is_bounded(&optimised));
-        let plan = sums::checked(plan, optimised, &session, &scope).map_err(query_error)?;
+        let plan = sums::checked(plan, optimised, &session, &scope).await.map_err(query_error)?;
         let plan = session
             .query_planner()
             .create_physical_plan(&plan, &session)

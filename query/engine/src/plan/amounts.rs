@@ -8,10 +8,11 @@ use async_trait::async_trait;
 use flamelake_api::QueryError;
 use flamelake_api::query::SeriesQuery;
 use flamelake_core::limits::{MAX_POINTS, too_many_points};
-use flamelake_core::select::{RowAddress, SelectedProfiles, matching};
+use flamelake_core::select::{SelectedProfiles, matching};
 use flamelake_core::series::Timeline;
 use flamelake_core::series::amounts::{Amounts, BLANK, Key, KeyId};
 use flamelake_store::block::RowId;
+use flamelake_store::weighing::RowAddress;
 use foldhash::HashMap;
 use futures::{TryStreamExt, stream};
 
@@ -27,6 +28,8 @@ use crate::sample_filter::SampleFilter;
 pub struct AmountsPlan {
     /// Emits a block, a row, any sample labels, and their sum. `None` if stored totals are enough.
     sums: Option<Plan>,
+    /// With a filter on stacks.
+    reader: Option<Arc<RollupReader>>,
 }
 
 impl AmountsPlan {
@@ -41,11 +44,15 @@ impl AmountsPlan {
             addresses().any(|address| matching::is_sample_label(loaded.row(address), name))
         };
         let needs_labels = !sample_matchers.is_empty() || query.group_by.iter().any(on_samples);
-        let sums = if !needs_labels && query.filter.is_empty() {
-            None
-        } else if !needs_labels && scope.uses_rollups {
+        let reader = (!query.filter.is_empty()).then(|| {
             let once = addresses().map(|address| (address, 1));
             let reader = RollupReader::new(scope, loaded, &summary.type_name, once, &query.filter);
+            Arc::new(reader.with_rolled(selected.rolled.clone(), 1))
+        });
+        let sums = if !needs_labels && query.filter.is_empty() {
+            None
+        } else if let Some(reader) = reader.clone().filter(|_| !needs_labels && scope.uses_rollups)
+        {
             Some(ReduceExec::plan(Arc::new(RollupSums(reader)), Vec::new()))
         } else {
             let filter = SampleFilter {
@@ -57,7 +64,7 @@ impl AmountsPlan {
             let scan = SampleScanExec::new(scope, loaded, addresses(), filter, columns);
             Some(sum_by_profile(Arc::new(scan))?)
         };
-        Ok(Self { sums })
+        Ok(Self { sums, reader })
     }
 
     /// The plans whose outputs [`Self::finish`] takes.
@@ -100,7 +107,11 @@ impl AmountsPlan {
                 return Err(too_many_points());
             }
         }
-        Ok(Amounts::of_sums(loaded, keys, sums))
+        let mut amounts = Amounts::of_sums(loaded, keys, sums);
+        if let Some(reader) = &self.reader {
+            amounts.kept = reader.kept_shares().await?;
+        }
+        Ok(amounts)
     }
 }
 
@@ -117,7 +128,7 @@ fn sum_by_profile(samples: Plan) -> Result<Plan, QueryError> {
     sum_by(samples, &keys, &values).map_err(query_error)
 }
 
-/// The same sums from rollups, which have no sample labels.
+/// The same sums from trees by function, which have no sample labels.
 struct RollupSums(Arc<RollupReader>);
 
 #[async_trait]

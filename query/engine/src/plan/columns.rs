@@ -10,7 +10,6 @@ use arrow::buffer::OffsetBuffer;
 use arrow::compute::take;
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use arrow::error::ArrowError;
-use flamelake_core::select::weights::{Standing, Weight};
 use flamelake_model::labels::{SPAN_ID, TRACE_ID};
 use flamelake_model::time::nanos;
 use flamelake_model::tree::ROOT;
@@ -18,6 +17,7 @@ use flamelake_model::{FrameId, SampleLabels, Tree};
 use flamelake_render::Overflow;
 use flamelake_store::block::{ProfileRow, SampleRow, Samples};
 use flamelake_store::tables::profiles::{self, Profiles, map_array};
+use flamelake_store::weighing::weights::{Standing, Weight};
 
 /// The columns of `samples` that repeat those of its profile.
 pub const PROFILE_COLUMNS: [&str; 10] = [
@@ -118,7 +118,7 @@ pub static LABEL_SETS: LazyLock<SchemaRef> = LazyLock::new(|| {
     Arc::new(Schema::new(SAMPLES.fields().iter().filter(is_label).cloned().collect::<Vec<_>>()))
 });
 
-/// Samples as operators read them. `block` and `row` are a [`flamelake_core::select::RowAddress`]. Each of
+/// Samples as operators read them. `block` and `row` are a [`flamelake_store::weighing::RowAddress`]. Each of
 /// `labels` adds a column with that sample label's text.
 pub fn integer_schema(labels: &[String]) -> SchemaRef {
     let ids = ["block", "row", "node"].map(|name| Field::new(name, DataType::UInt32, false));

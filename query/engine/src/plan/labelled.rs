@@ -4,8 +4,10 @@ use std::collections::HashMap;
 
 use flamelake_api::QueryError;
 use flamelake_api::query::{Shape, TreeQuery};
-use flamelake_core::limits::{MAX_LABELLED_STACKS, MAX_TREE_NODES, too_many_nodes};
+use flamelake_core::limits::{MAX_LABELLED_STACKS, MAX_TREE_NODES, NODE_BYTES, too_many_nodes};
+use flamelake_core::memory::Reservation;
 use flamelake_core::select::SelectedProfiles;
+use flamelake_core::select::rolled::{Need, Wanted};
 use flamelake_core::tree_view::TreeView;
 use flamelake_model::tree::{NodeId, Tree, TreeBuilder};
 use flamelake_model::{CallTree, SampleLabels};
@@ -71,18 +73,23 @@ pub async fn merge(
     scope: &Scope,
     query: &TreeQuery,
 ) -> Result<Option<(Merged, LabelledValues)>, QueryError> {
-    let selected = SelectedProfiles::new(scope, &query.selection).await?;
-    let (view, weights) = TreeView::new(&selected, query);
+    let selected =
+        SelectedProfiles::new(scope, &query.selection, Need::of(Wanted::Samples)).await?;
+    let (weights, mut memory) = (selected.weights(), Reservation::new(&scope.memory, 0)?);
+    let view = TreeView::new(&selected, &weights, query);
     let SelectedProfiles { loaded, sample_matchers, .. } = selected;
     let filter =
         SampleFilter { matchers: sample_matchers, stacks: query.filter.clone(), condition: None };
     let mut merge = Merge::default();
     for ((block, profiles), weights) in
-        loaded.blocks.iter().zip(&loaded.tables).zip(loaded.by_row(weights))
+        loaded.blocks.iter().zip(&loaded.tables).zip(loaded.by_row(weights.rows))
     {
         if weights.iter().all(|weight| *weight == 0) {
             continue;
         }
+        memory.at_least(
+            (merge.builder.node_count() + merge.sums.len() + block.nodes as usize) * NODE_BYTES,
+        )?;
         let tree = scope.store.blocks.tree(block).await?;
         let kept = (!filter.stacks.is_empty())
             .then(|| filter.stacks.kept(tree.frames(), tree.node_count(), tree.edges()));

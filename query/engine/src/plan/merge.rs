@@ -10,11 +10,12 @@ use async_trait::async_trait;
 use datafusion::execution::SendableRecordBatchStream;
 use flamelake_api::QueryError;
 use flamelake_api::query::Shape;
-use flamelake_core::limits::{MAX_TREE_NODES, too_many_nodes};
-use flamelake_core::select::{LoadedBlocks, RowAddress};
+use flamelake_core::limits::{MAX_TREE_NODES, NODE_BYTES, too_many_nodes};
+use flamelake_core::memory::{Memory, Reservation};
 use flamelake_model::CallTree;
 use flamelake_model::tree::TreeSum;
 use flamelake_store::block::BlockMeta;
+use flamelake_store::weighing::{LoadedBlocks, RowAddress};
 use flamelake_store::{Store, blocking};
 use futures::{TryStreamExt, stream};
 
@@ -58,6 +59,7 @@ pub struct PartialTreeMerge {
     /// With a weight for each row of its `profiles`.
     blocks: Vec<(Arc<BlockMeta>, Vec<i128>)>,
     shape: Arc<Shape>,
+    memory: Arc<dyn Memory>,
 }
 
 impl PartialTreeMerge {
@@ -73,7 +75,12 @@ impl PartialTreeMerge {
         let scan =
             SampleScanExec::new(scope, loaded, addresses, filter.clone(), integer_schema(&[]));
         let blocks = loaded.blocks.iter().cloned().zip(loaded.by_row(weights)).collect();
-        let partial = Self { store: scope.store.clone(), blocks, shape: Arc::new(shape.clone()) };
+        let partial = Self {
+            store: scope.store.clone(),
+            blocks,
+            shape: Arc::new(shape.clone()),
+            memory: scope.memory.clone(),
+        };
         ReduceExec::plan(Arc::new(partial), vec![Arc::new(scan)])
     }
 
@@ -112,7 +119,7 @@ impl Reducer for PartialTreeMerge {
         inputs: Vec<SendableRecordBatchStream>,
     ) -> Result<RecordBatch, QueryError> {
         let mut input = stream::select_all(inputs);
-        let mut sum = TreeSum::default();
+        let (mut sum, mut memory) = (TreeSum::default(), Reservation::new(&self.memory, 0)?);
         let mut open: Option<(u32, Vec<i128>)> = None;
         while let Some(batch) = input.try_next().await.map_err(query_error)? {
             let [blocks, rows, nodes] =
@@ -122,6 +129,8 @@ impl Reducer for PartialTreeMerge {
             for run in blocks.chunk_by(|a, b| a == b) {
                 let (meta, weights) = &self.blocks[run[0] as usize];
                 sum = self.fold(sum, open.take_if(|(block, _)| *block != run[0])).await?;
+                // Every node of the block may be new to the sum.
+                memory.at_least((sum.node_count() + meta.nodes as usize) * NODE_BYTES)?;
                 let (_, sums) = open.get_or_insert_with(|| (run[0], vec![0; meta.nodes as usize]));
                 for at in start..start + run.len() {
                     let slot = &mut sums[nodes[at] as usize];
@@ -135,7 +144,7 @@ impl Reducer for PartialTreeMerge {
     }
 }
 
-pub struct FinalTreeMerge;
+pub struct FinalTreeMerge(pub Arc<dyn Memory>);
 
 #[async_trait]
 impl Reducer for FinalTreeMerge {
@@ -153,6 +162,9 @@ impl Reducer for FinalTreeMerge {
     ) -> Result<RecordBatch, QueryError> {
         let batches: Vec<RecordBatch> =
             stream::select_all(inputs).try_collect().await.map_err(query_error)?;
+        // An encoded node takes six bytes or more. The tree is decoded, copied and drawn.
+        let bytes: usize = batches.iter().map(RecordBatch::get_array_memory_size).sum();
+        self.0.grow(bytes * (NODE_BYTES / 6))?;
         if let [only] = batches.as_slice()
             && only.num_rows() == 1
         {

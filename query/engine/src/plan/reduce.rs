@@ -29,11 +29,21 @@ pub fn start(inputs: Vec<Plan>, context: &Arc<TaskContext>) -> Result<Inputs, Qu
     streams.collect::<Result<_, _>>().map_err(query_error)
 }
 
+/// Deals the outputs of several plans' inputs back to them, given how many each has.
+pub fn split(mut inputs: Inputs, counts: impl Iterator<Item = usize>) -> Vec<Inputs> {
+    counts.map(|count| inputs.drain(..count.min(inputs.len())).collect()).collect()
+}
+
 #[async_trait]
 pub trait Reducer: Send + Sync {
     fn name(&self) -> &'static str;
 
     fn schema(&self) -> SchemaRef;
+
+    /// For `EXPLAIN`.
+    fn details(&self) -> Option<String> {
+        None
+    }
 
     /// A partial stage runs once per partition of its one input. Any other sees each input whole.
     fn is_partial(&self) -> bool {
@@ -78,7 +88,8 @@ impl fmt::Debug for ReduceExec {
 
 impl DisplayAs for ReduceExec {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
+        f.write_str(self.name())?;
+        self.reducer.details().map_or(Ok(()), |details| write!(f, ": {details}"))
     }
 }
 

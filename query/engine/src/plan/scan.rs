@@ -17,13 +17,13 @@ use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties,
 };
 use flamelake_api::QueryError;
-use flamelake_core::select::weights::Weight;
-use flamelake_core::select::{LoadedBlocks, RowAddress};
 use flamelake_model::tree::ROOT;
 use flamelake_store::Store;
 use flamelake_store::block::{BlockMeta, RowId, SampleRow, Samples, Table};
 use flamelake_store::tables::profiles;
 use flamelake_store::tables::samples::SampleRequest;
+use flamelake_store::weighing::weights::Weight;
+use flamelake_store::weighing::{LoadedBlocks, RowAddress};
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 
 use super::columns::{BlockColumns, LABEL_SETS, Names, needs_labels, needs_profiles, needs_tree};

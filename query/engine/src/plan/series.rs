@@ -9,8 +9,9 @@ use arrow::datatypes::{
 use async_trait::async_trait;
 use flamelake_api::QueryError;
 use flamelake_api::query::SeriesQuery;
-use flamelake_core::series::outline::{Figures, Parts, PointId, SeriesOutline};
+use flamelake_core::series::outline::{Parts, PointId, SeriesOutline};
 use flamelake_core::series::{Share, TimeSeries, Timeline};
+use flamelake_store::weighing::spread::Portion;
 use futures::{TryStreamExt, stream};
 
 use super::amounts::AmountsPlan;
@@ -27,7 +28,20 @@ pub struct SeriesPlan {
 
 impl SeriesPlan {
     pub async fn new(scope: &Scope, query: &SeriesQuery) -> Result<Self, QueryError> {
-        let timeline = Timeline::new(scope, query).await?;
+        Self::of(scope, query, !scope.uses_rollups).await
+    }
+
+    /// For [`Self::shares`].
+    pub async fn of_profiles(scope: &Scope, query: &SeriesQuery) -> Result<Self, QueryError> {
+        Self::of(scope, query, true).await
+    }
+
+    async fn of(
+        scope: &Scope,
+        query: &SeriesQuery,
+        prefers_samples: bool,
+    ) -> Result<Self, QueryError> {
+        let timeline = Timeline::new(scope, query, prefers_samples).await?;
         let amounts = AmountsPlan::new(scope, &timeline.selected, query)?;
         let inputs = amounts.inputs();
         let spread = Arc::new(SpreadOverSteps { timeline, amounts, outline: OnceLock::new() });
@@ -49,7 +63,7 @@ impl SeriesPlan {
             let [estimated, unscraped] =
                 [2, 3].map(|column| batch.column(column).as_primitive::<Float64Type>());
             for at in 0..batch.num_rows() {
-                let sum = Figures {
+                let sum = Portion {
                     value: values.value(at),
                     estimated: estimated.value(at),
                     unscraped: unscraped.value(at),

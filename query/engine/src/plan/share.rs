@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::array::{AsArray, LargeBinaryArray, RecordBatch, StringArray};
+use arrow::array::{AsArray, LargeBinaryArray, RecordBatch};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::common::tree_node::TreeNodeRecursion;
@@ -17,11 +17,11 @@ use datafusion::physical_plan::{
 };
 use flamelake_api::QueryError;
 use flamelake_api::query::Shape;
-use flamelake_core::select::weights::Weight;
-use flamelake_core::select::{LoadedBlocks, RowAddress};
-use flamelake_store::block::BlockId;
 use flamelake_store::blocking;
-use flamelake_store::rollup::Digest;
+use flamelake_store::rollup::FunctionTree;
+use flamelake_store::tables::function_tree;
+use flamelake_store::weighing::weights::Weight;
+use flamelake_store::weighing::{LoadedBlocks, RowAddress};
 use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, TryStreamExt};
 
@@ -30,7 +30,7 @@ use crate::error::{datafusion_error, for_the_wire, query_error};
 use crate::plan::columns::SAMPLES;
 use crate::plan::merge::{FinalTreeMerge, PartialTreeMerge, tree_schema};
 use crate::plan::reduce::{Inputs, Plan, Reducer};
-use crate::plan::rollups::RollupReader;
+use crate::plan::rollups::{RollupReader, add_up};
 use crate::plan::scan::SampleScanExec;
 use crate::sample_filter::SampleFilter;
 use crate::spread::{BlockAssignment, Job, WorkerSet};
@@ -54,10 +54,7 @@ impl Job {
                 .filter_map(|at| Some((**SAMPLES.fields().get(*at)?).clone()))
                 .collect(),
             Self::Tree { .. } => return tree_schema(),
-            Self::Digests { .. } => vec![
-                Field::new("block", DataType::Utf8, false),
-                Field::new("digest", DataType::LargeBinary, false),
-            ],
+            Self::Stacks { .. } => vec![Field::new("stacks", DataType::LargeBinary, false)],
         };
         Arc::new(Schema::new(fields))
     }
@@ -89,7 +86,7 @@ impl ShareExec {
             EmissionType::Incremental,
             Boundedness::Bounded,
         );
-        let scope = Scope { partitions: 1, ..scope.clone() };
+        let scope = Scope { partitions: 1, workers: None, ..scope.clone() };
         Self { scope, job, filter, assignments, partitions, properties: Arc::new(properties) }
     }
 
@@ -123,7 +120,7 @@ impl ShareExec {
             self.assignments.iter().skip(partition).step_by(self.partitions).collect();
         scope.shared_blocks.inc_by(own.len() as u64);
         let loaded = LoadedBlocks::new(
-            scope,
+            &scope.store,
             own.iter().map(|assignment| assignment.block.clone()).collect(),
         )
         .await
@@ -150,39 +147,28 @@ impl ShareExec {
                 &self.filter,
                 &Shape { hide, granularity, ..Shape::default() },
             ),
-            Job::Digests { type_name } => {
-                let source =
+            Job::Stacks { type_name } => {
+                let reader =
                     RollupReader::new(scope, &loaded, &type_name, weights, &self.filter.stacks);
-                let ids: Vec<_> = loaded.blocks.iter().map(|block| block.id).enumerate().collect();
-                let pack = move |(at, id)| digest_batch(source.clone(), at, id, schema.clone());
-                return Ok(stream::iter(ids).then(pack).boxed());
+                return Ok(stream::once(stacks_batch(Arc::new(reader), schema)).boxed());
             }
         };
         Ok(plan.execute(0, context)?.boxed())
     }
 }
 
-async fn digest_batch(
-    source: Arc<RollupReader>,
-    block: usize,
-    id: BlockId,
-    schema: SchemaRef,
-) -> Result<RecordBatch> {
-    let digest = source.pack(block).await.map_err(datafusion_error)?;
-    let bytes =
-        LargeBinaryArray::from_iter_values([
-            blocking(move || digest.encode(WIRE_ZSTD_LEVEL)).await?
-        ]);
-    Ok(RecordBatch::try_new(
-        schema,
-        vec![Arc::new(StringArray::from(vec![id.to_string()])), Arc::new(bytes)],
-    )?)
+async fn stacks_batch(reader: Arc<RollupReader>, schema: SchemaRef) -> Result<RecordBatch> {
+    let pieces = reader.pieces().await.map_err(datafusion_error)?;
+    let bytes = blocking(move || function_tree::write(&add_up(&pieces), WIRE_ZSTD_LEVEL)).await;
+    let bytes = bytes.map_err(|error| datafusion_error(QueryError::internal(error)))?;
+    Ok(RecordBatch::try_new(schema, vec![Arc::new(LargeBinaryArray::from_iter_values([bytes]))])?)
 }
 
 /// Adds up the partial trees that workers send.
 pub(crate) struct WorkerTreeMerge {
     pub workers: Arc<dyn WorkerSet>,
     pub plan: Plan,
+    pub merge: FinalTreeMerge,
 }
 
 #[async_trait]
@@ -196,24 +182,21 @@ impl Reducer for WorkerTreeMerge {
     }
 
     async fn reduce(&self, _: Inputs) -> Result<RecordBatch, QueryError> {
-        FinalTreeMerge.reduce(vec![self.workers.start(self.plan.clone()).await?]).await
+        self.merge.reduce(vec![self.workers.start(self.plan.clone()).await?]).await
     }
 }
 
-/// Reads what [`Job::Digests`] gives.
-pub fn digests_in(
+/// Reads what [`Job::Stacks`] gives.
+pub fn function_trees_in(
     batches: SendableRecordBatchStream,
-) -> impl Stream<Item = Result<(BlockId, Digest), QueryError>> {
-    let read = |batch: RecordBatch| {
-        let (ids, digests) =
-            (batch.column(0).as_string::<i32>(), batch.column(1).as_binary::<i64>());
-        let digest =
-            |row| Some((ids.value(row).parse().ok()?, Digest::decode(digests.value(row))?));
-        let unreadable = || QueryError::Internal("a worker's digest cannot be read".to_owned());
-        stream::iter(Vec::from_iter(
-            (0..batch.num_rows()).map(|row| digest(row).ok_or_else(unreadable)),
-        ))
-    };
+) -> impl Stream<Item = Result<FunctionTree, QueryError>> {
+    let read =
+        |batch: RecordBatch| {
+            let files = batch.column(0).as_binary::<i64>().iter().flatten();
+            stream::iter(Vec::from_iter(files.map(|file| {
+                function_tree::read(file.to_vec().into()).map_err(QueryError::internal)
+            })))
+        };
     batches.map_ok(read).map_err(query_error).try_flatten()
 }
 

@@ -1,213 +1,141 @@
-//! The plans behind flame graphs, top tables and diffs. This is where rollups, samples or workers
-//! are chosen.
+//! The plans behind flame graphs, alone and compared.
 
 use std::sync::Arc;
 
 use flamelake_api::QueryError;
-use flamelake_api::query::{DiffQuery, Outline, Per, TreeQuery};
-use flamelake_core::costs;
-use flamelake_core::select::SelectedProfiles;
-use flamelake_core::tree_view::{TreeView, check_sides};
-use flamelake_core::walk::{self, Side};
+use flamelake_api::query::{DiffQuery, Shape, TreeQuery};
+use flamelake_core::tree_view::{check_sides, folded_alike, turned};
 use flamelake_model::CallTree;
-use flamelake_render::{Basis, Comparison, Costs, Merged};
+use flamelake_render::{Basis, Comparison, Merged};
 use flamelake_store::blocking;
 use futures::future::try_join_all;
 
-use super::merge::{FinalTreeMerge, PartialTreeMerge, read_tree};
-use super::reduce::{Inputs, Plan, ReduceExec};
-use super::rollups::RollupReader;
-use super::share::WorkerTreeMerge;
+use super::reduce::{Inputs, Plan, split};
+use super::source::{Source, lost_input};
 use super::walk::{RollupScan, TreeWalk, WalkInput};
 use crate::Scope;
-use crate::sample_filter::SampleFilter;
-use crate::spread::{BlockAssignment, Job};
 
-/// Where a selection's stacks come from.
-enum Input {
-    /// Emits the one merged tree.
-    Samples(Plan),
-    Rollups(Arc<RollupScan>),
-}
-
-/// What emits the finished trees.
-#[derive(Clone)]
+/// What gives the finished trees.
 enum Merge {
-    Samples(Plan),
+    Samples(Arc<Source>),
     Walk(Arc<TreeWalk>),
 }
 
+fn walk_input(source: &Source, factor: f64) -> WalkInput {
+    WalkInput { scan: RollupScan::new(source.reader.clone()), divisor: source.view.divisor, factor }
+}
+
 impl Merge {
-    fn plan(&self) -> Plan {
-        match self {
-            Self::Samples(plan) => plan.clone(),
-            Self::Walk(walk) => walk.plan(),
+    fn alone(source: &Arc<Source>, shape: &Shape) -> Self {
+        match source.samples {
+            Some(_) => Self::Samples(source.clone()),
+            None => Self::Walk(TreeWalk::new(&source.scope, vec![walk_input(source, 1.0)], shape)),
         }
     }
-}
 
-async fn read_trees(merges: &[Merge], inputs: Inputs) -> Result<Vec<CallTree>, QueryError> {
-    let reads = merges.iter().zip(inputs).map(|(merge, output)| async move {
-        match merge {
-            Merge::Samples(_) => Ok(vec![read_tree(output).await?]),
-            Merge::Walk(walk) => walk.trees.receive(output).await,
+    fn inputs(&self) -> Vec<Plan> {
+        match self {
+            Self::Samples(source) => source.samples.iter().flat_map(|own| own.inputs()).collect(),
+            Self::Walk(walk) => vec![walk.plan()],
         }
-    });
-    Ok(try_join_all(reads).await?.into_iter().flatten().collect())
-}
+    }
 
-fn lost_input() -> QueryError {
-    QueryError::internal("the merge lost its input")
-}
-
-async fn choose_input(scope: &Scope, query: &TreeQuery) -> Result<(TreeView, Input), QueryError> {
-    let selected = SelectedProfiles::new(scope, &query.selection).await?;
-    let (view, weights) = TreeView::new(&selected, query);
-    let SelectedProfiles { loaded, sample_matchers, summary, .. } = selected;
-    let filter =
-        SampleFilter { matchers: sample_matchers, stacks: query.filter.clone(), condition: None };
-    let shape = &query.shape;
-    let input = if scope.uses_rollups && filter.matchers.is_empty() && shape.is_by_function() {
-        let reader = RollupReader::new(scope, &loaded, &summary.type_name, weights, &filter.stacks);
-        Input::Rollups(RollupScan::new(reader, query.selection.range, scope.memory()))
-    } else if let Some(workers) = scope.workers.clone()
-        && let Some(plan) =
-            workers.plan(Job::tree(shape), filter.clone(), BlockAssignment::all(&loaded, &weights))
-    {
-        Input::Samples(ReduceExec::plan(Arc::new(WorkerTreeMerge { workers, plan }), Vec::new()))
-    } else {
-        let partial = PartialTreeMerge::plan(scope, &loaded, weights, &filter, shape);
-        Input::Samples(ReduceExec::plan(Arc::new(FinalTreeMerge), vec![partial]))
-    };
-    Ok((view, input))
-}
-
-fn merge_alone(scope: &Scope, view: &TreeView, input: &Input, outline: Option<&Outline>) -> Merge {
-    match input {
-        Input::Samples(plan) => Merge::Samples(plan.clone()),
-        Input::Rollups(scan) => {
-            let side = WalkInput { scan: scan.clone(), divisor: view.divisor, factor: 1.0 };
-            Merge::Walk(TreeWalk::new(side, None, outline.cloned(), scope.memory()))
+    async fn trees(&self, mut inputs: Inputs, shape: &Shape) -> Result<Vec<CallTree>, QueryError> {
+        match self {
+            Self::Samples(source) => {
+                let tree = source.samples.as_ref().ok_or_else(lost_input)?.tree(inputs).await?;
+                let (shape, memory) = (shape.clone(), source.scope.memory.clone());
+                Ok(vec![blocking(move || turned(tree, &shape, &memory)).await?])
+            }
+            Self::Walk(walk) => walk.trees.receive(inputs.pop().ok_or_else(lost_input)?).await,
         }
     }
 }
 
 pub struct TreePlan {
-    view: Arc<TreeView>,
+    pub source: Arc<Source>,
     merge: Merge,
-    /// Set when a table of functions needs no merged tree.
-    upright_rollups: Option<Arc<RollupScan>>,
 }
 
 impl TreePlan {
     pub async fn new(scope: &Scope, query: &TreeQuery) -> Result<Self, QueryError> {
-        let (view, input) = choose_input(scope, query).await?;
-        let merge = merge_alone(scope, &view, &input, query.shape.usable_outline());
-        let upright_rollups = match input {
-            Input::Rollups(scan) if query.shape.is_upright() => Some(scan),
-            _ => None,
-        };
-        Ok(Self { view: Arc::new(view), merge, upright_rollups })
+        let source = Arc::new(Source::of_stacks(scope, query).await?);
+        Ok(Self { merge: Merge::alone(&source, &query.shape), source })
     }
 
     /// The plans whose outputs [`Self::finish`] takes.
     pub fn inputs(&self) -> Vec<Plan> {
-        vec![self.merge.plan()]
+        self.merge.inputs()
     }
 
     pub async fn finish(&self, inputs: Inputs) -> Result<Merged, QueryError> {
-        let mut trees = read_trees(std::slice::from_ref(&self.merge), inputs).await?;
-        let (tree, view) = (trees.pop().ok_or_else(lost_input)?, self.view.clone());
-        blocking(move || view.describe(tree)).await
-    }
-
-    /// Whether [`Self::finish`] gives all stacks the right way up, so that a table can be made of them.
-    pub fn merges_every_stack(&self) -> bool {
-        let shape = &self.view.shape;
-        let is_cut = matches!(self.merge, Merge::Walk(_)) && shape.usable_outline().is_some();
-        !shape.invert && shape.root.is_none() && !is_cut
-    }
-
-    /// The plans whose outputs [`Self::costs`] takes.
-    pub fn cost_inputs(&self) -> Vec<Plan> {
-        self.upright_rollups.as_ref().map_or_else(|| self.inputs(), |scan| vec![scan.plan()])
-    }
-
-    /// As [`Self::finish`], for a caller that wants only a table of functions.
-    pub async fn costs(&self, mut inputs: Inputs) -> Result<Costs, QueryError> {
-        let Some(scan) = &self.upright_rollups else {
-            let merged = self.finish(inputs).await?;
-            return Ok(blocking(move || merged.costs()).await);
-        };
-        let pieces = scan.pieces.receive(inputs.pop().ok_or_else(lost_input)?).await?;
-        let view = self.view.clone();
-        if pieces.iter().any(|piece| piece.is_signed()) {
-            // Values may cancel out, and shares are of their sizes once they have.
-            return blocking(move || {
-                let side = Side { pieces, divisor: view.divisor, factor: 1.0 };
-                let tree = walk::merge(vec![side], None)?.pop().ok_or_else(lost_input)?;
-                Ok(view.describe(tree)?.costs())
-            })
-            .await;
-        }
-        let each = scan.reader.each(pieces, costs::of_piece).await?;
-        let (frames, costs) = blocking(move || costs::add_up(&each)).await;
-        let total = costs.iter().map(|cost| cost.own).fold(0, i128::saturating_add);
-        let (size, summary) = (total.unsigned_abs(), view.summary_with(total, total == 0)?);
-        Ok(Costs { frames, costs, size, divisor: view.divisor, summary })
+        let mut trees = self.merge.trees(inputs, &self.source.query.shape).await?;
+        self.source.view.describe(trees.pop().ok_or_else(lost_input)?)
     }
 }
 
+/// Both sides' sources, with the baseline first, as everywhere here.
+pub async fn sides<F: Future<Output = Result<Source, QueryError>>>(
+    query: &DiffQuery,
+    source: impl Fn(TreeQuery) -> F,
+) -> Result<[Arc<Source>; 2], QueryError> {
+    let base = TreeQuery { selection: query.base.clone(), ..query.current.clone() };
+    let (base, mut current) = futures::try_join!(source(base), source(query.current.clone()))?;
+    check_sides(query, &base.view, &mut current.view)?;
+    Ok([base, current].map(Arc::new))
+}
+
 pub struct DiffPlan {
-    /// The baseline first, as everywhere here.
-    views: Arc<[TreeView; 2]>,
+    pub sources: [Arc<Source>; 2],
+    query: DiffQuery,
     merges: Vec<Merge>,
-    absolute: bool,
-    per: Per,
 }
 
 impl DiffPlan {
     pub async fn new(scope: &Scope, query: &DiffQuery) -> Result<Self, QueryError> {
-        let base = TreeQuery { selection: query.base.clone(), ..query.current.clone() };
-        let ((base, before), (mut current, after)) =
-            futures::try_join!(choose_input(scope, &base), choose_input(scope, &query.current))?;
-        check_sides(query, &base, &mut current)?;
-        let merges = match (before, after, current.shape.usable_outline()) {
+        let sources =
+            sides(query, |side| async move { Source::of_stacks(scope, &side).await }).await?;
+        Ok(Self::of_sources(sources, query.clone()))
+    }
+
+    /// `query` may turn or cut the stacks otherwise than the one that the sources were made for.
+    pub fn of_sources(sources: [Arc<Source>; 2], query: DiffQuery) -> Self {
+        let ([base, current], shape) = (&sources, &query.current.shape);
+        let merges = if base.samples.is_none()
+            && current.samples.is_none()
+            && shape.outline.is_some()
+        {
             // Together, since the budget is spent on the widths of both.
-            (Input::Rollups(before), Input::Rollups(after), Some(outline)) => {
-                let Basis { base_factor, factor, .. } =
-                    Basis::new(&base.summary, &current.summary, query.absolute, query.per);
-                let before = WalkInput { scan: before, divisor: base.divisor, factor: base_factor };
-                let after = WalkInput { scan: after, divisor: current.divisor, factor };
-                let outline = Some(outline.clone());
-                vec![Merge::Walk(TreeWalk::new(before, Some(after), outline, scope.memory()))]
-            }
-            (before, after, _) => vec![
-                merge_alone(scope, &base, &before, None),
-                merge_alone(scope, &current, &after, None),
-            ],
+            let Basis { base_factor, factor, .. } =
+                Basis::new(&base.view.summary, &current.view.summary, query.absolute, query.per);
+            let inputs = vec![walk_input(base, base_factor), walk_input(current, factor)];
+            vec![Merge::Walk(TreeWalk::new(&base.scope, inputs, shape))]
+        } else {
+            let whole = Shape { outline: None, ..shape.clone() };
+            vec![Merge::alone(base, &whole), Merge::alone(current, &whole)]
         };
-        Ok(Self {
-            views: Arc::new([base, current]),
-            merges,
-            absolute: query.absolute,
-            per: query.per,
-        })
+        Self { sources, query, merges }
     }
 
     /// The plans whose outputs [`Self::finish`] takes.
     pub fn inputs(&self) -> Vec<Plan> {
-        self.merges.iter().map(Merge::plan).collect()
+        self.merges.iter().flat_map(Merge::inputs).collect()
     }
 
     pub async fn finish(&self, inputs: Inputs) -> Result<Comparison, QueryError> {
-        let trees = read_trees(&self.merges, inputs).await?;
-        let [before, after] = trees.try_into().map_err(|_| lost_input())?;
-        let describe = |side: usize, tree| {
-            let views = self.views.clone();
-            blocking(move || views[side].describe(tree))
-        };
-        let (base, current) = futures::try_join!(describe(0, before), describe(1, after))?;
-        Ok(Comparison::new(base, current, self.absolute, self.per))
+        let inputs = split(inputs, self.merges.iter().map(|merge| merge.inputs().len()));
+        let reads = self
+            .merges
+            .iter()
+            .zip(inputs)
+            .map(|(merge, own)| merge.trees(own, &self.query.current.shape));
+        let trees = Vec::from_iter(try_join_all(reads).await?.into_iter().flatten());
+        let mut trees: [CallTree; 2] = trees.try_into().map_err(|_| lost_input())?;
+        if self.sources.iter().any(|source| source.view.has_folded_history()) {
+            trees = blocking(|| folded_alike(trees)).await;
+        }
+        let ([base, current], [before, after]) = (&self.sources, trees);
+        let (base, current) = (base.view.describe(before)?, current.view.describe(after)?);
+        Ok(Comparison::new(base, current, self.query.absolute, self.query.per))
     }
 }

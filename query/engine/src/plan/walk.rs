@@ -5,36 +5,29 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
-use datafusion::execution::memory_pool::MemoryReservation;
 use flamelake_api::QueryError;
-use flamelake_api::query::Outline;
+use flamelake_api::query::Shape;
+use flamelake_core::memory::Memory;
 use flamelake_core::walk::{self, Side};
-use flamelake_model::{CallTree, TimeRange};
+use flamelake_model::CallTree;
 use flamelake_store::blocking;
-use flamelake_store::rollup::piece::Piece;
+use flamelake_store::rollup::Piece;
 use futures::future::try_join_all;
 
 use super::handover::{Handover, ticket_schema};
 use super::reduce::{Inputs, Plan, ReduceExec, Reducer};
 use super::rollups::RollupReader;
+use crate::Scope;
 
-/// A node's value, parent and frame.
-const NODE_BYTES: usize = 24;
-
-/// Emits one row for each piece: a day, a block, or a part of a block.
+/// Emits one row for each piece: a rollup, a block, or the sum of many blocks.
 pub struct RollupScan {
     pub reader: Arc<RollupReader>,
-    range: TimeRange,
     pub pieces: Handover<Piece>,
 }
 
 impl RollupScan {
-    pub fn new(
-        reader: Arc<RollupReader>,
-        range: TimeRange,
-        memory: MemoryReservation,
-    ) -> Arc<Self> {
-        Arc::new(Self { reader, range, pieces: Handover::new(memory) })
+    pub fn new(reader: Arc<RollupReader>) -> Arc<Self> {
+        Arc::new(Self { reader, pieces: Handover::new() })
     }
 
     pub fn plan(self: &Arc<Self>) -> Plan {
@@ -48,14 +41,16 @@ impl Reducer for RollupScan {
         "RollupScan"
     }
 
+    fn details(&self) -> Option<String> {
+        Some(self.reader.describe())
+    }
+
     fn schema(&self) -> SchemaRef {
         ticket_schema()
     }
 
     async fn reduce(&self, _: Inputs) -> Result<RecordBatch, QueryError> {
-        let pieces = self.reader.pieces(self.range).await?;
-        let bytes = pieces.iter().map(Piece::memory_bytes).sum();
-        self.pieces.send(pieces, bytes)
+        self.pieces.send(self.reader.pieces().await?)
     }
 }
 
@@ -69,19 +64,19 @@ pub struct WalkInput {
 /// Emits one row for each side's tree.
 pub struct TreeWalk {
     sides: Vec<WalkInput>,
-    outline: Option<Outline>,
+    shape: Shape,
+    memory: Arc<dyn Memory>,
     pub trees: Handover<CallTree>,
 }
 
 impl TreeWalk {
-    pub fn new(
-        first: WalkInput,
-        second: Option<WalkInput>,
-        outline: Option<Outline>,
-        memory: MemoryReservation,
-    ) -> Arc<Self> {
-        let sides = [first].into_iter().chain(second).collect();
-        Arc::new(Self { sides, outline, trees: Handover::new(memory) })
+    pub fn new(scope: &Scope, sides: Vec<WalkInput>, shape: &Shape) -> Arc<Self> {
+        Arc::new(Self {
+            sides,
+            shape: shape.clone(),
+            memory: scope.memory.clone(),
+            trees: Handover::new(),
+        })
     }
 
     pub fn plan(self: &Arc<Self>) -> Plan {
@@ -104,9 +99,8 @@ impl Reducer for TreeWalk {
             let pieces = side.scan.pieces.receive(tickets).await?;
             Ok::<_, QueryError>(Side { pieces, divisor: side.divisor, factor: side.factor })
         });
-        let (sides, outline) = (try_join_all(sides).await?, self.outline.clone());
-        let trees = blocking(move || walk::merge(sides, outline.as_ref())).await?;
-        let nodes: usize = trees.iter().map(|tree| tree.values.len()).sum();
-        self.trees.send(trees, nodes * NODE_BYTES)
+        let (sides, shape, memory) =
+            (try_join_all(sides).await?, self.shape.clone(), self.memory.clone());
+        self.trees.send(blocking(move || walk::merge(sides, &shape, &memory)).await?)
     }
 }

@@ -25,6 +25,7 @@ use super::arguments::Arguments;
 use super::scope_of;
 use super::views::{self, View};
 use crate::error::datafusion_error;
+use crate::plan::costs::{CostDiffPlan, CostsPlan};
 use crate::plan::reduce::{Inputs, Plan, ReduceExec, Reducer};
 use crate::plan::series::SeriesPlan;
 use crate::plan::trees::{DiffPlan, TreePlan};
@@ -129,13 +130,17 @@ impl TableProvider for Call {
     ) -> Result<Plan> {
         let scope = scope_of(session).map_err(datafusion_error)?;
         let (inputs, answer) = match &self.question {
+            Question::Tree(query) if self.output.view == View::Top => {
+                let plan = CostsPlan::new(&scope, query).await.map_err(datafusion_error)?;
+                (plan.inputs(), Answer::Costs(Box::new(plan)))
+            }
             Question::Tree(query) => {
                 let plan = TreePlan::new(&scope, query).await.map_err(datafusion_error)?;
-                let is_top = matches!(self.output.view, View::Top);
-                (
-                    if is_top { plan.cost_inputs() } else { plan.inputs() },
-                    Answer::Tree(Box::new(plan)),
-                )
+                (plan.inputs(), Answer::Tree(Box::new(plan)))
+            }
+            Question::Diff(query) if self.output.view == View::Diff => {
+                let plan = CostDiffPlan::new(&scope, query).await.map_err(datafusion_error)?;
+                (plan.inputs(), Answer::CostDiff(Box::new(plan)))
             }
             Question::Diff(query) => {
                 let plan = DiffPlan::new(&scope, query).await.map_err(datafusion_error)?;
@@ -164,6 +169,8 @@ impl TableProvider for Call {
 enum Answer {
     Tree(Box<TreePlan>),
     Diff(Box<DiffPlan>),
+    Costs(Box<CostsPlan>),
+    CostDiff(Box<CostDiffPlan>),
     Series(Box<SeriesPlan>),
     Findings(Arc<Scope>, Box<Inquiry>),
     Pins(Arc<Scope>),
@@ -185,7 +192,7 @@ impl Reducer for Rows {
     }
 
     async fn reduce(&self, inputs: Inputs) -> Result<RecordBatch, QueryError> {
-        let Output { view, flame, table } = self.output.clone();
+        let Output { flame, table, .. } = self.output.clone();
         let budget = flame.budget(DEFAULT_MAX_NODES);
         match &self.answer {
             Answer::Pins(scope) => {
@@ -208,8 +215,8 @@ impl Reducer for Rows {
             Answer::Series(plan) => {
                 views::series(&plan.finish(inputs).await?.series).map_err(QueryError::internal)
             }
-            Answer::Tree(plan) if matches!(view, View::Top) => {
-                let costs = plan.costs(inputs).await?;
+            Answer::Costs(plan) => {
+                let costs = plan.finish(inputs).await?;
                 blocking(move || {
                     views::top(&costs.top(table.by_total(), table.rows())?.rows)
                         .map_err(QueryError::internal)
@@ -224,15 +231,19 @@ impl Reducer for Rows {
                 })
                 .await
             }
+            Answer::CostDiff(plan) => {
+                let comparison = plan.finish(inputs).await?;
+                blocking(move || {
+                    let diff = comparison.table(table.by_total(), table.rows())?;
+                    views::diff(&diff.rows, &diff.basis.unit).map_err(QueryError::internal)
+                })
+                .await
+            }
             Answer::Diff(plan) => {
                 let comparison = plan.finish(inputs).await?;
-                blocking(move || match view {
-                    View::Diff => {
-                        let diff = comparison.table(table.by_total(), table.rows())?;
-                        views::diff(&diff.rows, &diff.basis.unit).map_err(QueryError::internal)
-                    }
-                    _ => views::diff_flame_graph(&comparison.flame_graph(budget)?.nodes)
-                        .map_err(QueryError::internal),
+                blocking(move || {
+                    views::diff_flame_graph(&comparison.flame_graph(budget)?.nodes)
+                        .map_err(QueryError::internal)
                 })
                 .await
             }

@@ -17,8 +17,9 @@ pub fn explain(error: DataFusionError, catalog: &State) -> QueryError {
         && let SchemaError::FieldNotFound { field, .. } = &**problem
     {
         let name = &field.name;
-        let on_instances = catalog.blocks().any(|block| block.labels.contains(name));
-        if on_instances || catalog.blocks().any(|block| block.sample_labels.contains(name)) {
+        let names = || catalog.holdings().values().map(|own| &own.names);
+        let on_instances = names().any(|own| own.labels.contains(name));
+        if on_instances || names().any(|own| own.sample_labels.contains(name)) {
             let map = if on_instances { "labels" } else { "sample_labels" };
             let quoted = name.replace('\'', "''");
             return QueryError::Invalid(format!(
@@ -31,7 +32,9 @@ pub fn explain(error: DataFusionError, catalog: &State) -> QueryError {
             if message.starts_with("table ") && message.ends_with("not found") =>
         {
             let functions = View::ALL.map(|view| format!("{}()", view.name())).join(", ");
-            QueryError::Invalid(format!("{message}; there are samples, profiles, {functions}"))
+            QueryError::Invalid(format!(
+                "{message}; there are samples, profiles, functions, {functions}"
+            ))
         }
         other => other,
     }

@@ -1,16 +1,18 @@
 //! Follows an amount down a plan to the stored value that it is made from, and brings up the columns
 //! that say what that value measures.
 
+use arrow::datatypes::DataType;
 use datafusion::common::Column;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::error::Result;
+use datafusion::functions::string::expr_fn::concat;
 use datafusion::logical_expr::{LogicalPlan, Projection, TableScan};
-use datafusion::prelude::{Expr, ident};
+use datafusion::prelude::{Expr, cast, ident, lit};
 
 use super::tables::Table;
 
-const AMOUNTS: [&str; 5] =
-    ["value", "observed_value", "total", "observed_total", "truncated_total"];
+const AMOUNTS: [&str; 6] =
+    ["self", "value", "observed_value", "total", "observed_total", "truncated_total"];
 const PROVENANCE: [&str; 6] = ["type", "unit", "kind", "profile_id", "service", "instance"];
 
 /// The columns of [`PROVENANCE`], by the names that they have at some point of a plan.
@@ -18,6 +20,10 @@ pub type Provenance = [Expr; 6];
 
 pub fn is_stored_table(scan: &TableScan) -> bool {
     Table::ALL.iter().any(|table| table.columns() == scan.source.schema())
+}
+
+pub fn is_hourly_table(scan: &TableScan) -> bool {
+    scan.source.schema() == Table::Functions.columns()
 }
 
 /// The columns whose values make up the expression's, and not those that it only tests.
@@ -67,6 +73,19 @@ fn trace_column(
     let column = Column::from(plan.schema().qualified_field(at));
     let beside = |name: &str| Expr::Column(Column::new(column.relation.clone(), name));
     match plan {
+        // A service's hour stands for a profile, and the service for its instance.
+        LogicalPlan::TableScan(scan)
+            if is_hourly_table(scan) && AMOUNTS.contains(&column.name()) =>
+        {
+            let hour = concat(vec![beside("service"), cast(beside("time"), DataType::Utf8)]);
+            let provenance =
+                [beside("type"), beside("unit"), beside("kind"), hour, beside("service"), lit("")];
+            let (names, own) =
+                (PROVENANCE.map(|_| name()), plan.schema().columns().into_iter().map(Expr::Column));
+            let added = provenance.into_iter().zip(&names).map(|(own, name)| own.alias(name));
+            let wider = Projection::try_new(own.chain(added).collect(), plan.clone().into())?;
+            Ok(Some((LogicalPlan::Projection(wider), names.map(ident))))
+        }
         LogicalPlan::TableScan(scan)
             if is_stored_table(scan) && AMOUNTS.contains(&column.name()) =>
         {

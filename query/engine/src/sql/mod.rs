@@ -5,6 +5,7 @@ mod conditions;
 mod functions;
 pub(crate) mod growth;
 mod hints;
+mod hourly;
 mod lineage;
 mod placeholders;
 mod pruning;
@@ -34,8 +35,6 @@ use crate::error::query_error;
 
 pub const CATALOG: &str = "flamelake";
 pub const SCHEMA: &str = "public";
-/// For the sorts, joins and groups of one process.
-pub const MEMORY_BYTES: usize = 2 << 30;
 
 /// What a statement takes and gives, known before it runs.
 #[derive(Debug, Clone)]
@@ -46,9 +45,9 @@ pub struct Description {
 }
 
 /// Its memory pool is shared by every protocol.
-pub(crate) fn runtime() -> Result<Arc<RuntimeEnv>, QueryError> {
+pub(crate) fn runtime(pool_bytes: usize) -> Result<Arc<RuntimeEnv>, QueryError> {
     let runtime = RuntimeEnvBuilder::new()
-        .with_memory_limit(MEMORY_BYTES, 1.0)
+        .with_memory_limit(pool_bytes, 1.0)
         .with_disk_manager_builder(
             DiskManagerBuilder::default().with_mode(DiskManagerMode::Disabled),
         )

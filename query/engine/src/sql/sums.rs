@@ -28,8 +28,8 @@ use flamelake_model::Kind;
 use flamelake_render::Overflow;
 
 use super::conditions;
-use super::lineage::{self, Provenance, is_stored_table};
-use super::pruning::possible_types;
+use super::lineage::{self, Provenance, is_hourly_table, is_stored_table};
+use super::pruning;
 use crate::Scope;
 use crate::error::datafusion_error;
 use crate::plan::columns::PROFILE_COLUMNS;
@@ -60,12 +60,14 @@ struct Risks {
     types: bool,
     units_of_a_type: bool,
     snapshots: bool,
+    /// It reads `functions`, whose snapshots are hours' averages.
+    is_hourly: bool,
 }
 
 impl Risks {
     /// Only an optimised plan has its conditions in its scans.
-    fn of(optimised: &LogicalPlan, session: &SessionState, scope: &Scope) -> Result<Self> {
-        let mut measures = BTreeSet::new();
+    async fn of(optimised: &LogicalPlan, session: &SessionState, scope: &Scope) -> Result<Self> {
+        let mut scans = Vec::new();
         optimised.apply_with_subqueries(|node| {
             if let LogicalPlan::TableScan(scan) = node
                 && is_stored_table(scan)
@@ -73,33 +75,44 @@ impl Risks {
                 let is_usable = |filter: &&Expr| {
                     conditions::reads_only(filter, |name| PROFILE_COLUMNS.contains(&name))
                 };
-                let filters = unnormalize_cols(scan.filters.iter().filter(is_usable).cloned());
-                let possible = possible_types(session, scope, &filters)?.into_iter();
-                measures.extend(
-                    possible
-                        .filter(|(_, of)| of.profiles > 0)
-                        .map(|(_, of)| (&of.name, &of.unit, of.kind)),
-                );
+                scans.push((
+                    is_hourly_table(scan),
+                    unnormalize_cols(scan.filters.iter().filter(is_usable).cloned()),
+                ));
             }
             Ok(TreeNodeRecursion::Continue)
         })?;
+        let (mut measures, mut is_hourly) = (BTreeSet::new(), false);
+        for (has_hours, filters) in scans {
+            let listing = pruning::listing(session, scope, &filters).await?;
+            let possible =
+                if has_hours { pruning::possible_hours } else { pruning::possible_types };
+            let types = possible(session, &listing, &filters)?.into_iter().map(|entry| entry.of);
+            measures.extend(
+                types
+                    .filter(|of| of.profiles > 0)
+                    .map(|of| (of.name.clone(), of.unit.clone(), of.kind)),
+            );
+            is_hourly |= has_hours;
+        }
         let names: BTreeSet<_> = measures.iter().map(|(name, ..)| name).collect();
         Ok(Self {
             types: names.len() > 1,
             units_of_a_type: measures.len() > names.len(),
             snapshots: measures.iter().any(|(.., kind)| *kind != Kind::Delta),
+            is_hourly,
         })
     }
 }
 
 /// `optimised` is what `plan` optimises to. Gives it with its sums checked.
-pub fn checked(
+pub async fn checked(
     plan: LogicalPlan,
     optimised: LogicalPlan,
     session: &SessionState,
     scope: &Scope,
 ) -> Result<LogicalPlan> {
-    let mut guard = Guard { risks: Risks::of(&optimised, session, scope)?, names: 0 };
+    let mut guard = Guard { risks: Risks::of(&optimised, session, scope).await?, names: 0 };
     let guarded = plan.transform_up_with_subqueries(|node| match node {
         LogicalPlan::Aggregate(aggregate) => guard.aggregate(aggregate),
         LogicalPlan::Window(window) => guard.window(window),
@@ -286,14 +299,18 @@ impl Guard {
             let instances =
                 companion(count_udaf(), concat(vec![service, lit(" "), instance]), &counts)?;
             let type_name = companion(min_udaf(), type_name, &counts)?;
+            let (what, instead) = match risks.is_hourly {
+                true => ("several hours' averages", "time"),
+                false => ("one instance's snapshots", "profile_id"),
+            };
             let message = vec![
-                lit("this sum adds up one instance's snapshots of "),
+                lit(format!("this sum adds up {what} of ")),
                 type_name.clone(),
                 lit(", so it grows with their number. Use SELECT function, self FROM top('"),
                 type_name.clone(),
                 lit("'), or SELECT time, value FROM series('"),
                 type_name,
-                lit("'), or GROUP BY profile_id"),
+                lit(format!("'), or GROUP BY {instead}")),
             ];
             refusals.push((snapshots.gt(instances), concat(message)));
         }

@@ -1,4 +1,4 @@
-//! The `samples` and `profiles` tables.
+//! The tables `samples`, `profiles` and `functions`.
 
 use std::sync::Arc;
 
@@ -15,7 +15,7 @@ use datafusion::prelude::Expr;
 
 use super::conditions::{self, Condition};
 use super::pruning::{Matches, matching_rows};
-use super::scope_of;
+use super::{hourly, scope_of};
 use crate::error::datafusion_error;
 use crate::plan::columns::{PROFILES, SAMPLES, weighted_profiles};
 use crate::plan::reduce::Plan;
@@ -25,15 +25,17 @@ use crate::plan::scan::SampleScanExec;
 pub enum Table {
     Samples,
     Profiles,
+    Functions,
 }
 
 impl Table {
-    pub const ALL: [Self; 2] = [Self::Profiles, Self::Samples];
+    pub const ALL: [Self; 3] = [Self::Functions, Self::Profiles, Self::Samples];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Samples => "samples",
             Self::Profiles => "profiles",
+            Self::Functions => "functions",
         }
     }
 
@@ -41,6 +43,7 @@ impl Table {
         match self {
             Self::Samples => SAMPLES.clone(),
             Self::Profiles => PROFILES.clone(),
+            Self::Functions => hourly::FUNCTIONS.clone(),
         }
     }
 }
@@ -62,6 +65,7 @@ impl TableProvider for Table {
         let is_ours = |filter: &Expr| match self {
             Self::Samples => Condition::of(filter).is_some(),
             Self::Profiles => conditions::reads_only(filter, |_| true),
+            Self::Functions => hourly::takes(filter),
         };
         let verdict = |filter: &&Expr| match is_ours(filter) {
             true => TableProviderFilterPushDown::Exact,
@@ -78,8 +82,11 @@ impl TableProvider for Table {
         _: Option<usize>,
     ) -> Result<Plan> {
         let scope = scope_of(session).map_err(datafusion_error)?;
+        if let Self::Functions = self {
+            return hourly::scan(session, &scope, projection, filters).await;
+        }
         let (filters, rest) = conditions::split(session, filters)?;
-        let Matches { loaded, standings, mut addresses } =
+        let Matches { listing, loaded, standings, mut addresses } =
             matching_rows(session, &scope, &filters).await?;
         match self {
             Self::Samples => {
@@ -92,8 +99,11 @@ impl TableProvider for Table {
                         .with_weights(weights),
                 ))
             }
-            Self::Profiles => {
-                loaded.drop_superseded(&scope, &mut addresses).await.map_err(datafusion_error)?;
+            Self::Profiles | Self::Functions => {
+                loaded
+                    .drop_superseded(&scope.store, &listing, &mut addresses)
+                    .await
+                    .map_err(datafusion_error)?;
                 let mut batches = Vec::new();
                 for addresses in addresses.chunk_by(|a, b| a.block == b.block) {
                     let block = addresses[0].block as usize;

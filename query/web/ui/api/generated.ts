@@ -138,6 +138,7 @@ export interface CallNode {
 export interface Summary {
   failures: number;
   from: Time | null;
+  history: HistoryUsed | null;
   instances: number;
   kind: Kind | null;
   mean_instances: number;
@@ -156,6 +157,12 @@ export interface Summary {
   total: number | null;
   type: string;
   unit: string;
+}
+export interface HistoryUsed {
+  error_bound: number;
+  from: Time;
+  hours: number;
+  to: Time;
 }
 export interface CaptureSummary {
   deadline: Time;
@@ -210,6 +217,7 @@ export interface DeleteReport {
   deleted: boolean;
   from: Time | null;
   groups: DeletedGroup[];
+  history: DeletedHistory[];
   profiles: number;
   select: string;
   to: Time | null;
@@ -221,6 +229,11 @@ export interface DeletedGroup {
   profiles: number;
   service: string;
   source: string;
+}
+export interface DeletedHistory {
+  hours: number;
+  mixed_hours: number;
+  service: string;
 }
 export interface DeleteRequest {
   dry_run?: boolean;
@@ -402,6 +415,8 @@ export interface Series {
 }
 export interface ServiceStatus {
   failures: number;
+  history_from: Time | null;
+  history_to: Time | null;
   last_commit: number;
   newest: Time;
   newest_of_types: {
@@ -418,6 +433,7 @@ export interface Settings {
   duration_seconds: number;
   enabled: boolean;
   exclude: string[];
+  history_seconds: number;
   interval_seconds: number;
   keep_originals_seconds: number;
   retention_seconds: number;
@@ -429,6 +445,7 @@ export interface SettingsChange {
   duration_seconds?: number | null;
   enabled?: boolean | null;
   exclude?: string[] | null;
+  history_seconds?: number | null;
   interval_seconds?: number | null;
   keep_originals_seconds?: number | null;
   retention_seconds?: number | null;
@@ -439,6 +456,8 @@ export interface Usage {
   bytes_per_day: number | null;
   capture_bytes: number;
   continuous_bytes: number;
+  history_bytes: number;
+  history_from: Time | null;
   import_bytes: number;
   kept_bytes: number;
   oldest: Time | null;
@@ -459,6 +478,8 @@ export interface Status {
   fresh_blocks: number;
   gaps: {}[];
   history_cut_at: Time | null;
+  history_from: Time | null;
+  history_to: Time | null;
   newest: Time | null;
   oldest: Time | null;
   profiles: number;

@@ -10,8 +10,12 @@ import { Confirm, type Question } from "../parts/Confirm";
 import { Notes } from "../parts/SummaryLine";
 import { changeOf, type Draft, FIELDS, problemOf } from "./draft";
 
-function loss({ retention_seconds, budget_bytes }: Partial<Values>, { usage }: SettingsStatus): string | null {
-  if (retention_seconds && usage.oldest && Date.parse(usage.oldest) < serverNow() - retention_seconds * 1000) {
+function loss(change: Partial<Values>, { usage }: SettingsStatus): string | null {
+  const { retention_seconds, history_seconds, budget_bytes } = change;
+  const isOlder = (time: string | null, seconds?: number): boolean =>
+    time !== null && seconds !== undefined && Date.parse(time) < serverNow() - seconds * 1000;
+  if (isOlder(usage.history_from, history_seconds)) return "The history that is older than that is deleted at once.";
+  if (isOlder(usage.oldest, retention_seconds)) {
     return "The profiles that are older than the new retention are deleted at once.";
   }
   // The server's shares. It refuses a budget that is too small for what it never deletes.
@@ -32,7 +36,8 @@ function Usage({ status: { usage, budget_bytes, retention_seconds } }: { status:
     <Stack gap={4}>
       <Text size="sm">
         The store holds <b>{bytes(stored_bytes)}</b>
-        {budget_bytes > 0 && ` of ${bytes(budget_bytes)}`}.
+        {budget_bytes > 0 && ` of ${bytes(budget_bytes)}`}
+        {usage.history_bytes > 0 && `, and ${bytes(usage.history_bytes)} of that is history`}.
       </Text>
       {budget_bytes > 0 && <Progress value={(100 * stored_bytes) / budget_bytes} aria-label="Use of the budget" />}
       <Text size="sm">{forecast}</Text>
@@ -56,7 +61,7 @@ export function Settings(): JSX.Element {
     asked ? setQuestion({ ...asked, run: () => save.mutate(change) }) : save.mutate(change);
   const disabling = {
     title: "Disable continuous profiling?",
-    text: "No new rounds are taken, so an incident from now on leaves no profiles. The history stays until it expires.",
+    text: "No new rounds are taken, so an incident from now on leaves no profiles. What is stored stays until it expires.",
     yes: "Disable it",
   };
 

@@ -3,7 +3,7 @@
 import type { Settings } from "../api/types";
 
 export interface Field {
-  name: "interval_seconds" | "duration_seconds" | "retention_seconds" | "budget_bytes";
+  name: "interval_seconds" | "duration_seconds" | "retention_seconds" | "history_seconds" | "budget_bytes";
   label: string;
   /** What one of the label's unit is in the setting's. */
   unit: number;
@@ -28,6 +28,13 @@ export const FIELDS: Field[] = [
     unit: 86_400,
     allows: (days) => days >= 0.001 && days <= 36_500,
     hint: "Give days, from 0.001 to 36500",
+  },
+  {
+    name: "history_seconds",
+    label: "History (days)",
+    unit: 86_400,
+    allows: (days) => days <= 36_500,
+    hint: "Give days, from 0 to 36500",
   },
   {
     name: "budget_bytes",

@@ -44,12 +44,12 @@ export function servicesOf(all: ServiceStatus[], service: string): ServiceStatus
   return all.filter((one) => service === "" || service === ALL_SERVICES || one.service === service);
 }
 
-/** With a `type`, it ends where that type does. */
+/** History included. With a `type`, it ends where that type does. */
 export function extent(services: ServiceStatus[], type = ""): Span | null {
   const own = services.filter((one) => !type || one.types.includes(type));
   if (own.length === 0) return null;
   return {
-    from: Math.min(...own.map((one) => Date.parse(one.oldest))),
+    from: Math.min(...own.map((one) => Math.min(Date.parse(one.oldest), Date.parse(one.history_from ?? one.oldest)))),
     to: Math.max(...own.map((one) => Date.parse((type && one.newest_of_types[type]) || one.newest))),
   };
 }

@@ -24,6 +24,10 @@ const STATUS_EVERY_MS = 5000;
 const LATE_MS = 600_000;
 const FAVOURITE_TYPES = ["cpu", "cycles", "wall", "inuse_space"];
 
+function hasData(status: Status | undefined): boolean {
+  return !!(status?.profiles || status?.history_to);
+}
+
 function keyOf(search: URLSearchParams): string {
   return JSON.stringify(["service", "from", "to", "as_of"].map((name) => search.get(name)));
 }
@@ -71,7 +75,7 @@ interface Resolution {
 
 export function useSelection(): Resolution {
   const [search, zone, remembered] = [useSearch(), useZone(), useRemembered()];
-  const status = useApi<Status>("status", {}, { every: (data) => (data?.profiles ? STATUS_EVERY_MS : 1000) });
+  const status = useApi<Status>("status", {}, { every: (data) => (hasData(data) ? STATUS_EVERY_MS : 1000) });
   const { refetch } = status;
   const [service, type, from, to] = ["service", "type", "from", "to"].map((name) => search.get(name));
   const known: View | null = JSON.parse(remembered ?? "null");
@@ -83,7 +87,7 @@ export function useSelection(): Resolution {
   const isComplete = !!(service && type && from) && !search.has("trace") && !search.has("span");
 
   // What an earlier page fetched may lack what was just imported, so the store is asked anew.
-  const needsStatus = !problem && !(isComplete && view) && !!status.data?.profiles && !status.isError;
+  const needsStatus = !problem && !(isComplete && view) && hasData(status.data) && !status.isError;
   useEffect(() => {
     let isWanted = needsStatus;
     if (!isWanted) return;
@@ -103,7 +107,7 @@ export function useSelection(): Resolution {
 
   // The last selection stays on screen while the next is resolved.
   const last = useRef<Selection | null>(null);
-  const services = status.data?.profiles ? status.data.services : null;
+  const services = status.data && hasData(status.data) ? status.data.services : null;
   if (!services || problem) last.current = null;
   else if (isComplete && view) {
     const range = { from: parseTime(from, now, zone) ?? now, to: parseTime(to ?? null, now, zone) ?? now };

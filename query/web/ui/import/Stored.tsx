@@ -13,6 +13,19 @@ import { Failure } from "../parts/Async";
 import { Confirm, type Question } from "../parts/Confirm";
 import { Files } from "./Files";
 
+/** Empty if nothing goes. */
+function lossText({ profiles, history }: DeleteReport): string {
+  const hours = history.reduce((sum, own) => sum + own.hours, 0);
+  const parts = [profiles > 0 && counted(profiles, "profile"), hours > 0 && `history in ${counted(hours, "hour")}`];
+  return parts.filter(Boolean).join(" and ");
+}
+
+function keptText({ history }: DeleteReport): string {
+  const hours = history.reduce((sum, own) => sum + own.mixed_hours, 0);
+  if (hours === 0) return "";
+  return ` History keeps it in ${counted(hours, "hour")}, added up with other profiles. To delete those sums, select the whole service, and whole days.`;
+}
+
 function Doomed({ report }: { report: DeleteReport }): JSX.Element {
   const zone = useZone();
   return (
@@ -51,11 +64,11 @@ export function Stored(): JSX.Element {
     mutationFn: (request: DeleteRequest) => call<DeleteReport>("POST", "delete", { ...request, dry_run: true }),
     onMutate: () => remove.reset(),
     onSuccess: (report) => {
-      if (report.profiles === 0) return;
+      if (!lossText(report)) return;
       const { select, from, to } = report;
       setQuestion({
-        title: `Delete ${counted(report.profiles, "profile")}?`,
-        text: "Each goes whole, with all its types and its file. That cannot be undone.",
+        title: `Delete ${lossText(report)}?`,
+        text: `Each goes whole, with all its types and its file. That cannot be undone.${keptText(report)}`,
         details: <Doomed report={report} />,
         yes: "Delete for good",
         // With the times as they were resolved, so that nothing goes that was not shown.
@@ -80,8 +93,8 @@ export function Stored(): JSX.Element {
   );
   const error = preview.error ?? remove.error;
   const outcome = remove.data
-    ? `Deleted ${counted(remove.data.profiles, "profile")}.`
-    : preview.data?.profiles === 0 && "No profile matches.";
+    ? `Deleted ${lossText(remove.data) || "nothing"}.${keptText(remove.data)}`
+    : preview.data && !lossText(preview.data) && `No profile matches.${keptText(preview.data)}`;
   if (!may_administer) return <Files />;
   return (
     <>

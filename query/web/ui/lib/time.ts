@@ -12,7 +12,7 @@ export const TIME_PARAMS = [
   ["start", "end"],
   ["base_start", "base_end"],
 ] as const;
-export const PRESETS = ["5m", "15m", "1h", "6h", "24h", "3d", "7d"] as const;
+export const PRESETS = ["5m", "15m", "1h", "6h", "24h", "3d", "7d", "30d", "90d", "365d"] as const;
 
 /** Of `1h`, `1h30m`, `1w`, or Grafana's `now-1h`. */
 export function lengthOf(text: string): number | null {

@@ -20,6 +20,18 @@ ORDER BY seconds DESC
 LIMIT 20`,
   },
   {
+    title: "The costliest function, hour by hour",
+    view: "chart",
+    sql: `-- The table functions reaches back through history.
+SELECT time, function, sum(self) / 3600e9 AS cores
+FROM functions
+WHERE type = 'cpu' AND function = (
+  SELECT function FROM functions WHERE type = 'cpu' GROUP BY function ORDER BY sum(self) DESC LIMIT 1
+)
+GROUP BY time, function
+ORDER BY time`,
+  },
+  {
     title: "Cores per instance over time",
     view: "chart",
     sql: `SELECT date_bin(interval '1 minute', time) AS minute, instance, sum(total) * 1.0 / sum(duration) AS cores

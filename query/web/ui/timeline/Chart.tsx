@@ -24,6 +24,8 @@ interface Props {
   /** What the values are. */
   caption: string;
   marks?: Mark[];
+  /** The time whose samples have expired. */
+  history?: Span | null;
   /** The chosen part of the range. */
   window?: Span | null;
   /** Null for a click without a drag. */
@@ -127,6 +129,7 @@ export function Chart({
   height,
   caption,
   marks = [],
+  history,
   window,
   onWindow,
   onLine,
@@ -179,6 +182,12 @@ export function Chart({
             onWindow?.(span.to - span.from > 3 * msPerPx ? span : null);
           }}
         >
+          {history && (
+            <div
+              className="history"
+              style={{ left: left(history.from), width: left(history.to) - left(history.from) }}
+            />
+          )}
           {shaded && (
             <div className="window" style={{ left: left(shaded.from), width: left(shaded.to) - left(shaded.from) }} />
           )}
@@ -193,7 +202,14 @@ export function Chart({
           <Readout lines={lines} marks={marks} unit={unit} time={pointer.time} nearMs={NEAR_PX * msPerPx} />
         </Tip>
       )}
-      <Legend caption={caption} lines={lines} left={all.length - lines.length} marks={marks} onLine={onLine} />
+      <Legend
+        caption={caption}
+        lines={lines}
+        left={all.length - lines.length}
+        marks={marks}
+        history={history}
+        onLine={onLine}
+      />
     </div>
   );
 }
@@ -248,14 +264,22 @@ function Legend({
   lines,
   left,
   marks,
+  history,
   onLine,
-}: Pick<Props, "caption" | "lines" | "onLine"> & { left: number; marks: Mark[] }): JSX.Element {
+}: Pick<Props, "caption" | "lines" | "history" | "onLine"> & { left: number; marks: Mark[] }): JSX.Element {
+  const zone = useZone();
   const kinds = (["failure", "restart"] as const).filter((kind) => marks.some((mark) => mark.kind === kind));
   return (
     <Group gap="0 14px" pl={AXIS_PX} className="legend">
       <Text size="xs" c="dimmed">
         {caption}
       </Text>
+      {history && (
+        <Text size="xs" title="History has each hour's totals and its larger stacks, but no lines or sample labels.">
+          <span className="swatch history" />
+          history: no samples before {wallClock(history.to, zone).slice(0, 16)}
+        </Text>
+      )}
       {kinds.map((kind) => (
         <Text key={kind} size="xs">
           <span className={`swatch ${kind}`} />

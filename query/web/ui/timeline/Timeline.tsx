@@ -46,6 +46,10 @@ function lines({ series, summary }: TimeSeries, from: number): { lines: Line[]; 
   return { lines: series.map(line), unit: hasRates ? summary.rate_unit : summary.unit };
 }
 
+function historyOf({ summary: { history } }: TimeSeries): Span | null {
+  return history ? { from: Date.parse(history.from), to: Date.parse(history.to) } : null;
+}
+
 function figuresText({ summary }: TimeSeries, groupBy: string): string {
   const nature = summary.rate !== null ? "Rate" : summary.kind === "gauge" ? "Level" : "Total per step";
   return `${nature} of ${groupBy ? `each ${groupBy}` : "all instances together"}`;
@@ -55,7 +59,9 @@ export function Timeline({ selection, params, groupBy, onLine, onWindow, hasHeat
   const [{ range }, labels] = [selection, useLabels(selection)];
   const { from, to } = range;
   const isMany = (labels.data?.labels[groupBy]?.length ?? 0) > MANY_LINES;
-  const step = isMany && `${Math.ceil((to - from) / FEW_POINTS / 60_000)}m`;
+  const minutes = Math.ceil((to - from) / FEW_POINTS / 60_000);
+  // Whole hours are read from rollups.
+  const step = isMany && (minutes > 30 ? `${Math.ceil(minutes / 60)}h` : `${minutes}m`);
   const reply = useApi<TimeSeries>(
     "series",
     { ...params, from: iso(from), to: iso(to), group_by: groupBy, step },
@@ -76,6 +82,7 @@ export function Timeline({ selection, params, groupBy, onLine, onWindow, hasHeat
               {...drawn}
               range={range}
               caption={figuresText(series, groupBy)}
+              history={historyOf(series)}
               onLine={pick}
               onWindow={(span) => onWindow(span && withWholeSteps(span, drawn.lines, series.step_seconds * 1000, to))}
             />

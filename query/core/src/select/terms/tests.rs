@@ -1,10 +1,12 @@
 use flamelake_model::labels::SILENT_WHEN_IDLE;
-use flamelake_model::{Source, Status};
+use flamelake_model::{Source, Status, UnixNanos};
 use flamelake_store::block::{ProfileRow, RowId};
+use flamelake_store::weighing::processes;
+use flamelake_store::weighing::terms::counter_runs;
 use proptest::prelude::*;
 
 use super::*;
-use crate::select::processes;
+use crate::select::rates;
 use crate::testing::{candidates, failed, labelled, lasting, row, scraped, seeded, window};
 
 #[derive(Debug, PartialEq)]
@@ -29,14 +31,23 @@ fn answer_at(
         runs: &counter_runs(&processes, range),
         restarted: &restarts.iter().map(|row| RowAddress { block: 0, row: RowId(*row) }).collect(),
         range,
+        segments: &[Segments::Same(vec![range])],
+        rolled: &[],
         is_own_view: false,
         surroundings: &surroundings,
     };
-    let Terms { inside, neighbours, .. } = choose(&question, &mut Vec::new())?;
+    let Terms { kind, inside, neighbours } = choose(&question, &mut Vec::new())?;
     let total_of = |term: &Term| rows[term.address.row].total;
     let weighted = inside.iter().map(|term| i128::from(total_of(term)) * term.weight(range));
-    let total = weighted.sum::<i128>() as f64 / divisor(&inside, range) as f64;
-    let activity = rates::of_deltas(&inside, &neighbours, &[], range, total_of);
+    let divisor = match kind {
+        Some(Kind::Gauge) => {
+            rates::union(&mut Vec::from_iter(inside.iter().filter_map(Term::reach))).as_nanos()
+                as f64
+        }
+        _ => Weight::ONE.0 as f64,
+    };
+    let total = weighted.sum::<i128>() as f64 / divisor;
+    let activity = rates::of_deltas([&inside, &neighbours], figures_of(&[]), &[], range, total_of);
     let tidy = |value: f64| (value * 1e6).round() / 1e6;
     let rate = activity.seconds.map(|seconds| tidy(total / seconds));
     Ok(Answer { total, rate, instances: tidy(activity.mean_instances) })
