@@ -20,13 +20,11 @@ type block struct {
 	ID     string
 	Oldest time.Time
 	Sealed bool
-	Newest time.Time
-	Files  []struct{ Path string }
 }
 
 // sealedBy tells whether every hour that had closed by a moment is sealed.
 func sealedBy(store string, moment time.Time) (bool, error) {
-	blocks, err := liveBlocks(store)
+	blocks, err := unfiledBlocks(store)
 	if errors.Is(err, fs.ErrNotExist) {
 		// A snapshot has just replaced a commit.
 		return false, nil
@@ -36,10 +34,11 @@ func sealedBy(store string, moment time.Time) (bool, error) {
 			return false, err
 		}
 	}
-	return len(blocks) > 0, err
+	return true, err
 }
 
-func liveBlocks(store string) (map[string]block, error) {
+// unfiledBlocks are those of the catalog's root, which has every fresh one.
+func unfiledBlocks(store string) (map[string]block, error) {
 	folder := filepath.Join(store, "catalog")
 	// By name, so a snapshot follows the last commit that it holds.
 	files, err := os.ReadDir(folder)
@@ -57,8 +56,8 @@ func liveBlocks(store string) (map[string]block, error) {
 	live := map[string]block{}
 	for _, name := range names {
 		var change struct {
-			Blocks, Added []block
-			Removed       []string
+			Blocks, Added  []block
+			Removed, Filed []string
 		}
 		text, err := os.ReadFile(filepath.Join(folder, name))
 		if err == nil {
@@ -67,7 +66,7 @@ func liveBlocks(store string) (map[string]block, error) {
 		if err != nil {
 			return nil, err
 		}
-		for _, id := range change.Removed {
+		for _, id := range slices.Concat(change.Removed, change.Filed) {
 			delete(live, id)
 		}
 		for _, b := range slices.Concat(change.Blocks, change.Added) {

@@ -25,7 +25,7 @@ const usage = `usage: go run -C tests/bench . overhead|agent|fleet|bucket|ingest
   overhead  the throughput that a busy target loses to scraping
   agent     the agent's CPU, memory and size for a fleet
   fleet     the server's ingest, storage and queries for a generated fleet
-  bucket    a store's flame graph from S3, with a delay on each request
+  bucket    queries of a generated store in S3, with a delay on each request
   ingesters commits, conflicts and requests of ingesters that share a topic and a bucket
   gate      how often diff --fail-over is right on a Go benchmark
 
