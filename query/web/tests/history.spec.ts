@@ -35,7 +35,7 @@ test("the timeline reaches back through history, and shows where samples end", a
   await expect(page.getByText("oldWork").first()).toBeVisible();
   await expect(page.getByText(/History gives 2 whole hours/)).toBeVisible();
 
-  await page.goto(`${server.url}/continuous`);
+  await page.goto(`${server.url}/rounds`);
   await enter(page.getByLabel("History (days)"), "2");
   await page.getByRole("button", { name: "Save" }).click();
   await page.getByRole("button", { name: "Save and delete" }).click();
