@@ -62,12 +62,12 @@ func (r *fleetRun) drawDiff() attempt {
 	}
 }
 
-// drawSeries starts before the history and takes whole steps, since servers differ on a part of a step.
+// drawSeries covers the history with whole steps, since servers differ on a part of a step or of a profile.
 func (r *fleetRun) drawSeries() attempt {
 	const points, shortestStep = 288, 15 * time.Second
 	step := max(shortestStep, r.length()/points).Truncate(time.Second)
 	from := unaligned(r.random, r.start.Add(-time.Second-time.Duration(r.random.Int64N(int64(step)))))
-	of := selection{cpuKind, everyInstance, from, from.Add(r.end().Sub(from).Truncate(step))}
+	of := selection{cpuKind, everyInstance, from, from.Add(r.end().Sub(from).Truncate(step) + step)}
 	return func(ctx context.Context, s server) (time.Duration, error) {
 		totals, took, err := s.seriesTotals(ctx, of.request(), step)
 		if err == nil {
