@@ -40,6 +40,7 @@ pub async fn run(
     for stray in store.unexplained_strays().await? {
         match store.read_stray(&stray).await?.is_some()
             || store.read_stray_rollup(&stray).await?.is_some()
+            || store.read_stray_symbols(&stray).await?.is_some()
         {
             true => unlisted += 1,
             false => fragments.push(stray),
@@ -68,6 +69,15 @@ pub async fn run(
         }
     }
 
+    let damaged_symbols = damaged_symbols(&store, &state).await?;
+    if remove_damaged && !damaged_symbols.is_empty() {
+        remove(&store, &damaged_symbols).await?;
+        print("Removed those symbols. Upload them again.\n")?;
+    } else if !damaged_symbols.is_empty() {
+        print("Give those symbols up with --remove-damaged, and upload them again.\n")?;
+    }
+    let is_rest_whole = damaged_rollups.is_empty() && damaged_symbols.is_empty();
+
     let faulty = damaged.len() + fragments.len();
     let blocks = counted((state.blocks().count() + fragments.len()) as u64, "block");
     if faulty > 0 && remove_damaged {
@@ -80,11 +90,11 @@ pub async fn run(
         let remedy = "Restore those files, or give their profiles up with --remove-damaged.";
         print(format!("Damaged: {faulty} of {blocks}. {remedy}\n"))?;
         return Ok(ExitCode::FAILURE);
-    } else if unlisted == 0 && damaged_rollups.is_empty() {
+    } else if unlisted == 0 && is_rest_whole {
         let bytes = units::amount(state.stored_bytes() as f64, BYTES);
         print(format!("Read {blocks} of {bytes}, and found nothing wrong.\n"))?;
     }
-    Ok(if unlisted == 0 && (remove_damaged || damaged_rollups.is_empty()) {
+    Ok(if unlisted == 0 && (remove_damaged || is_rest_whole) {
         ExitCode::SUCCESS
     } else {
         ExitCode::FAILURE
@@ -133,6 +143,20 @@ async fn damaged_rollups(store: &Store, listing: &Listing) -> anyhow::Result<Vec
                 &faults,
             )?;
             damaged.push(rollup.id);
+        }
+    }
+    Ok(damaged)
+}
+
+/// Prints each with its fault.
+async fn damaged_symbols(store: &Store, listing: &Listing) -> anyhow::Result<Vec<BlockId>> {
+    let mut damaged = Vec::new();
+    for symbols in listing.symbols.iter() {
+        if let Some(fault) = store.verify_symbols(symbols).await?
+            && store.is_live(symbols.id).await?
+        {
+            print_faults(&format!("The symbols of {}", printable(&symbols.name)), &[fault])?;
+            damaged.push(symbols.id);
         }
     }
     Ok(damaged)

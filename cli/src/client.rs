@@ -6,14 +6,15 @@ use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow};
 use axum::body::{Body, to_bytes};
-use axum::http::header::CONTENT_DISPOSITION;
+use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
 use axum::http::{HeaderMap, Method, Request};
 use axum::response::Response;
 use axum::{Extension, Router};
 use bytes::Bytes;
-use flamelake_http::{ApiError, Caller, ErrorCode};
+use flamelake_agent::Form;
+use flamelake_http::{ApiError, Caller, ErrorCode, Routes};
 use flamelake_model::Secret;
 use flamelake_process::{root_cause, say};
 use flamelake_server::{LATE_ERROR, NOTES_HEADER};
@@ -34,6 +35,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Longer than the server allows a query.
 const TIMEOUT: Duration = Duration::from_secs(300);
 
+#[derive(Clone)]
 pub enum Backend {
     Server(Url, Option<Secret>),
     Store(Location),
@@ -55,11 +57,27 @@ impl ServerOrStore {
             (None, None) => None,
         })
     }
+
+    /// For a command that may start a store.
+    pub fn backend_or_new_store(self) -> anyhow::Result<Backend> {
+        Ok(self.backend()?.unwrap_or(Backend::Store(Location::Folder(DEFAULT_STORE.into()))))
+    }
 }
 
 pub enum Client {
     Server(reqwest::Client, Url, Option<Secret>),
     Local(Router),
+}
+
+enum Payload {
+    Whole(Bytes),
+    Form(Form),
+}
+
+impl From<Bytes> for Payload {
+    fn from(bytes: Bytes) -> Self {
+        Self::Whole(bytes)
+    }
 }
 
 pub struct Answer {
@@ -101,25 +119,28 @@ impl Route {
 
 impl Client {
     pub async fn open(source: ServerOrStore) -> anyhow::Result<Self> {
-        match source.backend()? {
-            Some(Backend::Server(url, token)) => Self::server(url, token),
-            Some(Backend::Store(location)) => {
-                // Whoever can open the store needs no token.
-                let routes = store_routes(&location).await?.into_router();
-                Ok(Self::Local(routes.layer(Extension(Caller::admin()))))
-            }
-            None => bail!(
+        let lacking = || {
+            format!(
                 "there is no ./{DEFAULT_STORE}, and no server at {DEFAULT_LISTEN}; give --store or --server"
-            ),
+            )
+        };
+        Self::of(source.backend()?.with_context(lacking)?).await
+    }
+
+    pub async fn of(backend: Backend) -> anyhow::Result<Self> {
+        match backend {
+            Backend::Server(url, token) => Self::server(url, token),
+            Backend::Store(location) => Ok(Self::local(store_routes(&location).await?)),
         }
     }
 
+    /// Whoever can open the store needs no token.
+    pub fn local(routes: Routes) -> Self {
+        Self::Local(routes.into_router().layer(Extension(Caller::admin())))
+    }
+
     pub fn server(url: Url, token: Option<Secret>) -> anyhow::Result<Self> {
-        let builder =
-            reqwest::Client::builder().connect_timeout(CONNECT_TIMEOUT).read_timeout(TIMEOUT);
-        // A proxy cannot reach this machine's loopback.
-        let is_local = matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"));
-        Ok(Self::Server(if is_local { builder.no_proxy() } else { builder }.build()?, url, token))
+        Ok(Self::Server(http_client(&url).read_timeout(TIMEOUT).build()?, url, token))
     }
 
     /// The server's, without any password.
@@ -133,11 +154,11 @@ impl Client {
     }
 
     pub async fn post(&self, route: Route, body: impl Into<Bytes>) -> anyhow::Result<Answer> {
-        self.call(Method::POST, route, body.into()).await
+        self.call(Method::POST, route, Payload::Whole(body.into())).await
     }
 
     pub async fn patch(&self, route: Route, body: impl Into<Bytes>) -> anyhow::Result<Answer> {
-        self.call(Method::PATCH, route, body.into()).await
+        self.call(Method::PATCH, route, Payload::Whole(body.into())).await
     }
 
     pub async fn delete(&self, route: Route) -> anyhow::Result<Answer> {
@@ -148,7 +169,7 @@ impl Client {
     /// file appears only once it is whole.
     pub async fn save(&self, route: Route, output: Option<&Path>) -> anyhow::Result<()> {
         let progress = spinner("Downloading");
-        let (head, body) = self.send(Method::GET, route, Bytes::new()).await?.into_parts();
+        let (head, body) = self.send(Method::GET, route, Bytes::new().into()).await?.into_parts();
         let copy = async |out: &mut (dyn Write + Send)| {
             let mut chunks = body.into_data_stream();
             while let Some(chunk) = chunks.try_next().await.map_err(cut_short)? {
@@ -175,8 +196,17 @@ impl Client {
         Ok(())
     }
 
-    async fn call(&self, method: Method, route: Route, body: Bytes) -> anyhow::Result<Answer> {
-        let (head, body) = self.send(method, route, body).await?.into_parts();
+    pub async fn post_form(&self, route: Route, form: Form) -> anyhow::Result<Answer> {
+        self.call(Method::POST, route, Payload::Form(form)).await
+    }
+
+    async fn call(
+        &self,
+        method: Method,
+        route: Route,
+        body: impl Into<Payload>,
+    ) -> anyhow::Result<Answer> {
+        let (head, body) = self.send(method, route, body.into()).await?.into_parts();
         let (mut chunks, mut whole) = (body.into_data_stream(), Vec::new());
         while let Some(chunk) = chunks.try_next().await.map_err(|e| late_error(&whole, e))? {
             whole.extend(chunk);
@@ -189,7 +219,7 @@ impl Client {
         &self,
         method: Method,
         Route(route): Route,
-        body: Bytes,
+        body: Payload,
     ) -> anyhow::Result<Response> {
         let response = match self {
             Self::Server(client, server, token) => {
@@ -197,7 +227,16 @@ impl Client {
                 let lost =
                     |error| anyhow!("cannot reach the server at {name}: {}", root_cause(&error));
                 let url = format!("{}{route}", server.as_str().trim_end_matches('/'));
-                let request = client.request(method, url).body(body);
+                let request = match body {
+                    Payload::Whole(bytes) => client.request(method, url).body(bytes),
+                    // With no limit on silence, since a large binary takes minutes to convert.
+                    Payload::Form(Form { content_type, body }) => {
+                        let request = http_client(server).build()?.request(method, url);
+                        request
+                            .header(CONTENT_TYPE, content_type)
+                            .body(reqwest::Body::wrap_stream(body))
+                    }
+                };
                 let request = token
                     .iter()
                     .fold(request, |request, token| request.bearer_auth(token.reveal()));
@@ -205,8 +244,13 @@ impl Client {
                 axum::http::Response::from(reply).map(Body::new)
             }
             Self::Local(router) => {
-                let request =
-                    Request::builder().method(method).uri(route).body(Body::from(body))?;
+                let request = Request::builder().method(method).uri(route);
+                let request = match body {
+                    Payload::Whole(bytes) => request.body(Body::from(bytes))?,
+                    Payload::Form(Form { content_type, body }) => {
+                        request.header(CONTENT_TYPE, content_type).body(Body::from_stream(body))?
+                    }
+                };
                 router.clone().oneshot(request).await?
             }
         };
@@ -224,6 +268,13 @@ impl Client {
             Err(_) => anyhow!("the server answered {status}, and does not seem to be Flamelake"),
         })
     }
+}
+
+fn http_client(server: &Url) -> reqwest::ClientBuilder {
+    let builder = reqwest::Client::builder().connect_timeout(CONNECT_TIMEOUT);
+    // A proxy cannot reach this machine's loopback.
+    let is_local = matches!(server.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"));
+    if is_local { builder.no_proxy() } else { builder }
 }
 
 fn cut_short(error: axum::Error) -> anyhow::Error {

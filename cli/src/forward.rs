@@ -16,6 +16,7 @@ use url::Url;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const TIMEOUT: Duration = Duration::from_secs(120);
+const STREAMED_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
 #[derive(Clone)]
 pub struct Forwarder(Arc<Upstream>);
@@ -49,12 +50,17 @@ impl Forwarder {
     }
 
     pub fn on(&self, method: MethodFilter) -> MethodRouter {
-        on(method, forward).with_state(self.clone())
+        on(method, forward).with_state((self.clone(), false))
+    }
+
+    /// For a body too large to hold. The other server limits it.
+    pub fn streaming(&self, method: MethodFilter) -> MethodRouter {
+        on(method, forward).with_state((self.clone(), true))
     }
 }
 
 async fn forward(
-    State(Forwarder(upstream)): State<Forwarder>,
+    State((Forwarder(upstream), is_streamed)): State<(Forwarder, bool)>,
     request: Request,
 ) -> Result<Response, ApiError> {
     let Upstream { client, url, flag, credential } = &*upstream;
@@ -71,7 +77,13 @@ async fn forward(
         return Err(ApiError::invalid("the path is not in its plain form"));
     }
     url.set_query(head.uri.query());
-    let mut request = client.request(head.method, url).body(read_body(body, MAX_FILE_BYTES).await?);
+    let mut request = client.request(head.method, url);
+    request = match is_streamed {
+        true => request
+            .timeout(STREAMED_TIMEOUT)
+            .body(reqwest::Body::wrap_stream(body.into_data_stream())),
+        false => request.body(read_body(body, MAX_FILE_BYTES).await?),
+    };
     for name in [CONTENT_TYPE, tenant::HEADER] {
         for value in head.headers.get_all(&name) {
             request = request.header(&name, value);

@@ -20,8 +20,10 @@ mod outlets;
 mod output;
 mod read;
 mod readiness;
+mod record;
 mod report;
 mod roles;
+mod symbols;
 
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -29,6 +31,7 @@ use std::sync::Arc;
 use args::Command;
 use flamelake_api::Question;
 use flamelake_process::{exit_code, flags, now, start_logging};
+use flamelake_receiver::{CONVERTER_COMMAND, run_as_converter};
 use flamelake_runners::{RUNNER_COMMAND, run_as_runner};
 use futures::FutureExt;
 
@@ -41,6 +44,10 @@ fn main() -> ExitCode {
 }
 
 fn run() -> anyhow::Result<ExitCode> {
+    if std::env::args_os().nth(1).is_some_and(|first| first == CONVERTER_COMMAND) {
+        allocator::return_memory_sooner(true);
+        return Ok(run_as_converter(std::env::args_os().skip(2)).map(|()| ExitCode::SUCCESS)?);
+    }
     let work = if std::env::args_os().nth(1).is_some_and(|first| first == RUNNER_COMMAND) {
         allocator::return_memory_sooner(true);
         // On the main thread, which no statement can hold, so that it sees its server go.
@@ -72,6 +79,8 @@ async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Import(args) => return import::run(args).await,
         Command::Capture(args) => return collection::capture(args).await,
         Command::Check(args) => return check::run(args).await,
+        Command::Record(args) => return record::run(args).await,
+        Command::Symbols(args) => return symbols::run(args).await,
         Command::Delete(args) => delete::run(args).await?,
         Command::Demo(args) => demo::run(args).await?,
         Command::Open(args) => open::run(args).await?,

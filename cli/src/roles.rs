@@ -12,6 +12,7 @@ use flamelake_bus::{Bus, LocalLog};
 use flamelake_engine::spread::WorkerOptions;
 use flamelake_engine::{Engine, MemoryBudget};
 use flamelake_http::access::Tokens;
+use flamelake_http::debuginfod::Debuginfod;
 use flamelake_http::metrics::Metrics;
 use flamelake_http::{Need, Routes};
 use flamelake_ingester::{Counts, Ingester, Sealing};
@@ -22,13 +23,16 @@ use flamelake_process::{now, stop_signal};
 use flamelake_receiver::{Control, control_router, ngm_router};
 use flamelake_render::units::counted;
 use flamelake_runners::SqlRunners;
+use flamelake_server::Sources;
 use flamelake_store::{Location, Store, layout};
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::access::Policy;
 use crate::args::{
-    IngesterArgs, NgmArgs, Pipeline, QueryArgs, ReceiverArgs, ServeArgs, WorkerRoleArgs,
+    IngesterArgs, NgmArgs, Pipeline, QueryArgs, ReceiverArgs, ServeArgs, SourceArgs, WorkerRoleArgs,
 };
+use crate::client::Client;
 use crate::forward::{Credential, Forwarder};
 use crate::listener::Listener;
 use crate::ngm::Ngm;
@@ -70,6 +74,23 @@ fn control(store: &Arc<Store>) -> Arc<Control> {
     Arc::new(Control::new(Some(store.clone()), Arc::new(now)))
 }
 
+pub fn sources_of(
+    SourceArgs { source_folders, debuginfod }: SourceArgs,
+) -> anyhow::Result<Sources> {
+    Ok(Sources { folders: source_folders, debuginfod: Debuginfod::new(debuginfod.debuginfod)? })
+}
+
+/// Until the handle is dropped.
+fn fetch_symbols(
+    control: &Arc<Control>,
+    debuginfod: Option<Debuginfod>,
+) -> Option<AbortOnDropHandle<()>> {
+    let (control, debuginfod) = (control.clone(), debuginfod?);
+    Some(AbortOnDropHandle::new(tokio::spawn(
+        async move { control.fetch_symbols(&debuginfod).await },
+    )))
+}
+
 /// A store that goes when its command ends. It holds whatever it is given.
 pub async fn scratch_store(location: &Location) -> anyhow::Result<Arc<Store>> {
     let store = Arc::new(Store::open_to_write(location, now()).await?);
@@ -83,11 +104,23 @@ pub async fn store_routes(location: &Location) -> anyhow::Result<Routes> {
     let store = Arc::new(Store::open_to_read(location).await?);
     let engine = engine(&store, MemoryBudget::of_machine())?;
     let runners = SqlRunners::new(engine.clone(), location, &WorkerOptions::default());
-    Ok(flamelake_server::router(engine, runners).merge(control_router(control(&store))))
+    Ok(flamelake_server::router(engine, runners, Sources::default())
+        .merge(control_router(control(&store))))
 }
 
 pub async fn serve(
-    ServeArgs { listen, pipeline, flushing, targets, settings, ngm, outlets, memory, spool_size }: ServeArgs,
+    ServeArgs {
+        listen,
+        pipeline,
+        flushing,
+        targets,
+        settings,
+        ngm,
+        outlets,
+        memory,
+        spool_size,
+        sources,
+    }: ServeArgs,
 ) -> anyhow::Result<()> {
     if targets.ngm_register.is_some() {
         ensure!(
@@ -124,6 +157,7 @@ pub async fn serve(
         bus,
         targets,
         settings: settings.change(),
+        sources: sources_of(sources)?,
     }
     .run(stop_signal()?)
     .await
@@ -142,6 +176,7 @@ pub struct AllInOne {
     pub memory: MemoryBudget,
     /// From the flags.
     pub settings: SettingsChange,
+    pub sources: Sources,
 }
 
 /// The receiver in the agent's own process.
@@ -169,9 +204,13 @@ impl AllInOne {
             flush_after,
             memory,
             settings: flags,
+            sources,
         } = self;
         let agent = Agent::new(&targets, SettingsChange::default(), Arc::new(now))?.spooling(spool);
         let (engine, control) = (engine(&store, memory)?, control(&store));
+        let agent =
+            agent.uploading_to(Some(Arc::new(Client::local(control_router(control.clone())))));
+        let _fetching = fetch_symbols(&control, sources.debuginfod.clone());
         // Before the ingester starts, since it expires by them at once.
         let settings = control.apply_flags(&flags).await?;
         if flags.over(&store.catalog.refresh().await?.settings.chosen).resolve() != settings {
@@ -193,7 +232,7 @@ impl AllInOne {
             ..Needs::default()
         });
         let runners = SqlRunners::new(engine.clone(), &location, &WorkerOptions::default());
-        let routes = flamelake_server::router(engine.clone(), runners.clone())
+        let routes = flamelake_server::router(engine.clone(), runners.clone(), sources)
             .merge(flamelake_receiver::router(ingester.publisher(bus.clone()), control.clone()))
             .merge(flamelake_web::router(outlets.trace_url.take()).merge(ngm_routes.clone()));
 
@@ -223,25 +262,29 @@ impl AllInOne {
     }
 }
 
-pub async fn receiver(ReceiverArgs { listen, pipeline }: ReceiverArgs) -> anyhow::Result<()> {
+pub async fn receiver(
+    ReceiverArgs { listen, pipeline, debuginfod }: ReceiverArgs,
+) -> anyhow::Result<()> {
     let listener = Listener::open(listen).await?;
     let bus = open_bus(&pipeline)?;
     // With Kafka, the default folder would be a store that no other role sees.
     let control = if pipeline.kafka.brokers.is_some() && pipeline.store.store.is_none() {
+        ensure!(debuginfod.debuginfod.is_empty(), "--debuginfod needs --store");
         tracing::warn!(
-            "without --store, this receiver takes no setting, capture or deletion, and cannot hold imports to the budget"
+            "without --store, this receiver takes no setting, capture, symbols or deletion, and cannot hold imports to the budget"
         );
         Arc::new(Control::new(None, Arc::new(now)))
     } else {
         control(&Arc::new(Store::open_to_write(&pipeline.store.location(), now()).await?))
     };
     let readiness = Readiness::watch(Needs { publishes: Some(bus.clone()), ..Needs::default() });
+    let _fetching = fetch_symbols(&control, Debuginfod::new(debuginfod.debuginfod)?);
     let routes = flamelake_receiver::router(bus, control.clone()).merge(ngm_router(control));
     listener.serve(routes, Metrics::default(), readiness, stop_signal()?).await
 }
 
 pub async fn query(
-    QueryArgs { listen, store, receiver, ngm, outlets, memory, workers }: QueryArgs,
+    QueryArgs { listen, store, receiver, ngm, outlets, memory, workers, sources }: QueryArgs,
 ) -> anyhow::Result<()> {
     let listener = Listener::open(listen).await?;
     let ngm = Ngm::bind(ngm, &listener.policy).await?;
@@ -266,6 +309,9 @@ pub async fn query(
     );
     let writes = Routes::new()
         .route(Need::Write, "/api/v1/import", receiver.on(MethodFilter::POST))
+        .route(Need::Write, "/api/v1/symbols", receiver.streaming(MethodFilter::POST))
+        .route(Need::Write, "/api/v1/symbol-offers", receiver.on(MethodFilter::POST))
+        .route(Need::Admin, "/api/v1/symbols/{id}", receiver.on(MethodFilter::DELETE))
         .route(Need::Admin, "/api/v1/delete", receiver.on(MethodFilter::POST))
         .route(Need::Admin, "/api/v1/settings", receiver.on(MethodFilter::PATCH))
         .route(Need::Admin, "/api/v1/pins", receiver.on(MethodFilter::POST))
@@ -275,7 +321,8 @@ pub async fn query(
         .route(Need::Admin, "/api/v1/captures/{id}/cancel", receiver.on(MethodFilter::POST));
     let others =
         writes.merge(flamelake_web::router(outlets.trace_url.take())).merge(ngm_routes.clone());
-    let routes = flamelake_server::router(engine.clone(), runners.clone()).merge(others);
+    let routes = flamelake_server::router(engine.clone(), runners.clone(), sources_of(sources)?)
+        .merge(others);
     let stop = stop_signal()?;
     let main = listener.serve(routes, outlets.metrics(&engine), readiness, stop.clone());
     tokio::try_join!(main, ngm.serve(ngm_routes, stop.clone()), outlets.serve(runners, stop))

@@ -66,7 +66,7 @@ fn every_route_needs_its_token_and_none_changes_anything_by_get() {
         for (method, operation) in methods.as_object().unwrap() {
             let expected = match (method.as_str(), operation["tags"][0].as_str().unwrap()) {
                 (_, "health") => "none wrong read write admin",
-                (_, "write" | "agents") => "write admin",
+                (_, "write" | "agents") | ("post", "symbols") => "write admin",
                 ("get", _) | (_, "query") => "read admin",
                 _ => "admin",
             };

@@ -247,6 +247,7 @@ async fn sealing_keeps_all_that_a_record_holds() {
         ProfileBuilder::new(vec![Measure::standard("cpu", Kind::Delta)], Default::default())
             .unwrap();
     let address = flamelake_model::Address {
+        base: flamelake_model::AddressBase::Load,
         binary: "/bin/x".into(),
         build_id: "ab".into(),
         offset: u64::MAX,

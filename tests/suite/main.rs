@@ -1,5 +1,5 @@
 //! Tests that span crates or processes. Kafka, MinIO, etcd, Kubernetes's API server, the profiled programs, `go tool pprof`,
-//! `jeprof` and the clients in `clients/` are real. Grafana is not run. A TiDB cluster cannot run here, so the programs in `programs/` stand in for its
+//! `jeprof`, `perf`, `addr2line`, debuginfod, Postgres and the clients in `clients/` are real. Grafana is not run. A TiDB cluster cannot run here, so the programs in `programs/` stand in for its
 //! parts; `scraping` has a target that misbehaves on purpose.
 
 mod access;
@@ -31,6 +31,7 @@ mod kubernetes;
 mod limits;
 mod memory;
 mod metrics;
+mod naming;
 mod ngm;
 mod numbers;
 mod pipeline;
@@ -40,12 +41,14 @@ mod reference;
 mod restoring;
 mod rollups;
 mod runaway_sql;
+mod sampler;
 mod scraping;
 mod sdks;
 mod shards;
 mod simulation;
 mod sql;
 mod support;
+mod symbols;
 mod tenants;
 mod truth;
 mod workers;

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::captures::pprof_top;
 use crate::support::clients::python;
-use crate::support::process::{Cli, Process, binary, go_binary, http, succeed};
+use crate::support::process::{self, Cli, Process, binary, go_binary, http, succeed};
 use crate::support::{assert_has, cpu_turn, eventually, now};
 
 /// In a cycle, each target's turn visits each second of its interval equally often.
@@ -37,10 +37,8 @@ fn load(phase_millis: u32, flags: &[&str]) -> Process {
     start_first_in_line(go_binary("load").args(flags).arg(format!("-phase={phase_millis}ms")))
 }
 
-fn kernel_seconds(process: &Process) -> f64 {
-    let stat = std::fs::read_to_string(format!("/proc/{}/stat", process.id())).unwrap();
-    let fields = stat.rsplit_once(')').unwrap().1.split_whitespace();
-    fields.skip(11).take(2).map(|ticks| ticks.parse::<f64>().unwrap() / 100.0).sum()
+fn kernel_seconds(program: &Process) -> f64 {
+    process::kernel_seconds(program.id())
 }
 
 fn sleep_until(time: UnixNanos) {

@@ -7,6 +7,7 @@ use clap::Args;
 use flamelake_receiver::{DeleteRequest, DryRun, FileParams};
 
 use super::common::{ReportFormat, ServerOrStore, StoreArg, address};
+use super::native::SourceArgs;
 use crate::access::AccessArgs;
 
 #[derive(Args)]
@@ -45,12 +46,21 @@ pub struct DeleteArgs {
 pub struct OpenArgs {
     #[command(flatten)]
     pub files: Files,
+    #[command(flatten)]
+    pub viewer: Viewer,
+}
+
+/// The UI over a store that goes when the command ends.
+#[derive(Args)]
+pub struct Viewer {
     /// Where to serve the UI; by default a free port on this machine
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0", value_parser = address)]
     pub listen: SocketAddr,
     /// Only print the URL
     #[arg(long)]
     pub no_browser: bool,
+    #[command(flatten)]
+    pub sources: SourceArgs,
     #[command(flatten)]
     pub access: AccessArgs,
 }

@@ -4,6 +4,7 @@ mod collection;
 mod common;
 mod files;
 mod findings;
+mod native;
 mod queries;
 mod roles;
 mod workers;
@@ -15,6 +16,7 @@ pub use common::*;
 pub use files::*;
 pub use findings::*;
 use flamelake_engine::MemoryBudget;
+pub use native::*;
 pub use queries::*;
 pub use roles::*;
 
@@ -34,10 +36,14 @@ pub enum Command {
     Query(QueryArgs),
     /// Take a share of large queries, for query servers that name it with --worker
     Worker(WorkerRoleArgs),
-    /// Store saved profiles: pprof, folded stacks, perf script, JFR, jeprof --raw, Go's text, or zips of them
+    /// Store saved profiles: pprof, folded stacks, perf.data, perf script, JFR, jeprof --raw, Go's text, or zips of them
     Import(ImportArgs),
     /// Look at saved profiles in the web UI, and keep nothing
     Open(OpenArgs),
+    /// Run a command and open its flame graph; or, with --store or --server, store its profile
+    Record(RecordArgs),
+    /// Upload binaries to name their frames; or list and delete their symbols
+    Symbols(SymbolsArgs),
     /// Draw a flame graph, or export the stacks
     Flamegraph(FlamegraphArgs),
     /// List the functions that cost most
@@ -128,6 +134,8 @@ impl Command {
         | Self::Leaks(FindingsArgs { source, .. })
         | Self::Outliers(FindingsArgs { source, .. })
         | Self::Pin(PinArgs { source, .. })
+        | Self::Record(RecordArgs { source, .. })
+        | Self::Symbols(SymbolsArgs { source, .. })
         | Self::Delete(DeleteArgs { source, .. })
         | Self::Labels(LabelsArgs { source, .. })
         | Self::Sql(SqlArgs { source, .. })

@@ -16,6 +16,7 @@ use url::Url;
 
 use super::collection::SettingValues;
 use super::common::{Listen, StoreArg, address};
+use super::native::{DebuginfodArg, SourceArgs};
 use super::workers::WorkerArgs;
 use crate::access::AccessArgs;
 
@@ -84,10 +85,14 @@ pub struct ServeArgs {
     pub outlets: OutletArgs,
     #[command(flatten)]
     pub memory: MemoryArg,
+    #[command(flatten)]
+    pub sources: SourceArgs,
 }
 
 #[derive(Args)]
 pub struct ReceiverArgs {
+    #[command(flatten)]
+    pub debuginfod: DebuginfodArg,
     #[command(flatten)]
     pub listen: Listen,
     #[command(flatten)]
@@ -127,6 +132,8 @@ pub struct QueryArgs {
     pub memory: MemoryArg,
     #[command(flatten)]
     pub workers: WorkerArgs,
+    #[command(flatten)]
+    pub sources: SourceArgs,
 }
 
 #[derive(Args)]

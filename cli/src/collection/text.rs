@@ -217,7 +217,7 @@ pub fn settings(SettingsStatus { settings, usage, notes }: &SettingsStatus) -> S
         Some(count) => format!("It grows by {} a day.", bytes(count)),
     };
     format!(
-        "Continuous profiling is {}.\n\n{}\nThe store holds {}: {} continuous, {} of history, {} of captures and {} of imports.\n{forecast}\n{}",
+        "Continuous profiling is {}.\n\n{}\nThe store holds {}: {} continuous, {} of history, {} of captures, {} of imports and {} of symbols.\n{forecast}\n{}",
         if settings.enabled { "enabled" } else { "disabled" },
         table(&[("SETTING", Left), ("VALUE", Left)], rows),
         bytes(usage.stored_bytes),
@@ -225,6 +225,7 @@ pub fn settings(SettingsStatus { settings, usage, notes }: &SettingsStatus) -> S
         bytes(usage.history_bytes),
         bytes(usage.capture_bytes),
         bytes(usage.import_bytes),
+        bytes(usage.symbol_bytes),
         notes.iter().map(|note| printable(note) + "\n").collect::<String>(),
     )
 }

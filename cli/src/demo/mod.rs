@@ -71,6 +71,7 @@ pub async fn run(DemoArgs { listen, store, outlets }: DemoArgs) -> anyhow::Resul
         spool: None,
         memory: MemoryBudget::of_machine(),
         flush_after: None,
+        sources: Default::default(),
         settings,
     };
 

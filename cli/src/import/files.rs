@@ -6,13 +6,23 @@ use std::io::{self, Read, Seek};
 use std::path::{Path, PathBuf};
 
 use flamelake_formats::archive::{self, Entry, is_archive, is_companion, is_noise};
-use flamelake_formats::{Defaults, FileError};
+use flamelake_formats::{Defaults, FileError, pprof};
 use flamelake_model::limits::{MAX_ARCHIVE_BYTES, MAX_FILE_BYTES};
+use flamelake_sampler::{FoundBinary, PERF_DATA_MAGIC, PerfData, read_perf_data};
+use flamelake_symbols::companions::open_plain;
 
 pub struct Found {
     pub path: PathBuf,
     /// What the names beside it say.
     defaults: Defaults,
+}
+
+/// A file, or a recording that has been made into one.
+pub struct Prepared {
+    pub entry: Entry,
+    pub notes: Vec<String>,
+    /// Those that name its frames.
+    pub binaries: Vec<FoundBinary>,
 }
 
 type Entries = Box<dyn Iterator<Item = Entry> + Send>;
@@ -49,6 +59,40 @@ fn children(folder: &Path) -> Vec<PathBuf> {
 }
 
 impl Found {
+    /// `perf.data` is unwound here, beside its binaries. Only the stacks go on, without the copies of
+    /// the program's memory that the file holds.
+    pub fn prepared(&self) -> Box<dyn Iterator<Item = Prepared> + Send> {
+        let mut start = [0; PERF_DATA_MAGIC.len()];
+        let is_perf_data =
+            open_plain(&self.path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+                && start == PERF_DATA_MAGIC;
+        if !is_perf_data {
+            return Box::new(self.entries().map(|entry| Prepared {
+                entry,
+                notes: Vec::new(),
+                binaries: Vec::new(),
+            }));
+        }
+        let (name, mut defaults) = (self.path.display().to_string(), self.defaults.clone());
+        let prepared = match read_perf_data(&self.path) {
+            Ok(PerfData { recording, start, program, notes }) => {
+                defaults.service = defaults.service.or(program);
+                let content = Ok(pprof::encode(&recording.profile, start, &[]));
+                Prepared {
+                    entry: Entry { name: format!("{name}.pb.gz"), content, defaults },
+                    notes,
+                    binaries: recording.binaries,
+                }
+            }
+            Err(error) => {
+                let entry =
+                    Entry { name, content: Err(FileError::Unusable(error.to_string())), defaults };
+                Prepared { entry, notes: Vec::new(), binaries: Vec::new() }
+            }
+        };
+        Box::new([prepared].into_iter())
+    }
+
     /// The file itself, or those in it if it is an archive. Each is named by its whole path.
     pub fn entries(&self) -> Entries {
         let name = self.path.display().to_string();

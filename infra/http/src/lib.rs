@@ -3,6 +3,7 @@
 pub mod access;
 mod body;
 pub mod connect;
+pub mod debuginfod;
 mod error;
 pub mod metrics;
 mod params;

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
 use flamelake_model::record::Original;
-use flamelake_model::{ProfileId, Tree};
+use flamelake_model::{AddressBase, Frame, ProfileId, Tree};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
@@ -14,6 +14,7 @@ use crate::block::{Block, BlockId, BlockMeta, FileMeta, ProfileRow, RowId, Sampl
 use crate::cache::{Cache, CacheSizes, Weighed, cache};
 use crate::catalog::State;
 use crate::rollup::FunctionTree;
+use crate::symbols::{NamedTree, SymbolSet, SymbolTables, nameable};
 use crate::tables::profiles::Profiles;
 use crate::tables::samples::SampleRequest;
 use crate::tables::{self, TableError};
@@ -30,7 +31,8 @@ impl Weighed for FileNames {
 
 pub struct Blocks {
     objects: Objects,
-    trees: Cache<BlockId, Tree>,
+    trees: Cache<TreeKey, NamedTree>,
+    pub(crate) symbol_tables: SymbolTables,
     profiles: Cache<BlockId, Profiles>,
     function_trees: Cache<FunctionTreeKey, FunctionTree>,
     file_names: Cache<BlockId, FileNames>,
@@ -39,8 +41,21 @@ pub struct Blocks {
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-struct FunctionTreeKey {
+struct TreeKey {
     block: BlockId,
+    /// Those that may name its frames.
+    symbols: Vec<BlockId>,
+}
+
+impl TreeKey {
+    fn new(block: &BlockMeta, symbols: &SymbolSet) -> Self {
+        Self { block: block.id, symbols: symbols.ids_for(block) }
+    }
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct FunctionTreeKey {
+    tree: TreeKey,
     type_name: String,
     /// Positions among the block's files. `None` for all its samples.
     files: Option<Vec<usize>>,
@@ -58,6 +73,7 @@ pub(crate) async fn fetch(objects: &Objects, file: &FileMeta) -> Result<Bytes, S
 impl Blocks {
     pub(crate) fn new(objects: Objects) -> Self {
         Self {
+            symbol_tables: SymbolTables::new(objects.clone()),
             objects,
             trees: cache(),
             profiles: cache(),
@@ -76,15 +92,16 @@ impl Blocks {
         self.profiles.set_capacity(sizes.profiles);
         self.function_trees.set_capacity(sizes.block_function_trees);
         self.file_names.set_capacity(sizes.file_names);
+        self.symbol_tables.size_caches(sizes.symbols);
     }
 
     pub(crate) fn forget_retired(&self, state: &State) {
         if self.forgotten_at.fetch_max(state.last_removal, Ordering::Relaxed) < state.last_removal {
             let is_live = |id: &BlockId| !state.retired.contains_key(id);
-            self.trees.retain(|id, _| is_live(id));
+            self.trees.retain(|key, _| is_live(&key.block));
             self.profiles.retain(|id, _| is_live(id));
             self.file_names.retain(|id, _| is_live(id));
-            self.function_trees.retain(|key, _| is_live(&key.block));
+            self.function_trees.retain(|key, _| is_live(&key.tree.block));
         }
     }
 
@@ -124,13 +141,47 @@ impl Blocks {
         stream::iter(reads).buffered(self.objects.parallel_requests()).try_collect().await
     }
 
-    pub async fn tree(&self, block: &BlockMeta) -> Result<Arc<Tree>, StoreError> {
-        self.trees.get_or_insert_async(&block.id, self.read_tree(block)).await
+    /// Samples must be [renumbered](NamedTree::renumber) for it.
+    pub async fn tree(
+        &self,
+        block: &BlockMeta,
+        symbols: &SymbolSet,
+    ) -> Result<Arc<NamedTree>, StoreError> {
+        let key = TreeKey::new(block, symbols);
+        self.trees.get_or_insert_async(&key, self.read_named_tree(block, symbols)).await
     }
 
     /// Not cached.
-    pub(crate) async fn read_tree(&self, block: &BlockMeta) -> Result<Arc<Tree>, StoreError> {
-        let frames = self.decode(block, Table::Frames, tables::frames::read);
+    pub(crate) async fn read_named_tree(
+        &self,
+        block: &BlockMeta,
+        symbols: &SymbolSet,
+    ) -> Result<Arc<NamedTree>, StoreError> {
+        let stored = self.read_tree(block).await?;
+        let names = self.symbol_tables.names(stored.frames(), symbols).await?;
+        Ok(blocking(move || Arc::new(NamedTree::new(stored, &names))).await)
+    }
+
+    async fn frames(&self, block: &BlockMeta) -> Result<Vec<Frame>, StoreError> {
+        // In format 1, the Rust SDK and samply count from where a binary is loaded. Of the senders
+        // that give build ids, only they have this label.
+        let is_from_load = block.sample_labels.iter().any(|name| name == "thread");
+        let assumed = if is_from_load { AddressBase::Load } else { AddressBase::File };
+        self.decode(block, Table::Frames, move |bytes| tables::frames::read(bytes, assumed)).await
+    }
+
+    /// The paths of the binaries in which it has frames without a name, by build id.
+    pub async fn unnamed_binaries(
+        &self,
+        block: &BlockMeta,
+    ) -> Result<BTreeMap<String, String>, StoreError> {
+        let frames = self.frames(block).await?;
+        Ok(nameable(&frames).map(|at| (at.build_id.clone(), at.binary.clone())).collect())
+    }
+
+    /// As it is stored. Not cached.
+    async fn read_tree(&self, block: &BlockMeta) -> Result<Arc<Tree>, StoreError> {
+        let frames = self.frames(block);
         let (frames, (file, bytes)) =
             futures::try_join!(frames, self.fetch_table(block, Table::Tree))?;
         let nodes = block.nodes;
@@ -175,8 +226,13 @@ impl Blocks {
         block: &BlockMeta,
         type_name: &str,
         wanted: &SampleRequest,
+        symbols: &SymbolSet,
     ) -> Result<Arc<FunctionTree>, StoreError> {
-        let all = FunctionTreeKey { block: block.id, type_name: type_name.to_owned(), files: None };
+        let all = FunctionTreeKey {
+            tree: TreeKey::new(block, symbols),
+            type_name: type_name.to_owned(),
+            files: None,
+        };
         if let Some(tree) = self.function_trees.get(&all) {
             return Ok(tree);
         }
@@ -200,14 +256,17 @@ impl Blocks {
             let samples = self.samples(block, wanted).try_collect::<Vec<Samples>>();
             // Not kept: the tree by function takes its place.
             let tree = async {
-                match self.trees.get(&block.id) {
+                match self.trees.get(&key.tree) {
                     Some(tree) => Ok(tree),
-                    None => self.read_tree(block).await,
+                    None => self.read_named_tree(block, symbols).await,
                 }
             };
-            let (tree, samples) = futures::try_join!(tree, samples)?;
-            Ok(blocking(move || Arc::new(FunctionTree::of_block(&tree, &profiles.rows, &samples)))
-                .await)
+            let (named, mut samples) = futures::try_join!(tree, samples)?;
+            Ok(blocking(move || {
+                samples.iter_mut().for_each(|samples| named.renumber(samples));
+                Arc::new(FunctionTree::of_block(&named.tree, &profiles.rows, &samples))
+            })
+            .await)
         };
         self.function_trees.get_or_insert_async(&key, build).await
     }

@@ -3,7 +3,6 @@
 use std::hash::Hash;
 use std::sync::Arc;
 
-use flamelake_model::Tree;
 use quick_cache::sync::DefaultLifecycle;
 use quick_cache::{OptionsBuilder, Weighter};
 
@@ -19,6 +18,7 @@ pub(crate) struct CacheSizes {
     pub block_function_trees: u64,
     pub figures: u64,
     pub rollup_trees: u64,
+    pub symbols: u64,
 }
 
 impl CacheSizes {
@@ -26,12 +26,13 @@ impl CacheSizes {
         let percent = |share: u64| bytes / 100 * share;
         Self {
             manifests: percent(6),
-            profiles: percent(30),
+            profiles: percent(26),
             file_names: percent(1),
             block_trees: percent(8),
             block_function_trees: percent(15),
             figures: percent(10),
             rollup_trees: percent(30),
+            symbols: percent(4),
         }
     }
 }
@@ -39,12 +40,6 @@ impl CacheSizes {
 pub trait Weighed {
     /// Roughly.
     fn memory_bytes(&self) -> usize;
-}
-
-impl Weighed for Tree {
-    fn memory_bytes(&self) -> usize {
-        self.memory_bytes()
-    }
 }
 
 #[derive(Clone)]

@@ -37,7 +37,9 @@ impl Store {
             return Ok(false);
         }
         let listing = self.catalog.list(&Reach::everything()).await?;
-        Ok(listing.block(id).is_some() || listing.rollup(id).is_some())
+        Ok(listing.block(id).is_some()
+            || listing.rollup(id).is_some()
+            || listing.symbols.get(id).is_some())
     }
 
     /// The `profiles` table of each block, less the blocks whose table is damaged.

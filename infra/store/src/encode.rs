@@ -14,6 +14,7 @@ use crate::block::{
     Block, BlockId, BlockMeta, FileMeta, Keep, ProfileRow, RowId, SampleRow, Stage, Table,
     TypeMeta, count_ids,
 };
+use crate::symbols::{IdHash, nameable};
 use crate::tables::{self, TableError};
 use crate::{StoreError, layout};
 
@@ -180,6 +181,9 @@ impl Block {
             failures,
             samples: samples.iter().sum(),
             nodes: self.tree.node_count() as u64,
+            unnamed: Some(
+                nameable(self.tree.frames()).map(|at| IdHash::of(&at.build_id)).collect(),
+            ),
             files: Vec::new(),
             commit: self.profiles.iter().try_fold(0, |last, row| Some(row.commit?.max(last))),
         }

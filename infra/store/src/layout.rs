@@ -56,18 +56,24 @@ pub fn rollup(table: Table, meta: &RollupMeta, number: usize) -> String {
     format!("{table}/detail={detail}/day={day}/service_key={service}/{id}.{number}.parquet")
 }
 
+pub fn symbols(id: BlockId) -> String {
+    format!("{}/{id}.table", Table::Symbols.as_str())
+}
+
 pub fn manifest(day: UnixNanos, id: BlockId) -> String {
     format!("{MANIFESTS}/{}/{id}.json", day.utc().date_naive())
 }
 
-/// The block, rollup or manifest that a path belongs to. `None` for any file that we did not write.
+/// The block, rollup, manifest or symbols that a path belongs to. `None` for any file that we did not write.
 pub fn owner_of(path: &str) -> Option<BlockId> {
     let (id, ending) = path.rsplit('/').next()?.split_once('.')?;
     let is_ours = match ending.split_once('.') {
         Some((number, kind)) => {
             number.parse::<usize>().is_ok() && ["parquet", "digest"].contains(&kind)
         }
-        None => ending == if path.starts_with(MANIFESTS) { "json" } else { "parquet" },
+        None if path.starts_with(MANIFESTS) => ending == "json",
+        None if table_of(path) == Some(Table::Symbols) => ending == "table",
+        None => ending == "parquet",
     };
     id.parse().ok().filter(|_| is_ours)
 }

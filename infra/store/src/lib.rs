@@ -17,6 +17,7 @@ mod rebuild;
 pub mod rollup;
 mod stored_ids;
 mod survey;
+pub mod symbols;
 pub mod tables;
 pub mod tasks;
 #[cfg(any(test, feature = "testing"))]

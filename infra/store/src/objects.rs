@@ -1,6 +1,7 @@
 //! Durable, write-once files in a folder or a bucket.
 
 use std::fmt;
+use std::ops::Range;
 use std::path::PathBuf;
 use std::str::FromStr;
 use std::sync::Arc;
@@ -137,6 +138,23 @@ impl Objects {
             Err(object_store::Error::NotFound { .. }) => Ok(None),
             found => found.map_err(unavailable)?.bytes().await.map(Some).map_err(unavailable),
         }
+    }
+
+    /// Parts of a file that must be there. Those that lie close together are one request.
+    pub async fn get_ranges(
+        &self,
+        path: &str,
+        ranges: &[Range<u64>],
+    ) -> Result<Vec<Bytes>, StoreError> {
+        self.count("get");
+        let found = match self.store.get_ranges(&parse(path)?, ranges).await {
+            Err(object_store::Error::NotFound { .. }) => {
+                return Err(StoreError::damaged(path, "it is missing"));
+            }
+            found => found.map_err(unavailable)?,
+        };
+        // Or each part would keep the whole reply in memory.
+        Ok(found.iter().map(|part| Bytes::copy_from_slice(part)).collect())
     }
 
     /// Writes durably unless the path is taken, and says whether it wrote. After a retry inside

@@ -12,7 +12,7 @@ use crate::rollup::RollupMeta;
 use crate::upload::Notice;
 use crate::{Store, StoreError, blocking, layout, tables};
 
-/// A block, a rollup or a manifest that has files, and that the catalog does not list.
+/// A block, a rollup, a manifest or a table of symbols that has files, and that the catalog does not list.
 #[derive(Debug, Clone)]
 pub struct Stray {
     pub id: BlockId,
@@ -62,6 +62,7 @@ impl Store {
         let mut known: HashSet<BlockId> = state.blocks().map(|block| block.id).collect();
         known.extend(state.rollups().map(|rollup| rollup.id));
         known.extend(state.manifests.iter().map(|manifest| manifest.id));
+        known.extend(state.symbols.iter().map(|symbols| symbols.id));
         known.extend(state.retired.keys());
         let mut unlisted: BTreeMap<BlockId, Vec<String>> = BTreeMap::new();
         for path in &paths {

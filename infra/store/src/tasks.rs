@@ -28,7 +28,7 @@ pub fn task(target: TargetId, kind: Endpoint, rows: &[&ProfileRow]) -> Task {
         stored.iter().copied().chain(rows.iter().filter(is_captured_failure))
     {
         if files.iter().all(|file| file.id != header.id) {
-            let is_increase = kind != Endpoint::Cpu && measure.kind == Kind::Delta;
+            let is_increase = !kind.is_timed() && measure.kind == Kind::Delta;
             let round = header.round.map(|round| round.start);
             files.push(TaskFile { id: header.id, time: header.time, round, is_increase });
         }

@@ -12,6 +12,7 @@ use uuid::Uuid;
 use crate::block::{BlockId, BlockMeta, FileMeta};
 use crate::encode::Encoded;
 use crate::rollup::{EncodedRollup, RollupMeta};
+use crate::symbols::SymbolsMeta;
 use crate::{Store, StoreError, layout};
 
 /// Blocks that count only once they are committed. If they never are, a sweep deletes their files.
@@ -48,6 +49,15 @@ impl Store {
         let files = rollup.meta.files.iter().zip(&rollup.contents).collect();
         let notice = Some(self.put_under_notice(vec![rollup.meta.id], files).await?);
         Ok(Upload { blocks: Vec::new(), rollups: vec![Arc::new(rollup.meta)], notice })
+    }
+
+    pub(crate) async fn upload_symbols(
+        &self,
+        meta: &SymbolsMeta,
+        content: &Bytes,
+    ) -> Result<Upload, StoreError> {
+        let notice = Some(self.put_under_notice(vec![meta.id], vec![(&meta.file, content)]).await?);
+        Ok(Upload { notice, ..Upload::default() })
     }
 
     /// Returns the notice's path.

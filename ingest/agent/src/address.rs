@@ -3,6 +3,7 @@
 use std::str::FromStr;
 
 use flamelake_model::address::http_url;
+use flamelake_sampler::Processes;
 use url::Url;
 
 pub(crate) const PPROF_PATH: &str = "/debug/pprof";
@@ -43,6 +44,24 @@ impl FromStr for StaticTarget {
         let (service, url) = pair.ok_or("write SERVICE=URL, such as api=http://127.0.0.1:6060")?;
         parse_url(url)?;
         Ok(Self { service: service.trim().to_owned(), address: url.to_owned() })
+    }
+}
+
+/// `SERVICE=NAME`, `SERVICE=PID` or `SERVICE=CGROUP`.
+#[derive(Debug, Clone)]
+pub struct ProcessTarget {
+    pub(crate) service: String,
+    pub(crate) processes: Processes,
+}
+
+impl FromStr for ProcessTarget {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let pair = text.split_once('=').filter(|(service, _)| is_name(service));
+        let (service, processes) =
+            pair.ok_or("write SERVICE=NAME, SERVICE=PID or SERVICE=CGROUP, such as db=postgres")?;
+        Ok(Self { service: service.trim().to_owned(), processes: processes.parse()? })
     }
 }
 

@@ -7,7 +7,7 @@ use flamelake_model::settings::SettingsChange;
 use flamelake_model::time::parse_seconds;
 use url::Url;
 
-use crate::address::{InCluster, StaticTarget, parse_url};
+use crate::address::{InCluster, ProcessTarget, StaticTarget, parse_url};
 use crate::shard::Shard;
 
 #[derive(Debug, Clone, Default, clap::Args)]
@@ -19,6 +19,12 @@ pub struct TargetArgs {
     /// A program that serves /debug/pprof, such as api=http://10.0.0.5:6060 (repeatable)
     #[arg(long = "target", value_name = "SERVICE=URL")]
     pub targets: Vec<StaticTarget>,
+    /// Any program on this machine, by its name, process id or cgroup, such as db=postgres (repeatable)
+    #[arg(long = "process", value_name = "SERVICE=NAME|PID|CGROUP", conflicts_with = "shard")]
+    pub processes: Vec<ProcessTarget>,
+    /// Upload the binaries that run on this machine, when stored profiles lack their names
+    #[arg(long)]
+    pub upload_symbols: bool,
     /// Files of targets in Prometheus's JSON or YAML form, read again as they change (repeatable)
     #[arg(long = "target-file", value_name = "GLOB")]
     pub target_files: Vec<String>,
@@ -44,6 +50,8 @@ impl TargetArgs {
     pub fn is_empty(&self) -> bool {
         self.pd.is_empty()
             && self.targets.is_empty()
+            && self.processes.is_empty()
+            && !self.upload_symbols
             && self.target_files.is_empty()
             && !self.kubernetes.kubernetes
     }

@@ -1,4 +1,4 @@
-//! Finds targets, scrapes their pprof endpoints, differences their counters, and delivers decoded
+//! Finds targets, scrapes their pprof endpoints or samples them, differences their counters, and delivers decoded
 //! profiles.
 //!
 //! Invariant: no Arrow, no DataFusion. It asks only targets that it found itself, each for one CPU
@@ -18,12 +18,14 @@ mod receiver;
 mod records;
 mod reporting;
 mod roster;
+mod sampling;
 mod schedule;
 mod scraper;
 mod shard;
 mod spool;
 mod symbols;
 mod target;
+mod uploads;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -51,10 +53,15 @@ use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
+pub use uploads::{Form, SymbolSink, UploadError, offer_of};
 
 /// Scrapers decode as they go, on threads of their own. So a whole fleet that answers at once has
 /// only this many profiles decoded in memory, and holds up nothing else in the process.
 const WORKER_THREADS: usize = 2;
+
+pub fn host_name() -> String {
+    nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned()
+}
 
 struct Workers(Option<Runtime>);
 
@@ -77,6 +84,8 @@ pub struct Agent {
     flags: SettingsChange,
     clock: Clock,
     spool: Option<Spool>,
+    symbols: Option<Arc<dyn SymbolSink>>,
+    uploads_whole_machine: bool,
 }
 
 impl Agent {
@@ -84,16 +93,27 @@ impl Agent {
         flags.check()?;
         let http = Http::new(&args.tls)?;
         let discovery = Discovery::new(args, &http)?;
-        let name = args.agent_name.clone().unwrap_or_else(|| {
-            let host = nix::unistd::gethostname().unwrap_or_default();
-            format!("{}-{:06x}", host.to_string_lossy(), discovery.fingerprint() >> 40)
-        });
+        let name = args
+            .agent_name
+            .clone()
+            .unwrap_or_else(|| format!("{}-{:06x}", host_name(), discovery.fingerprint() >> 40));
         within(name.len(), MAX_NAME_BYTES, "bytes in an agent's name")?;
         let mut builder = Builder::new_multi_thread();
         let runtime =
             builder.worker_threads(WORKER_THREADS).thread_name("scraper").enable_all().build()?;
         let workers = (runtime.handle().clone(), Workers(Some(runtime)));
-        Ok(Self { workers, name, discovery, shard: args.shard, http, flags, clock, spool: None })
+        Ok(Self {
+            workers,
+            name,
+            discovery,
+            shard: args.shard,
+            http,
+            flags,
+            clock,
+            spool: None,
+            symbols: None,
+            uploads_whole_machine: args.upload_symbols,
+        })
     }
 
     /// Lets profiles wait under this folder, and not only in memory.
@@ -103,6 +123,11 @@ impl Agent {
             spool: place.map(|(folder, size)| Spool::open(folder.join("spool"), size.spool_size.0)),
             ..self
         }
+    }
+
+    /// Without it, the frames of sampled processes stay addresses until someone uploads their binaries.
+    pub fn uploading_to(self, symbols: Option<Arc<dyn SymbolSink>>) -> Self {
+        Self { symbols, ..self }
     }
 
     pub fn name(&self) -> &str {
@@ -127,7 +152,12 @@ impl Agent {
                 flags,
                 clock,
                 spool,
+                symbols,
+                uploads_whole_machine,
             } = self;
+            let (uploads, uploader) = uploads::uploader();
+            let uploading = symbols.map(|sink| uploader.run(sink, uploads_whole_machine));
+            let _uploading = uploading.map(|work| AbortOnDropHandle::new(tokio::spawn(work)));
             let takes_orders = source.is_some();
             let (ordered, mut orders) = watch::channel((!takes_orders).then(Orders::default));
             let (interval, intervals) = watch::channel(flags.resolve().interval());
@@ -164,6 +194,7 @@ impl Agent {
                     orders_confirmed,
                 },
                 http,
+                uploads,
                 workers,
             );
 

@@ -7,14 +7,14 @@ use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
 use flamelake_agent::{
-    Agent, OrderSource, ReceiverClient, ScheduleArgs, SpoolSize, TargetArgs, parse_url,
+    Agent, OrderSource, ReceiverClient, ScheduleArgs, SpoolSize, SymbolSink, TargetArgs, parse_url,
 };
 use flamelake_bus::{KafkaArgs, Publisher};
 use flamelake_model::Secret;
 use flamelake_process::{exit_code, flags, now, start_logging, stop_signal};
 use url::Url;
 
-/// Finds and scrapes pprof endpoints, and delivers decoded profiles to Kafka or to a receiver
+/// Scrapes pprof endpoints or samples processes, and delivers decoded profiles to Kafka or to a receiver
 #[derive(clap::Parser)]
 #[command(name = "flamelake-agent", version)]
 struct Args {
@@ -64,7 +64,7 @@ async fn run() -> anyhow::Result<ExitCode> {
     flamelake_process::raise_open_files();
     ensure!(
         !args.targets.is_empty(),
-        "there is nothing to scrape; give --pd ADDR, --target SERVICE=URL, --target-file GLOB or --kubernetes"
+        "there is nothing to scrape; give --pd ADDR, --target SERVICE=URL, --process SERVICE=NAME, --target-file GLOB or --kubernetes"
     );
     let agent = Agent::new(&args.targets, args.schedule.change(), Arc::new(now))?;
     let folder = args.data_dir.or_else(|| state_folder(agent.name()));
@@ -97,6 +97,16 @@ async fn run() -> anyhow::Result<ExitCode> {
     if receiver.is_none() {
         tracing::info!("without --receiver, neither settings nor captures reach this agent");
     }
+    ensure!(
+        receiver.is_some() || !args.targets.upload_symbols,
+        "--upload-symbols needs --receiver"
+    );
+    ensure!(
+        receiver.is_some() || args.targets.processes.is_empty(),
+        "--process needs --receiver too, which takes the binaries that name its frames"
+    );
+    let agent =
+        agent.uploading_to(receiver.clone().map(|receiver| receiver as Arc<dyn SymbolSink>));
     let orders = receiver.map(|receiver| receiver as Arc<dyn OrderSource>);
     agent.run(publisher, orders, stop_signal()?).await;
     Ok(ExitCode::SUCCESS)

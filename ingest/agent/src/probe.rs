@@ -13,6 +13,7 @@ use tokio::sync::Mutex;
 
 use crate::client::Http;
 use crate::fetch::{Cause, Failure, fetch};
+use crate::sampling::Sampling;
 use crate::symbols::{SharedNames, Symbols};
 use crate::target::{Runtime, Target};
 
@@ -46,11 +47,18 @@ pub(crate) struct Probe {
     http: Http,
     cpu_turn: CpuTurn,
     symbols: Mutex<Symbols>,
+    /// For a target that has no endpoint.
+    sampling: Option<Sampling>,
 }
 
 impl Probe {
-    pub fn new(http: Http, cpu_turn: CpuTurn, names: SharedNames) -> Self {
-        Self { http, cpu_turn, symbols: Mutex::new(Symbols::new(names)) }
+    pub fn new(
+        http: Http,
+        cpu_turn: CpuTurn,
+        names: SharedNames,
+        sampling: Option<Sampling>,
+    ) -> Self {
+        Self { http, cpu_turn, symbols: Mutex::new(Symbols::new(names)), sampling }
     }
 
     pub async fn take(&self, target: &Target, request: Request) -> Result<Reply, Failure> {
@@ -58,11 +66,15 @@ impl Probe {
         if let Some(reason) = target.lacks(endpoint) {
             return Err(Failure::new(Cause::Missing, reason));
         }
+        if let Some(sampling) = &self.sampling {
+            return sampling.take(request).await;
+        }
         let is_dump = endpoint == Endpoint::Goroutine && request.goroutine_dump;
         let mut url = target.url(endpoint.path());
         match endpoint {
-            Endpoint::Cpu => url.set_query(Some(&format!("seconds={}", duration.as_secs()))),
-            _ => url.set_query(is_dump.then_some("debug=2")),
+            Endpoint::Cpu => url += &format!("?seconds={}", duration.as_secs()),
+            _ if is_dump => url += "?debug=2",
+            _ => {}
         }
         // Without this header TiKV draws an SVG. It ignores Accept.
         let get = self.http.client().get(url).header(CONTENT_TYPE, "application/protobuf");
@@ -85,6 +97,9 @@ impl Probe {
     /// Why the target cannot be reached, if it cannot. Any answer will do, so the request is for
     /// nothing that costs it work.
     pub async fn absence(&self, target: &Target, timeout: Duration) -> Option<String> {
+        if let Some(sampling) = &self.sampling {
+            return sampling.absence().await;
+        }
         let failure = fetch(self.http.client().head(target.url("cmdline")), timeout).await.err()?;
         matches!(failure.cause, Cause::Unreachable | Cause::Silent).then_some(failure.reason)
     }

@@ -7,14 +7,18 @@ use flamelake_bus::{BusError, Parcel, Publisher};
 use flamelake_model::Secret;
 use flamelake_model::capture::Orders;
 use flamelake_model::shards::ShardClaim;
+use flamelake_model::symbols::{Offers, WantedOffers};
 use flamelake_process::root_cause;
+use reqwest::header::CONTENT_TYPE;
 use reqwest::redirect::Policy;
-use reqwest::{Client, RequestBuilder, Response, StatusCode};
+use reqwest::{Body, Client, RequestBuilder, Response, StatusCode};
 use url::Url;
 
-use crate::OrderSource;
+use crate::{Form, OrderSource, SymbolSink, UploadError};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
+/// A large binary takes long to send, and to convert.
+const UPLOAD_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
 /// Gives orders, and delivers for an agent that does not speak to Kafka.
 pub struct ReceiverClient {
@@ -75,5 +79,26 @@ impl OrderSource for ReceiverClient {
         let reply = self.call(request).await.map_err(|error| error.to_string())?;
         let unreadable = |error| format!("{} gave no orders: {}", self.name, root_cause(&error));
         reply.json().await.map_err(unreadable)
+    }
+}
+
+#[async_trait]
+impl SymbolSink for ReceiverClient {
+    async fn offer(&self, offers: &Offers) -> Result<Vec<bool>, String> {
+        let request = self.client.post(format!("{}/symbol-offers", self.api)).json(offers);
+        let reply = self.call(request).await.map_err(|error| error.to_string())?;
+        reply.json().await.map(|WantedOffers { wanted }| wanted).map_err(|error| root_cause(&error))
+    }
+
+    async fn upload(&self, Form { content_type, body }: Form) -> Result<(), UploadError> {
+        let request = self.client.post(format!("{}/symbols", self.api)).timeout(UPLOAD_TIMEOUT);
+        match self
+            .call(request.header(CONTENT_TYPE, content_type).body(Body::wrap_stream(body)))
+            .await
+        {
+            Ok(_) => Ok(()),
+            Err(BusError::Refused(reason)) => Err(UploadError::Refused(reason)),
+            Err(other) => Err(UploadError::Unavailable(other.to_string())),
+        }
     }
 }

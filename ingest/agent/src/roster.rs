@@ -13,15 +13,18 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::client::Http;
 use crate::probe::{CpuTurn, Probe};
+use crate::sampling::Sampling;
 use crate::scraper::{Instructions, Scraper, ScraperContext};
 use crate::shard::Share;
 use crate::symbols::SharedNames;
-use crate::target::Target;
+use crate::target::{Base, Target};
+use crate::uploads::Uploads;
 
 pub(crate) struct Roster {
     context: ScraperContext,
     http: Http,
     names: SharedNames,
+    uploads: Uploads,
     members: BTreeMap<TargetId, Member>,
     /// By address.
     cpu_turns: BTreeMap<String, Weak<Mutex<()>>>,
@@ -36,9 +39,9 @@ struct Member {
 }
 
 impl Roster {
-    pub fn new(context: ScraperContext, http: Http, workers: Handle) -> Self {
+    pub fn new(context: ScraperContext, http: Http, uploads: Uploads, workers: Handle) -> Self {
         let (names, members, cpu_turns, scrapers) = Default::default();
-        Self { context, http, names, members, cpu_turns, scrapers, workers }
+        Self { context, http, names, uploads, members, cpu_turns, scrapers, workers }
     }
 
     /// Until there are orders, nothing is scraped: they may say that profiling is disabled.
@@ -102,7 +105,11 @@ impl Roster {
         let known = self.cpu_turns.entry(target.place()).or_default();
         let turn: CpuTurn = known.upgrade().unwrap_or_default();
         *known = Arc::downgrade(&turn);
-        let probe = Probe::new(self.http.clone(), turn, self.names.clone());
+        let sampling = match &target.base {
+            Base::Processes(processes) => Some(Sampling::new(processes, self.uploads.clone())),
+            Base::Url(_) => None,
+        };
+        let probe = Probe::new(self.http.clone(), turn, self.names.clone(), sampling);
         let ((instructions, briefs), stop) =
             (watch::channel(Arc::new(instructions)), CancellationToken::new());
         let scraper = Scraper::new(self.context.clone(), briefs, probe, stop.clone());

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use flamelake_model::fleet::{Presence, TIFLASH, TIKV, TargetId};
 use flamelake_model::labels::{INSTANCE, LabelError, SERVICE};
 use flamelake_model::{Endpoint, Labels, Origin};
+use flamelake_sampler::Processes;
 use url::Url;
 
 use crate::address::{PPROF_PATH, host_and_port};
@@ -17,6 +18,8 @@ pub(crate) enum Runtime {
     /// TiKV or TiFlash: pprof-rs and jemalloc.
     Store,
     Unknown,
+    /// It is asked nothing, and may be built on anything.
+    Sampled,
 }
 
 impl Runtime {
@@ -27,16 +30,25 @@ impl Runtime {
             // None of them samples blocking.
             Self::Go => &[Heap, Mutex, Goroutine, Cpu],
             Self::Store => &[Heap, Cpu],
+            Self::Sampled => &[Cpu],
             Self::Unknown => &[Heap, Mutex, Block, Goroutine, Cpu],
         }
     }
 }
 
+/// Where its profiles come from.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Base {
+    /// What comes before `/debug/pprof`.
+    Url(Url),
+    /// On the agent's own machine.
+    Processes(Processes),
+}
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Target {
     pub origin: Arc<Origin>,
-    /// What comes before `/debug/pprof`.
-    pub base: Url,
+    pub base: Base,
     pub runtime: Runtime,
     pub presence: Presence,
     /// When its process started, if discovery says.
@@ -53,8 +65,27 @@ impl Target {
         let is_store = [TIKV, TIFLASH].iter().any(|name| service.eq_ignore_ascii_case(name));
         Ok(Self {
             origin: Arc::new(Origin::from_labels(labels, "", "")?),
-            base,
+            base: Base::Url(base),
             runtime: if is_store { Runtime::Store } else { Runtime::Unknown },
+            presence: Presence::Up,
+            started: None,
+        })
+    }
+
+    /// All its processes together are one instance.
+    pub fn sampled(
+        service: &str,
+        processes: &Processes,
+        host: &str,
+        mut labels: Labels,
+    ) -> Result<Self, LabelError> {
+        labels.insert(SERVICE.to_owned(), service.to_owned());
+        labels.retain(|_, value| !value.is_empty());
+        labels.insert(INSTANCE.to_owned(), format!("{host}:{processes}"));
+        Ok(Self {
+            origin: Arc::new(Origin::from_labels(labels, "", "")?),
+            base: Base::Processes(processes.clone()),
+            runtime: Runtime::Sampled,
             presence: Presence::Up,
             started: None,
         })
@@ -67,7 +98,12 @@ impl Target {
     /// Why it must not be asked for this.
     pub fn lacks(&self, endpoint: Endpoint) -> Option<String> {
         let service = &self.origin.service;
-        if self.runtime == Runtime::Store && !Runtime::Store.scheduled().contains(&endpoint) {
+        let has_it = match self.runtime {
+            Runtime::Sampled => endpoint.is_timed(),
+            Runtime::Store => self.runtime.scheduled().contains(&endpoint),
+            Runtime::Go | Runtime::Unknown => endpoint != Endpoint::OffCpu,
+        };
+        if !has_it {
             return Some(format!("{service} has no {endpoint} profile"));
         }
         // Before 7.5 that route switches sampling on for a while, and nothing names its addresses.
@@ -80,18 +116,25 @@ impl Target {
 
     /// Equal for two targets that are one process, whatever they are called.
     pub fn place(&self) -> String {
-        place(&self.base)
+        match &self.base {
+            Base::Url(base) => place(base),
+            Base::Processes(processes) => format!("process:{processes}"),
+        }
     }
 
     /// Without any password.
     pub fn shown_url(&self) -> String {
-        format!("{}://{}", self.base.scheme(), self.place())
+        match &self.base {
+            Base::Url(base) => format!("{}://{}", base.scheme(), place(base)),
+            Base::Processes(_) => self.place(),
+        }
     }
 
-    pub fn url(&self, route: &str) -> Url {
-        let mut url = self.base.clone();
-        url.set_path(&format!("{}{PPROF_PATH}/{route}", self.base.path().trim_end_matches('/')));
-        url
+    /// A sampled target is never asked, and gets a URL that no client accepts.
+    pub fn url(&self, route: &str) -> String {
+        let Base::Url(mut url) = self.base.clone() else { return self.place() };
+        url.set_path(&format!("{}{PPROF_PATH}/{route}", url.path().trim_end_matches('/')));
+        url.into()
     }
 }
 

@@ -38,7 +38,7 @@ pub(crate) async fn purge_retired(store: &Store, now: UnixNanos) -> Result<(), S
     Ok(())
 }
 
-/// Once an hour. Orphans are files whose writer crashed, or lost a race, before committing them.
+/// Once an hour, and unused symbols with them. Orphans are files whose writer crashed, or lost a race, before committing them.
 pub(crate) async fn sweep_old_orphans(store: &Store, now: UnixNanos) -> Result<(), StoreError> {
     // A cutoff never goes back, so it must not follow a wrong clock.
     let cutoff = store.catalog.refresh().await?.believed(now) - ORPHAN_GRACE;
@@ -50,6 +50,7 @@ pub(crate) async fn sweep_old_orphans(store: &Store, now: UnixNanos) -> Result<(
     if store.catalog.transact(advance).await? {
         store.sweep_orphans().await?;
         store.objects.delete_drafts(ORPHAN_GRACE).await;
+        store.expire_symbols(now).await?;
     }
     Ok(())
 }

@@ -175,6 +175,7 @@ pub(crate) mod tests {
             failures: 0,
             samples,
             nodes: 0,
+            unnamed: None,
             files: vec![],
             commit: None,
         }

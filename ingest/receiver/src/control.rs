@@ -19,6 +19,7 @@ use flamelake_store::catalog::{Commit, Listing, Reach, State};
 use flamelake_store::{Store, StoreError};
 
 use crate::CaptureRequest;
+use crate::symbols::SymbolUploads;
 
 /// However many agents poll and programs push, the store is listed no more often than this.
 const STALE_FOR: Duration = Duration::from_millis(900);
@@ -33,6 +34,7 @@ pub struct Control {
     clock: Clock,
     /// When each sharded agent last asked this receiver for orders. One commit notes them all.
     heard: Mutex<BTreeMap<ShardClaim, UnixNanos>>,
+    pub(crate) symbol_uploads: SymbolUploads,
 }
 
 /// Lets `?` carry both a refusal and a failure of the store.
@@ -78,14 +80,14 @@ fn expected_bytes<'a>(state: &Listing, captures: impl Iterator<Item = &'a Captur
 
 impl Control {
     pub fn new(store: Option<Arc<Store>>, clock: Clock) -> Self {
-        Self { store, clock, heard: Mutex::default() }
+        Self { store, clock, heard: Mutex::default(), symbol_uploads: SymbolUploads::default() }
     }
 
     pub(crate) fn now(&self) -> UnixNanos {
         (self.clock)()
     }
 
-    fn store(&self) -> Result<&Arc<Store>, ApiError> {
+    pub(crate) fn store(&self) -> Result<&Arc<Store>, ApiError> {
         let lacking = "this receiver has no --store, so it can only pass profiles on";
         self.store.as_ref().ok_or_else(|| ApiError::invalid(lacking))
     }

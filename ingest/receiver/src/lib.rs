@@ -1,4 +1,4 @@
-//! The routes that change something: pushed profiles onto the bus; imports, deletions, settings and
+//! The routes that change something: pushed profiles onto the bus; imports, symbols, deletions, settings and
 //! captures into the store.
 //! Agents get their orders here too.
 
@@ -15,6 +15,7 @@ mod plan;
 mod pyroscope;
 mod routes;
 mod submission;
+mod symbols;
 mod uploads;
 
 use std::sync::Arc;
@@ -29,6 +30,7 @@ pub use pins::PinRequest;
 pub use plan::CaptureRequest;
 pub use routes::control_router;
 pub use submission::{DryRun, FileParams, ImportReport, Receipt, ReceivedType};
+pub use symbols::{CONVERTER_COMMAND, run_as_converter};
 
 pub fn router(publisher: Arc<dyn Publisher>, control: Arc<Control>) -> Routes {
     let intake = Arc::new(intake::Intake::new(publisher, control.clone()));

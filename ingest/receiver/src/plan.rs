@@ -35,7 +35,7 @@ pub struct CaptureRequest {
     pub instances: Vec<String>,
     /// Only the instances that match this selector.
     pub select: Option<String>,
-    /// By default `cpu`, `heap`, `mutex` and `goroutine`. There is also `block`.
+    /// By default `cpu`, `heap`, `mutex` and `goroutine`. There are also `block` and `off_cpu`.
     pub kinds: Vec<String>,
     /// From 1 to 300.
     pub duration_seconds: Option<u64>,

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
-use crate::{CaptureRequest, Control, deletions, pins};
+use crate::{CaptureRequest, Control, deletions, pins, symbols};
 
 type Reply<T> = Result<Json<T>, ApiError>;
 
@@ -32,6 +32,10 @@ pub fn control_router(control: Arc<Control>) -> Routes {
         .documented(Need::Admin, routes!(pins::delete_pin))
         .documented(Need::Admin, routes!(deletions::delete_profiles))
         .documented(Need::Write, routes!(orders))
+        .documented(Need::Write, routes!(symbols::routes::upload_symbols))
+        .documented(Need::Write, routes!(symbols::routes::offer_symbols))
+        .documented(Need::Admin, routes!(symbols::routes::delete_symbols))
+        .merge(symbols::pyroscope::router())
         .with_state(control)
 }
 

@@ -7,6 +7,7 @@ use flamelake_model::{TimeRange, UnixNanos};
 use flamelake_store::Store;
 use flamelake_store::block::BlockMeta;
 use flamelake_store::catalog::{Listing, Reach, State};
+use flamelake_store::symbols::NamedTree;
 
 use crate::limits::ROW_BYTES;
 use crate::memory::Memory;
@@ -27,6 +28,11 @@ impl Snapshot {
         blocks: impl IntoIterator<Item = &'a Arc<BlockMeta>>,
     ) -> Result<(), QueryError> {
         self.memory.grow(blocks.into_iter().map(|block| block.rows() as usize * ROW_BYTES).sum())
+    }
+
+    /// With the names that this commit's symbols give.
+    pub async fn tree(&self, block: &BlockMeta) -> Result<Arc<NamedTree>, QueryError> {
+        Ok(self.store.blocks.tree(block, &self.catalog.symbols).await?)
     }
 
     pub async fn open(&self, reach: &Reach) -> Result<Listing, QueryError> {

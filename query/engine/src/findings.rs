@@ -252,7 +252,7 @@ async fn gather(
             None => None,
         };
         if let Some(done) = open.filter(|_| open != block) {
-            let tree = scope.store.blocks.tree(&selected.loaded.blocks[done as usize]).await?;
+            let tree = scope.tree(&selected.loaded.blocks[done as usize]).await?.tree.clone();
             gathering = add(gathering, tree, std::mem::take(&mut samples), memory).await?;
         }
         let Some((batch, block)) = batch.zip(block) else { return Ok(gathering) };

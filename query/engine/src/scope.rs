@@ -6,6 +6,8 @@ use std::sync::atomic::AtomicBool;
 
 use datafusion::execution::TaskContext;
 use flamelake_core::Snapshot;
+use flamelake_store::catalog::State;
+use flamelake_store::symbols::SymbolSet;
 use prometheus_client::metrics::counter::Counter;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
@@ -31,6 +33,12 @@ pub struct Scope {
 }
 
 impl Scope {
+    /// For work that is told its blocks, and needs nothing else of the catalog.
+    pub fn with_symbols(&self, symbols: SymbolSet) -> Self {
+        let catalog = Arc::new(State::of_symbols(symbols));
+        Self { snapshot: Snapshot { catalog, ..self.snapshot.clone() }, ..self.clone() }
+    }
+
     /// How many blocks to read at once.
     pub(crate) fn parallel_blocks(&self) -> usize {
         match self.store.objects.is_bucket() {

@@ -9,6 +9,7 @@ use flamelake_api::QueryError;
 use flamelake_api::query::{Granularity, Pattern};
 use flamelake_model::Secret;
 use flamelake_store::block::{BlockMeta, RowId};
+use flamelake_store::symbols::SymbolSet;
 use flamelake_store::weighing::weights::Weight;
 use flamelake_store::weighing::{LoadedBlocks, RowAddress};
 use serde::{Deserialize, Serialize};
@@ -87,8 +88,8 @@ pub trait WorkerPool: Send + Sync {
     /// For a process that has not had the time to look.
     fn assume_usable(&self, urls: Vec<Url>);
 
-    /// `None` if they could do no more than this process.
-    fn for_query(self: Arc<Self>) -> Option<Arc<dyn WorkerSet>>;
+    /// `None` if they could do no more than this process. They name frames with the query's symbols.
+    fn for_query(self: Arc<Self>, symbols: SymbolSet) -> Option<Arc<dyn WorkerSet>>;
 
     /// Asks them all whether they answer.
     async fn look_again(&self);

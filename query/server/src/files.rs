@@ -183,7 +183,7 @@ pub async fn one(
     let task = only(tasks, type_name)?;
     if let FileFormat::Auto | FileFormat::Original | FileFormat::Pprof = format {
         let is_increase = profile(&task, type_name)
-            .is_ok_and(|one| task.kind != Endpoint::Cpu && one.kind == Kind::Delta);
+            .is_ok_and(|one| !task.kind.is_timed() && one.kind == Kind::Delta);
         let is_rebuilt = format == FileFormat::Pprof || (format == FileFormat::Auto && is_increase);
         let form = if is_rebuilt { Form::Rebuilt } else { Form::Original };
         let file = stored_file(engine, &task, type_name, form).await?;

@@ -14,7 +14,9 @@ mod pprof;
 mod pyroscope;
 mod reply;
 mod rounds;
+mod source;
 mod sql;
+mod symbols;
 mod trees;
 
 use std::sync::Arc;
@@ -25,11 +27,14 @@ use flamelake_http::{Need, Routes};
 use flamelake_runners::SqlRunners;
 pub use reply::NOTES_HEADER;
 pub use rounds::{LimitParams, RangeParams};
+pub use source::{SourceFolder, Sources};
 pub use sql::{LATE_ERROR, SqlFormat, SqlParams};
+pub use symbols::UnnamedCode;
 pub use trees::{DiffFormat, DiffFormatParams, FlameFormat, FlameFormatParams};
 use utoipa_axum::routes;
 
-pub fn router(engine: Arc<Engine>, runners: Arc<SqlRunners>) -> Routes {
+pub fn router(engine: Arc<Engine>, runners: Arc<SqlRunners>, sources: Sources) -> Routes {
+    let source = Routes::new().documented(Need::Read, routes!(source::source));
     Routes::new()
         .documented(Need::Read, routes!(trees::flamegraph))
         .documented(Need::Read, routes!(trees::callgraph))
@@ -50,6 +55,8 @@ pub fn router(engine: Arc<Engine>, runners: Arc<SqlRunners>) -> Routes {
         .documented(Need::Read, routes!(inventory::status))
         .documented(Need::Read, routes!(inventory::imports))
         .documented(Need::Read, routes!(inventory::original))
+        .documented(Need::Read, routes!(symbols::symbols))
+        .documented(Need::Read, routes!(symbols::unnamed))
         .documented(Need::Read, routes!(fleet::targets))
         .documented(Need::Read, routes!(fleet::settings))
         .documented(Need::Read, routes!(captures::list))
@@ -63,5 +70,6 @@ pub fn router(engine: Arc<Engine>, runners: Arc<SqlRunners>) -> Routes {
         .documented(Need::Read, routes!(rounds::download_range))
         .with_state(engine.clone())
         .merge(Routes::new().documented(Need::Read, routes!(sql::sql)).with_state(runners))
+        .merge(source.with_state((engine.clone(), Arc::new(sources))))
         .merge(pyroscope::router(engine))
 }

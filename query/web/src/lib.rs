@@ -19,8 +19,17 @@ use flate2::read::GzDecoder;
 include!(concat!(env!("OUT_DIR"), "/files.rs"));
 
 /// All one level deep, so that the page's relative links work behind any prefix.
-const PAGES: [&str; 8] =
-    ["/", "/compare", "/findings", "/captures", "/rounds", "/targets", "/sql", "/import"];
+const PAGES: [&str; 9] = [
+    "/",
+    "/compare",
+    "/findings",
+    "/captures",
+    "/rounds",
+    "/targets",
+    "/sql",
+    "/import",
+    "/symbols",
+];
 
 /// The browser itself then refuses any outside request, and any script out of a function's name.
 const POLICY: &str = "default-src 'self'; script-src 'self' 'wasm-unsafe-eval'; \

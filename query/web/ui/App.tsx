@@ -17,6 +17,7 @@ import { Guard } from "./parts/Async";
 import { BudgetWarning } from "./parts/BudgetWarning";
 import { Downloads, download } from "./parts/Downloads";
 import { Sql } from "./sql/Sql";
+import { Symbols } from "./symbols/Symbols";
 
 const TITLES: Record<Page, string> = {
   explore: "Explore",
@@ -27,6 +28,7 @@ const TITLES: Record<Page, string> = {
   targets: "Targets",
   sql: "SQL",
   import: "Import",
+  symbols: "Symbols",
 };
 const ZONES = [...new Set([LOCAL_ZONE, "UTC", ...Intl.supportedValuesOf("timeZone")])];
 
@@ -115,6 +117,7 @@ export function App(): JSX.Element {
     targets: <Targets />,
     sql: <Sql />,
     import: <Import importer={importer} />,
+    symbols: <Symbols />,
   };
   return (
     <>

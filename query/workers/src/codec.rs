@@ -18,6 +18,7 @@ use flamelake_engine::plan::share::ShareExec;
 use flamelake_engine::sample_filter::SampleFilter;
 use flamelake_engine::spread::{BlockAssignment, Job};
 use flamelake_model::Selector;
+use flamelake_store::symbols::SymbolSet;
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
@@ -31,6 +32,7 @@ struct Share {
     stacks: StackFilter,
     condition: Option<Vec<u8>>,
     assignments: Vec<BlockAssignment>,
+    symbols: SymbolSet,
     partitions: usize,
 }
 
@@ -51,8 +53,8 @@ impl PhysicalExtensionCodec for Codec {
         out: &mut Vec<u8>,
         _: &dyn PhysicalProtoConverterExtension,
     ) -> Result<()> {
-        let ShareExec { job, filter, assignments, partitions, .. } =
-            node.downcast_ref::<ShareExec>().ok_or_else(|| unsound(node.name()))?.clone();
+        let exec = node.downcast_ref::<ShareExec>().ok_or_else(|| unsound(node.name()))?;
+        let ShareExec { job, filter, assignments, partitions, .. } = exec.clone();
         let condition = filter
             .condition
             .map(|condition| serialize_physical_expr(&condition, self))
@@ -63,6 +65,7 @@ impl PhysicalExtensionCodec for Codec {
             stacks: filter.stacks,
             condition: condition.map(|condition| condition.encode_to_vec()),
             assignments,
+            symbols: exec.symbols(),
             partitions,
         };
         serde_json::to_writer(out, &share).map_err(unsound)
@@ -75,7 +78,7 @@ impl PhysicalExtensionCodec for Codec {
         context: &TaskContext,
         _: &dyn PhysicalProtoConverterExtension,
     ) -> Result<Plan> {
-        let Share { job, selector, stacks, condition, assignments, partitions } =
+        let Share { job, selector, stacks, condition, assignments, symbols, partitions } =
             serde_json::from_slice(bytes).map_err(unsound)?;
         let condition = condition.map(|bytes| {
             parse_physical_expr(
@@ -87,6 +90,7 @@ impl PhysicalExtensionCodec for Codec {
         });
         let Selector { matchers } = selector.parse().map_err(unsound)?;
         let filter = SampleFilter { matchers, stacks, condition: condition.transpose()? };
-        Ok(Arc::new(ShareExec::new(&self.0, job, filter, assignments, partitions.max(1))))
+        let scope = self.0.with_symbols(symbols);
+        Ok(Arc::new(ShareExec::new(&scope, job, filter, assignments, partitions.max(1))))
     }
 }

@@ -9,6 +9,7 @@ use datafusion_distributed::{ChannelResolver, GetWorkerInfoRequest};
 use flamelake_api::QueryError;
 use flamelake_engine::spread::{WorkerOptions, WorkerPool, WorkerSet};
 use flamelake_engine::{Engine, query_error};
+use flamelake_store::symbols::SymbolSet;
 use futures::future::join_all;
 use url::{Host, Url};
 
@@ -52,9 +53,9 @@ impl WorkerPool for Workers {
         *self.known() = urls.into_iter().map(|url| (url, None)).collect();
     }
 
-    fn for_query(self: Arc<Self>) -> Option<Arc<dyn WorkerSet>> {
+    fn for_query(self: Arc<Self>, symbols: SymbolSet) -> Option<Arc<dyn WorkerSet>> {
         let (urls, planner) = (self.usable(), self.planner.clone());
-        (urls.len() > 1).then(|| Arc::new(QueryWorkers::new(self, planner, urls)) as _)
+        (urls.len() > 1).then(|| Arc::new(QueryWorkers::new(self, planner, urls, symbols)) as _)
     }
 
     async fn look_again(&self) {

@@ -29,6 +29,7 @@ use flamelake_engine::sample_filter::SampleFilter;
 use flamelake_engine::spread::{BlockAssignment, Job};
 use flamelake_engine::spread::{WorkerPool, WorkerSet};
 use flamelake_engine::{Scope, datafusion_error};
+use flamelake_store::symbols::SymbolSet;
 use futures::TryStreamExt;
 use url::Url;
 
@@ -46,14 +47,27 @@ pub struct Planner {
 pub struct QueryWorkers {
     pool: Arc<dyn WorkerPool>,
     planner: Arc<Planner>,
+    /// The planner's, with this query's symbols.
+    scope: Scope,
     /// In one order for every query, so that a block meets the same worker's caches.
     urls: Vec<Url>,
     is_used: AtomicBool,
 }
 
 impl QueryWorkers {
-    pub fn new(pool: Arc<dyn WorkerPool>, planner: Arc<Planner>, urls: Vec<Url>) -> Self {
-        Self { pool, planner, urls, is_used: AtomicBool::new(false) }
+    pub fn new(
+        pool: Arc<dyn WorkerPool>,
+        planner: Arc<Planner>,
+        urls: Vec<Url>,
+        symbols: SymbolSet,
+    ) -> Self {
+        Self {
+            scope: planner.scope.with_symbols(symbols),
+            pool,
+            planner,
+            urls,
+            is_used: AtomicBool::new(false),
+        }
     }
 }
 
@@ -65,7 +79,7 @@ impl WorkerSet for QueryWorkers {
         filter: SampleFilter,
         assignments: Vec<BlockAssignment>,
     ) -> Option<Plan> {
-        let scope = &self.planner.scope;
+        let scope = &self.scope;
         let is_large = assignments.iter().map(BlockAssignment::samples).sum::<u64>()
             > self.planner.spread_above;
         (is_large && assignments.len() > 1).then(|| {
@@ -74,7 +88,7 @@ impl WorkerSet for QueryWorkers {
     }
 
     fn plan_sql(&self, plan: &Plan) -> Option<Plan> {
-        let (scope, mut samples) = (&self.planner.scope, 0);
+        let (scope, mut samples) = (&self.scope, 0);
         let share = |node: Plan| {
             let Some(scan) = node.downcast_ref::<SampleScanExec>() else {
                 return Ok(Transformed::no(node));
@@ -95,8 +109,7 @@ impl WorkerSet for QueryWorkers {
         };
         let plan = plan.clone().transform_up(share).ok()?.data;
         let can_be_sent = || {
-            let (codec, context) =
-                (Codec(self.planner.scope.clone()), self.planner.session.task_ctx());
+            let (codec, context) = (Codec(self.scope.clone()), self.planner.session.task_ctx());
             let bytes = physical_plan_to_bytes_with_extension_codec(plan.clone(), &codec);
             let copy = bytes.and_then(|bytes| {
                 physical_plan_from_bytes_with_extension_codec(&bytes, &context, &codec)
@@ -110,7 +123,7 @@ impl WorkerSet for QueryWorkers {
         self.is_used.store(true, Ordering::Relaxed);
         let (mut session, urls) = (self.planner.session.clone(), self.urls.clone());
         let config = session.config_mut();
-        config.set_distributed_user_codec(Codec(self.planner.scope.clone()));
+        config.set_distributed_user_codec(Codec(self.scope.clone()));
         config.set_extension(Arc::new(Planned(plan)));
         config.set_distributed_worker_resolver(Urls(urls.clone()));
         config.set_distributed_route_tasks_handler(move |event: RouteTasksEvent<'_>| {

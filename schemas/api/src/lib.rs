@@ -13,6 +13,7 @@ pub mod pick;
 pub mod query;
 pub mod rounds;
 pub mod status;
+pub mod symbols;
 pub mod targets;
 pub mod tasks;
 pub mod usage;

@@ -5,6 +5,7 @@ use std::hash::{Hash, Hasher};
 use std::str::FromStr;
 use std::time::Duration;
 
+use flamelake_model::Address;
 use flamelake_model::frame::{base_name, package_of};
 use flamelake_model::tree::Edge;
 use flamelake_model::{Frame, Function, Selector, TimeRange, UnixNanos};
@@ -199,6 +200,8 @@ pub enum Granularity {
     File,
     /// Code without a name is grouped by its binary. A named frame does not record one, and stays.
     Binary,
+    /// Code without a name is grouped by its binary and build id. All other code is one frame.
+    UnnamedBuild,
 }
 
 impl Granularity {
@@ -269,6 +272,13 @@ impl Shape {
             Granularity::Package => Frame::named(package_of(name)),
             Granularity::File => Frame::named(if file.is_empty() { "[no file]" } else { file }),
             Granularity::Binary => Frame::named(name),
+            Granularity::UnnamedBuild => match address {
+                Some(Address { binary, build_id, .. }) => {
+                    let (binary, build_id) = (binary.clone(), build_id.clone());
+                    Frame::unnamed(Address { binary, build_id, ..Address::default() })
+                }
+                None => Frame::named("[named]"),
+            },
         })
     }
 }

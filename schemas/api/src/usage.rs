@@ -26,7 +26,10 @@ pub struct Usage {
     pub history_bytes: u64,
     pub capture_bytes: u64,
     pub import_bytes: u64,
-    /// What the budget never deletes: captures, imports and pinned windows.
+    #[serde(default)]
+    #[schema(required = true)]
+    pub symbol_bytes: u64,
+    /// What the budget never deletes: captures, imports, symbols and pinned windows.
     #[serde(default)]
     #[schema(required = true)]
     pub kept_bytes: u64,

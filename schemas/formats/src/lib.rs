@@ -18,7 +18,7 @@ pub mod jemalloc;
 pub mod jfr;
 mod names;
 pub mod otlp;
-mod perf;
+pub mod perf;
 pub mod pprof;
 pub mod pyroscope;
 pub mod speedscope;

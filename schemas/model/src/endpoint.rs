@@ -8,11 +8,11 @@ use utoipa::ToSchema;
 
 use crate::measure::{
     ALLOC_OBJECTS, ALLOC_SPACE, BLOCK_COUNT, BLOCK_DELAY, CPU, GOROUTINES, INUSE_OBJECTS,
-    INUSE_SPACE, MUTEX_COUNT, MUTEX_DELAY,
+    INUSE_SPACE, MUTEX_COUNT, MUTEX_DELAY, OFF_CPU,
 };
 use crate::{Kind, Measure};
 
-/// One of a target's pprof endpoints.
+/// One of a target's pprof endpoints, or what the agent's sampler takes in its place.
 #[derive(
     Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema,
 )]
@@ -23,6 +23,8 @@ pub enum Endpoint {
     Mutex,
     Block,
     Goroutine,
+    /// Only the sampler has it, and only in a capture.
+    OffCpu,
 }
 
 /// A heap reply makes two records, since its levels and its increase start at different times.
@@ -35,7 +37,8 @@ pub enum Part {
 }
 
 impl Endpoint {
-    pub const ALL: [Self; 5] = [Self::Cpu, Self::Heap, Self::Mutex, Self::Block, Self::Goroutine];
+    pub const ALL: [Self; 6] =
+        [Self::Cpu, Self::Heap, Self::Mutex, Self::Block, Self::Goroutine, Self::OffCpu];
 
     pub fn as_str(self) -> &'static str {
         match self {
@@ -44,7 +47,13 @@ impl Endpoint {
             Self::Mutex => "mutex",
             Self::Block => "block",
             Self::Goroutine => "goroutine",
+            Self::OffCpu => OFF_CPU,
         }
+    }
+
+    /// Whether it watches the target for a duration. The others are read at one moment.
+    pub fn is_timed(self) -> bool {
+        matches!(self, Self::Cpu | Self::OffCpu)
     }
 
     /// Under `/debug/pprof/`.
@@ -54,7 +63,7 @@ impl Endpoint {
 
     pub fn parts(self) -> &'static [Part] {
         match self {
-            Self::Cpu | Self::Goroutine => &[Part::Direct],
+            Self::Cpu | Self::OffCpu | Self::Goroutine => &[Part::Direct],
             Self::Heap => &[Part::Direct, Part::Increase],
             Self::Mutex | Self::Block => &[Part::Increase],
         }
@@ -72,6 +81,7 @@ impl Endpoint {
     pub fn measures(self, part: Part) -> Vec<Measure> {
         let (names, kind): (&[&str], _) = match (self, part) {
             (Self::Cpu, _) => (&[CPU], Kind::Delta),
+            (Self::OffCpu, _) => (&[OFF_CPU], Kind::Delta),
             (Self::Heap, Part::Direct) => (&[INUSE_OBJECTS, INUSE_SPACE], Kind::Gauge),
             (Self::Heap, Part::Increase) => (&[ALLOC_OBJECTS, ALLOC_SPACE], Kind::Delta),
             (Self::Mutex, _) => (&[MUTEX_COUNT, MUTEX_DELAY], Kind::Delta),
@@ -92,11 +102,13 @@ impl FromStr for Endpoint {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let name = text.trim().to_lowercase();
+        let name = text.trim().to_lowercase().replace('-', "_");
         let name = if name == GOROUTINES { Self::Goroutine.as_str() } else { &name };
         let found = Self::ALL.into_iter().find(|one| one.as_str() == name || one.path() == name);
         found.ok_or_else(|| {
-            format!("there is no kind {text:?}; write cpu, heap, mutex, block or goroutine")
+            format!(
+                "there is no kind {text:?}; write cpu, heap, mutex, block, goroutine or off-cpu"
+            )
         })
     }
 }

@@ -34,8 +34,26 @@ pub struct Function {
 pub struct Address {
     pub binary: String,
     pub build_id: String,
-    /// Within the binary's file; the bare address when the binary is unknown.
+    /// The bare address when the binary is unknown.
     pub offset: u64,
+    pub base: AddressBase,
+}
+
+/// What an address in a binary counts from. With some linkers all three differ.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum AddressBase {
+    /// The start of the binary's file.
+    #[default]
+    File,
+    /// The start of its first loaded segment.
+    Load,
+    /// Zero, as in its symbols.
+    Virtual,
+}
+
+impl AddressBase {
+    /// A base's position here is its number in records and files.
+    pub const ALL: [Self; 3] = [Self::File, Self::Load, Self::Virtual];
 }
 
 impl Frame {
@@ -50,9 +68,7 @@ impl Frame {
     /// Demangled if it is a linker symbol. `place` is `file:line`, or empty.
     pub fn of_symbol(symbol: &str, place: &str, inlined: bool) -> Self {
         let (file, line) = place.rsplit_once(':').unwrap_or((place, ""));
-        let name = demangle(symbol).unwrap_or_else(|| symbol.to_owned());
-        let (system_name, file) = (symbol.to_owned(), file.to_owned());
-        let function = Function { name, system_name, file, ..Function::default() };
+        let function = Function::of_symbol(symbol, file);
         Self { line: line.parse().unwrap_or(0), inlined, ..Self::new(function) }
     }
 
@@ -62,6 +78,19 @@ impl Frame {
             binary => format!("{binary}+{:#x}", address.offset),
         };
         Self::new(Function { name, address: Some(address), ..Function::default() })
+    }
+
+    /// Stands for all the addresses of a function that has no symbol. `start` is its first.
+    pub fn nameless_function(start: Address) -> Self {
+        let mut frame = Self::unnamed(start);
+        let function = Arc::make_mut(&mut frame.function);
+        function.system_name.clone_from(&function.name);
+        frame
+    }
+
+    /// Only if it is that of the very instruction, so that another tool could find its line.
+    pub fn exact_address(&self) -> Option<&Address> {
+        self.function.address.as_ref().filter(|_| self.function.system_name.is_empty())
     }
 
     pub fn name(&self) -> &str {
@@ -87,6 +116,12 @@ impl Frame {
 }
 
 impl Function {
+    /// Demangled if it is a linker symbol.
+    pub fn of_symbol(symbol: &str, file: &str) -> Self {
+        let name = demangle(symbol).unwrap_or_else(|| symbol.to_owned());
+        Self { name, system_name: symbol.to_owned(), file: file.to_owned(), ..Self::default() }
+    }
+
     pub fn text_bytes(&self) -> usize {
         let address = self.address.as_ref().map_or(0, |at| at.binary.len() + at.build_id.len());
         self.name.len() + self.system_name.len() + self.file.len() + address

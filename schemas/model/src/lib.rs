@@ -23,12 +23,13 @@ mod secret;
 pub mod selector;
 pub mod settings;
 pub mod shards;
+pub mod symbols;
 pub mod time;
 pub mod tree;
 mod wire;
 
 pub use endpoint::Endpoint;
-pub use frame::{Address, Frame, FrameId, Function};
+pub use frame::{Address, AddressBase, Frame, FrameId, Function};
 pub use labels::{LabelValue, Labels, Origin, SampleLabels};
 pub use measure::{Kind, Measure};
 pub use profile::{Profile, ProfileBuilder};

@@ -35,6 +35,8 @@ pub const STANDARD_TYPES: [&str; 12] = [
 
 /// What `malloc` gave a JVM, outside its heap.
 pub const NATIVE_ALLOC_SPACE: &str = "native_alloc_space";
+/// The time that threads spent waiting, or waiting for a core.
+pub const OFF_CPU: &str = "off_cpu";
 /// perf's default event.
 pub const CYCLES: &str = "cycles";
 
@@ -97,7 +99,7 @@ impl Measure {
     /// One of [`STANDARD_TYPES`], with its usual unit.
     pub fn standard(name: &str, kind: Kind) -> Self {
         let unit = match name {
-            CPU | WALL | MUTEX_DELAY | BLOCK_DELAY => NANOSECONDS,
+            CPU | WALL | OFF_CPU | MUTEX_DELAY | BLOCK_DELAY => NANOSECONDS,
             ALLOC_SPACE | INUSE_SPACE | NATIVE_ALLOC_SPACE => BYTES,
             _ => COUNT,
         };

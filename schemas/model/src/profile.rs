@@ -15,6 +15,8 @@ use crate::{Frame, FrameId, Measure, SampleLabels, position_id};
 
 /// Stands in for the leaf end of a stack deeper than [`MAX_DEPTH`].
 pub const CUT_MARKER: &str = "[deeper frames cut]";
+/// The root of a stack whose sampler could not find all its callers.
+pub const UNKNOWN_CALLERS: &str = "[unknown callers]";
 
 position_id! {
     /// A position in a profile's table of sample labels.
@@ -228,7 +230,7 @@ impl Profile {
     }
 
     /// Per sample, whether its profiler probably cut off its callers: the stack is exactly as deep
-    /// as a usual limit, and starts where no other stack does.
+    /// as a usual limit, and starts where no other stack does. Or the profiler says so itself.
     pub fn likely_truncated(&self) -> Vec<bool> {
         let usual = |depth: usize| depth == 127 || (depth >= 32 && depth.is_power_of_two());
         let is_physical: Vec<bool> = self.frames.iter().map(|frame| !frame.inlined).collect();
@@ -250,6 +252,11 @@ impl Profile {
             let true_roots: HashSet<&str> = roots.map(|(frame, _)| frame.name()).collect();
             for (sample, cut) in self.samples().zip(&mut cut) {
                 *cut = *cut && !true_roots.contains(self.frames[sample.stack[0]].name());
+            }
+        }
+        if let Some(marker) = self.frames.iter().position(|frame| frame.name() == UNKNOWN_CALLERS) {
+            for (sample, cut) in self.samples().zip(&mut cut) {
+                *cut = sample.stack.first() == Some(&FrameId::at(marker));
             }
         }
         cut

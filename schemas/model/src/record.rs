@@ -127,7 +127,10 @@ impl Status {
     /// Whether the scrape found no process there, as opposed to one that did not answer well.
     /// Only the reason is stored, so agents must keep these words in it.
     pub fn is_absence(&self) -> bool {
-        matches!(self, Self::Failed(why) if why.contains("cannot connect") || why.starts_with("not asked: PD"))
+        let Self::Failed(why) = self else { return false };
+        why.contains("cannot connect")
+            || why.starts_with("not asked: PD")
+            || why.starts_with("no process")
     }
 }
 

@@ -1,5 +1,6 @@
 //! A program whose costs are known. It serves its profile, or pushes it to the URL it is given. It
 //! starts a regression at the first line on standard input, and exits when that closes.
+//! `PLANTED_THREADS` adds so many threads that never rest.
 
 use std::hint::black_box;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -30,6 +31,19 @@ fn planted_regression() {
     spin!(12_000_000u64);
 }
 
+#[inline(always)]
+fn planted_inlined(rounds: u64) {
+    spin!(rounds);
+}
+
+#[inline(never)]
+fn planted_lines() {
+    loop {
+        planted_inlined(300_000);
+        planted_inlined(100_000);
+    }
+}
+
 fn work() {
     loop {
         planted_hot();
@@ -42,6 +56,9 @@ fn work() {
 
 fn main() -> Result<(), flamelake_sdk::Error> {
     thread::Builder::new().name("worker".to_owned()).spawn(work)?;
+    for _ in 0..std::env::var("PLANTED_THREADS").map_or(0, |count| count.parse().unwrap_or(0)) {
+        thread::spawn(planted_lines);
+    }
     let pusher = match std::env::args().nth(1) {
         Some(receiver) => {
             let push = flamelake_sdk::Push::new(&receiver, "pusher").label("version", "1 & 2");

@@ -3,6 +3,7 @@ pub mod cluster;
 pub mod kafka;
 pub mod lake;
 pub mod ledger;
+pub mod native;
 pub mod process;
 pub mod s3;
 pub mod served;

@@ -272,3 +272,10 @@ pub fn is_ready(url: &str) -> bool {
 pub fn http() -> reqwest::blocking::Client {
     reqwest::blocking::Client::builder().no_proxy().timeout(super::PATIENCE).build().unwrap()
 }
+
+/// The CPU time of a process, and of the children that it has collected. Zero once it has gone.
+pub fn kernel_seconds(pid: u32) -> f64 {
+    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
+    let fields = stat.rsplit(')').next().unwrap().split_whitespace().skip(11).take(4);
+    fields.map(|ticks| ticks.parse::<f64>().unwrap() / 100.0).sum()
+}

@@ -1,5 +1,6 @@
 //! What the catalog records about a block: enough to prune it without reading it.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::ops::Range;
 use std::str::FromStr;
@@ -11,8 +12,9 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{ProfileRow, Share};
+use crate::symbols::IdHash;
 
-/// Of a block, a rollup or a manifest: a version 7 UUID, which holds the millisecond at which that
+/// Of a block, a rollup, a manifest or a table of symbols: a version 7 UUID, which holds the millisecond at which that
 /// was begun.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct BlockId(Uuid);
@@ -59,12 +61,14 @@ pub enum Table {
     Lines,
     /// A month's `functions`, added up over its hours.
     FunctionSums,
+    /// A binary's table of addresses. It is no Parquet file.
+    Symbols,
     /// A cache that format 1 kept beside large blocks. Migration deletes them.
     Digests,
 }
 
 impl Table {
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 12] = [
         Self::Frames,
         Self::Tree,
         Self::Profiles,
@@ -75,6 +79,7 @@ impl Table {
         Self::Functions,
         Self::Lines,
         Self::FunctionSums,
+        Self::Symbols,
         Self::Digests,
     ];
 
@@ -90,6 +95,7 @@ impl Table {
             Self::Functions => "functions",
             Self::Lines => "lines",
             Self::FunctionSums => "function_sums",
+            Self::Symbols => "symbols",
             Self::Digests => "digests",
         }
     }
@@ -189,6 +195,9 @@ pub struct BlockMeta {
     pub samples: u64,
     /// With the root.
     pub nodes: u64,
+    /// The binaries of its frames that have no name. `None` in format 1, which does not say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unnamed: Option<BTreeSet<IdHash>>,
     pub files: Vec<FileMeta>,
     /// The commit that brought its latest profile into the store. The catalog sets it for new
     /// profiles, and a merge keeps it. `None` in the first release's snapshots.

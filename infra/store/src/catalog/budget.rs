@@ -1,7 +1,7 @@
 //! How the byte budget is shared. No IO.
 //!
 //! Scheduled and pushed profiles, their rollups and their history are *rolling*: the oldest go when
-//! there is no room. Imports, captures and pinned windows are *kept*: they never go, so they are
+//! there is no room. Imports, captures, symbols and pinned windows are *kept*: they never go, so they are
 //! refused when they do not fit.
 
 use std::collections::BTreeMap;
@@ -137,7 +137,7 @@ impl State {
 impl Listing {
     pub fn budget(&self) -> Budget {
         let (sizes, pinned) = (self.sizes(), self.pinned());
-        let mut kept = sizes.captures + sizes.imports;
+        let mut kept = sizes.captures + sizes.imports + self.symbols.bytes();
         for block in self.blocks() {
             if block.keep == Keep::Rolling && pinned.contains(&block.id) {
                 kept += block.bytes();
@@ -250,6 +250,9 @@ impl Listing {
         for pin in self.pins.values() {
             let held = self.held_by(pin).filter(|block| block.keep == Keep::Rolling);
             sizes.insert(format!("the pin {}", pin.id), held.map(|block| block.bytes()).sum());
+        }
+        for meta in self.symbols.iter() {
+            *sizes.entry(format!("the symbols of {}", meta.name)).or_default() += meta.file.bytes;
         }
         let mut largest: Vec<(String, u64)> = sizes.into_iter().collect();
         largest.sort_by_key(|(_, bytes)| std::cmp::Reverse(*bytes));

@@ -202,6 +202,14 @@ impl Catalog {
                 reach = reach.and_kept();
             }
         }
+        if !base.changed_symbols(&commit).is_empty() {
+            // Then any hour that still has samples may change.
+            reach = if changed.is_empty() {
+                Reach::blocks_in(TimeRange::ALL)
+            } else {
+                Reach::everything()
+            };
+        }
         for day in &commit.days_to_file {
             reach = reach.and(TimeRange::day_of(*day));
         }

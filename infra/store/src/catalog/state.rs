@@ -21,6 +21,7 @@ use super::manifest::ManifestMeta;
 use crate::FORMAT;
 use crate::block::{BlockId, BlockMeta, FileMeta};
 use crate::rollup::RollupMeta;
+use crate::symbols::{SymbolSet, SymbolsMeta};
 
 const REMEMBERED_COMMITS: usize = 64;
 const REMEMBERED_GAPS: usize = 100;
@@ -38,7 +39,8 @@ pub struct Commit {
     pub added: Vec<Arc<BlockMeta>>,
     /// New ones, and new entries for old ones.
     pub rollups: Vec<Arc<RollupMeta>>,
-    /// Blocks, rollups and manifests.
+    pub symbols: Vec<Arc<SymbolsMeta>>,
+    /// Blocks, rollups, manifests and symbols.
     pub removed: Vec<BlockId>,
     /// The blocks that it removes were merged, or have expired, so rollups of them still hold.
     #[serde(skip)]
@@ -119,6 +121,8 @@ pub struct State {
     /// One for each day, oldest first.
     #[serde(default)]
     pub manifests: Vec<Arc<ManifestMeta>>,
+    #[serde(default)]
+    pub symbols: SymbolSet,
     #[serde(skip)]
     pub(super) holdings: OnceLock<Arc<BTreeMap<String, Holding>>>,
     /// The last commit that removed something.
@@ -176,6 +180,7 @@ impl State {
         self.overdraft_bytes = commit.overdraft_bytes.unwrap_or(self.overdraft_bytes);
         self.partial_hour = self.partial_hour.max(commit.partial_hour);
         self.apply_to_entries(&commit);
+        self.apply_to_symbols(&commit);
         for id in &commit.purged {
             self.retired.remove(id);
         }
@@ -256,6 +261,30 @@ impl State {
         self.manifests.sort_by_key(|manifest| manifest.day);
     }
 
+    fn apply_to_symbols(&mut self, commit: &Commit) {
+        if self.changed_symbols(commit).is_empty() {
+            return;
+        }
+        let mut all = Vec::from(self.symbols.clone());
+        for meta in all.extract_if(.., |meta| commit.removed.contains(&meta.id)) {
+            self.retired
+                .insert(meta.id, Retired::new(commit.time, std::slice::from_ref(&meta.file)));
+        }
+        all.extend(commit.symbols.iter().cloned());
+        self.symbols = all.into();
+    }
+
+    /// Those that come or go with this commit.
+    pub(super) fn changed_symbols(&self, commit: &Commit) -> Vec<Arc<SymbolsMeta>> {
+        let removed = commit.removed.iter().filter_map(|id| self.symbols.get(*id));
+        commit.symbols.iter().chain(removed).cloned().collect()
+    }
+
+    /// For a reader that is told its blocks, and needs nothing else of the catalog.
+    pub fn of_symbols(symbols: SymbolSet) -> Self {
+        Self { symbols, ..Self::default() }
+    }
+
     pub fn settings(&self) -> Settings {
         self.settings.chosen.resolve()
     }
@@ -323,7 +352,7 @@ impl State {
     }
 
     pub fn stored_bytes(&self) -> u64 {
-        self.sizes().all() + self.set_aside_bytes
+        self.sizes().all() + self.symbols.bytes() + self.set_aside_bytes
     }
 }
 

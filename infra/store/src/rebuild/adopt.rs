@@ -78,7 +78,7 @@ fn describe(stray: &Stray, mut files: Vec<(FileMeta, Bytes)>) -> Option<BlockMet
     let content = |table: Table| {
         files.iter().find(|(file, _)| file.table == table).map(|(_, content)| content.clone())
     };
-    let frames = tables::frames::read(content(Table::Frames)?).ok()?;
+    let frames = tables::frames::read(content(Table::Frames)?, Default::default()).ok()?;
     let tree = Arc::new(tables::tree::read(content(Table::Tree)?, frames).ok()?);
     let profiles = Arc::new(tables::profiles::read(content(Table::Profiles)?).ok()?);
     content(Table::Originals).map(tables::originals::read).transpose().ok()?;

@@ -19,6 +19,7 @@ use crate::catalog::{Commit, Listing, Outcome, Reach, State};
 use crate::encode::Encoded;
 use crate::rollup::RollupMeta;
 use crate::survey::Survey;
+use crate::symbols::SymbolsMeta;
 use crate::{Store, StoreError, blocking};
 
 const PIN_NOTE: &str =
@@ -99,7 +100,24 @@ impl Store {
         let (adopted, passed_over) = choose_history(rollups, &whole, &Vec::from_iter(history()));
         copies.extend(passed_over);
 
+        let mut symbols = Vec::from(state.symbols.clone());
+        let lost = symbols.extract_if(.., |meta| !survey.paths.contains(&meta.file.path));
+        removed.extend(lost.map(|meta| meta.id));
+        // A newer table of a binary has all that an older one has.
+        for stray in survey.strays.iter().rev() {
+            let Some(meta) = self.read_stray_symbols(stray).await? else { continue };
+            let is_same = |other: &Arc<SymbolsMeta>| {
+                other.build_ids.iter().any(|id| meta.build_ids.contains(id))
+            };
+            match symbols.iter().any(is_same) {
+                true => copies.push(meta.id),
+                false => symbols.push(meta.into()),
+            }
+        }
+        symbols.retain(|meta| state.symbols.get(meta.id).is_none());
+
         let commit = Commit {
+            symbols,
             added: rebuilt.added.clone(),
             rollups: adopted,
             removed,

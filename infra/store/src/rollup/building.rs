@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use flamelake_model::{Hour, ProfileId, Status, TimeRange, Tree, UnixNanos};
+use flamelake_model::{Hour, ProfileId, Status, TimeRange, UnixNanos};
 use foldhash::{HashMap, HashSet};
 use futures::TryStreamExt;
 
@@ -12,6 +12,7 @@ use super::costs::{self, Lines};
 use super::hour::{HourTally, Placement};
 use super::{Figures, FunctionTree, Rollup};
 use crate::block::{BlockId, BlockMeta, ProfileRow, Samples, neighbourhood};
+use crate::symbols::{NamedTree, SymbolSet};
 use crate::tables::samples::SampleRequest;
 use crate::weighing::liveness::{Liveness, Surroundings, longest_gap};
 use crate::weighing::processes::{self, Candidate};
@@ -26,14 +27,15 @@ const FEW_BLOCKS: usize = 4;
 pub struct HourRoller<'a> {
     store: &'a Store,
     service: &'a str,
+    symbols: &'a SymbolSet,
     now: UnixNanos,
     /// Those of the last hour's blocks. They would only crowd the store's cache.
-    trees: HashMap<BlockId, Arc<(Lines, Arc<Tree>)>>,
+    trees: HashMap<BlockId, Arc<(Lines, Arc<NamedTree>)>>,
 }
 
 impl<'a> HourRoller<'a> {
-    pub fn new(store: &'a Store, service: &'a str, now: UnixNanos) -> Self {
-        Self { store, service, now, trees: HashMap::default() }
+    pub fn new(store: &'a Store, service: &'a str, symbols: &'a SymbolSet, now: UnixNanos) -> Self {
+        Self { store, service, symbols, now, trees: HashMap::default() }
     }
 
     /// By type. `blocks` are the service's in and around the hour. Rows that `counts` refuses are
@@ -66,18 +68,20 @@ impl<'a> HourRoller<'a> {
                 let tree = match trees.get(&block.id).or(self.trees.get(&block.id)) {
                     Some(tree) => Arc::clone(tree),
                     None => {
-                        let tree = self.store.blocks.read_tree(block).await?;
-                        blocking(move || Arc::new((Lines::new(&tree), tree))).await
+                        let named = self.store.blocks.read_named_tree(block, self.symbols).await?;
+                        blocking(move || Arc::new((Lines::new(&named.tree), named))).await
                     }
                 };
                 trees.insert(block.id, tree.clone());
                 let wanted = SampleRequest { profiles: profiles.clone(), rows, labels: false };
-                let samples: Vec<Samples> =
+                let mut samples: Vec<Samples> =
                     self.store.blocks.samples(block, wanted).try_collect().await?;
                 let (slices, groups) =
                     (open.figures.slices.len(), group_weights(&open.figures, &targets));
                 let add_up = move || {
-                    let (lines, tree) = &*tree;
+                    let (lines, named) = &*tree;
+                    samples.iter_mut().for_each(|samples| named.renumber(samples));
+                    let tree = &named.tree;
                     let by_line = FunctionTree::of_block(tree, &profiles.rows, &samples);
                     let stacks = combine(&[Source::new(&by_line, targets)], slices);
                     (stacks, costs::table(&Arc::new(lines.name(tree, by_line)), &groups))

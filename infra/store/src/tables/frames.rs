@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, BooleanArray, Int64Array, StringArray, UInt32Array, UInt64Array};
 use bytes::Bytes;
-use flamelake_model::{Address, Frame, Function};
+use flamelake_model::{Address, AddressBase, Frame, Function};
 use parquet::basic::Encoding;
 
 use super::{TableError, Writer, batch_of, column, optional, read_whole, required};
@@ -29,13 +29,18 @@ pub fn write(writer: Writer, frames: &[Frame]) -> Result<Bytes, TableError> {
         optional("binary", StringArray::from_iter(addresses().map(|at| Some(&at?.binary)))),
         optional("build_id", StringArray::from_iter(addresses().map(|at| Some(&at?.build_id)))),
         optional("offset", UInt64Array::from_iter(addresses().map(|at| Some(at?.offset)))),
+        optional(
+            "offset_base",
+            UInt32Array::from_iter(addresses().map(|at| Some(at?.base as u32))),
+        ),
     ]);
     let plain = ["name", "system_name", "file", "offset"].map(|name| (name, Encoding::PLAIN));
     let packed = ["frame", "line", "start_line"].map(|name| (name, Encoding::DELTA_BINARY_PACKED));
     writer.write([batch], &[&plain[..], &packed].concat(), &[])
 }
 
-pub fn read(bytes: Bytes) -> Result<Vec<Frame>, TableError> {
+/// Format 1 does not say what offsets count from, and gets `assumed`.
+pub fn read(bytes: Bytes, assumed: AddressBase) -> Result<Vec<Frame>, TableError> {
     let batch = read_whole(bytes, "frame")?;
     let text = |name| column::<StringArray>(&batch, name);
     let (names, system_names, files) = (text("name")?, text("system_name")?, text("file")?);
@@ -44,6 +49,8 @@ pub fn read(bytes: Bytes) -> Result<Vec<Frame>, TableError> {
     let start_lines = column::<Int64Array>(&batch, "start_line")?;
     let inlined = column::<BooleanArray>(&batch, "inlined")?;
     let offsets = column::<UInt64Array>(&batch, "offset")?;
+    let bases = column::<UInt32Array>(&batch, "offset_base").ok();
+    let base_at = |at| bases.and_then(|all| AddressBase::ALL.get(all.value(at) as usize).copied());
 
     let mut frames: Vec<Frame> = Vec::with_capacity(batch.num_rows());
     for at in 0..batch.num_rows() {
@@ -58,6 +65,7 @@ pub fn read(bytes: Bytes) -> Result<Vec<Frame>, TableError> {
                 binary: binaries.value(at).to_owned(),
                 build_id: build_ids.value(at).to_owned(),
                 offset: offsets.value(at),
+                base: base_at(at).unwrap_or(assumed),
             }),
         };
         // A function's lines are neighbours, and share it.

@@ -1,6 +1,7 @@
 //! Finds where a process restarted among its imported cumulative readings.
 
 use crate::block::RowId;
+use crate::symbols::SymbolSet;
 use crate::tables::samples::SampleRequest;
 use flamelake_model::Tree;
 use foldhash::{HashMap, HashSet};
@@ -28,7 +29,7 @@ pub async fn find(
     for block in blocks {
         let (meta, profiles) =
             (&loaded.blocks[block as usize], loaded.tables[block as usize].clone());
-        let stacks = stack_hashes(&*store.blocks.tree(meta).await?);
+        let stacks = stack_hashes(&store.blocks.tree(meta, &SymbolSet::default()).await?.tree);
         let rows = RowId::each(0..profiles.rows.len())
             .map(|row| readings.contains_key(&RowAddress { block, row }))
             .collect();

@@ -30,7 +30,7 @@ use tokio_util::sync::CancellationToken;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::TargetArgs;
-use crate::address::{base_url, host_and_port};
+use crate::address::{ProcessTarget, base_url, host_and_port};
 use crate::client::Http;
 use crate::shard::{Shard, Share};
 use crate::target::Target;
@@ -66,7 +66,10 @@ impl Discovery {
             let base = base_url(&target.address, http.scheme()).map_err(|error| anyhow!(error))?;
             Ok(Target::new(&target.service, base, labels.clone())?)
         });
-        let listed: Vec<Target> = listed.collect::<anyhow::Result<_>>()?;
+        let mut listed: Vec<Target> = listed.collect::<anyhow::Result<_>>()?;
+        for ProcessTarget { service, processes } in &args.processes {
+            listed.push(Target::sampled(service, processes, &crate::host_name(), labels.clone())?);
+        }
 
         // Flags with one name are one cluster. Named ones come first, and so name what both find.
         let mut seeds: BTreeMap<_, Vec<_>> = BTreeMap::new();
@@ -101,6 +104,7 @@ impl Discovery {
             &args.kubernetes,
             &args.shard,
         );
+        let sampled: String = args.processes.iter().map(|one| format!("{one:?}")).collect();
         Ok(Self {
             clusters,
             pods: Pods::all(&args.kubernetes, &labels)?,
@@ -108,7 +112,7 @@ impl Discovery {
             listed,
             http: http.clone(),
             fleet,
-            fingerprint: xxh3_64(format!("{sources:?}").as_bytes()),
+            fingerprint: xxh3_64(format!("{sources:?}{sampled}").as_bytes()),
         })
     }
 

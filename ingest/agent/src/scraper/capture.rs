@@ -43,18 +43,17 @@ impl Scraper {
     async fn take_profiles(&mut self, instructions: &Instructions, order: &CaptureOrder) {
         let (start, end) =
             (Occasion::CaptureStart(&order.capture), Occasion::CaptureEnd(&order.capture));
-        let snapshots = || order.kinds.iter().copied().filter(|kind| *kind != Endpoint::Cpu);
+        let snapshots = || order.kinds.iter().copied().filter(|kind| !kind.is_timed());
         let mut requests = Requests::new();
         snapshots().for_each(|endpoint| self.send(&mut requests, instructions, order, endpoint));
         let first = self.collect(&mut requests, instructions, order, start);
         let _ = tokio::time::timeout(SNAPSHOTS_FIRST, first).await;
 
         let over = Instant::now() + Duration::from_secs(order.duration_seconds);
-        if order.kinds.contains(&Endpoint::Cpu)
-            && self.is_wanted(order)
-            && !self.stop.is_cancelled()
-        {
-            self.send(&mut requests, instructions, order, Endpoint::Cpu);
+        if self.is_wanted(order) && !self.stop.is_cancelled() {
+            for endpoint in order.kinds.iter().filter(|kind| kind.is_timed()) {
+                self.send(&mut requests, instructions, order, *endpoint);
+            }
         }
         // Neither a stop nor a cancellation cuts this short: a dropped request can jam a profiler.
         self.collect(&mut requests, instructions, order, start).await;

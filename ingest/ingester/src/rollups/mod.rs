@@ -70,7 +70,12 @@ impl Ingester {
             true => Default::default(),
             false => self.store.upload_rollup(new).await?,
         };
+        let symbols = &listing.symbols;
         let replace = |listing: &Listing| {
+            let mut blocks = hours.iter().flat_map(|hour| &hour.made_from);
+            if blocks.any(|block| symbols.ids_for(block) != listing.symbols.ids_for(block)) {
+                return None;
+            }
             let services = plan::by_service(listing);
             let entries = services.get(job.service.as_str())?;
             (listing.accepts(id) && is_unchanged(entries, job, &hours)).then(|| Commit {
@@ -96,7 +101,8 @@ impl Ingester {
     ) -> Result<Vec<RolledHour>, StoreError> {
         let services = plan::by_service(listing);
         let Some(entries) = services.get(job.service.as_str()) else { return Ok(Vec::new()) };
-        let (mut roller, mut hours) = (HourRoller::new(&self.store, &job.service, now), Vec::new());
+        let (mut roller, mut hours) =
+            (HourRoller::new(&self.store, &job.service, &listing.symbols, now), Vec::new());
         for &hour in &job.hours {
             let (made_from, is_late) = (entries.near(hour), entries.has_history(hour));
             let known = self.known_times(entries, hour).await?;

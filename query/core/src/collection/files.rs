@@ -174,9 +174,11 @@ async fn rebuild(
     rows.values().flatten().for_each(|row| flags[*row] = true);
     let wanted =
         samples::SampleRequest { profiles: table.clone(), rows: flags.into(), labels: true };
-    let pieces: Vec<Samples> = snapshot.store.blocks.samples(block, wanted).try_collect().await?;
-    let tree = snapshot.store.blocks.tree(block).await?;
+    let mut pieces: Vec<Samples> =
+        snapshot.store.blocks.samples(block, wanted).try_collect().await?;
+    let named = snapshot.tree(block).await?;
     let build = move || {
+        pieces.iter_mut().for_each(|piece| named.renumber(piece));
         let mut by_row: BTreeMap<RowId, Vec<_>> = BTreeMap::new();
         for piece in &pieces {
             for sample in &piece.rows {
@@ -187,7 +189,7 @@ async fn rebuild(
         let one = |(id, rows): (ProfileId, Vec<RowId>)| {
             let columns =
                 rows.iter().map(|at| (&table.rows[*at], by_row.remove(at).unwrap_or_default()));
-            Ok((id, profile(&tree, columns.collect())?))
+            Ok((id, profile(&named.tree, columns.collect())?))
         };
         rows.into_iter().map(one).collect::<Result<_, ProfileError>>()
     };

@@ -38,7 +38,7 @@ struct History {
 impl History {
     fn add(&mut self, kind: Endpoint, ProfileRow { header, duration, .. }: &ProfileRow) {
         // An increase is known only at its end.
-        let time = if kind == Endpoint::Cpu { header.time } else { header.time + *duration };
+        let time = if kind.is_timed() { header.time } else { header.time + *duration };
         let error = match &header.status {
             Status::Failed(message) => Some(message),
             Status::Ok | Status::NotApplicable(_) => None,

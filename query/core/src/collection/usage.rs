@@ -111,6 +111,7 @@ pub async fn status(snapshot: &Snapshot) -> Result<SettingsStatus, QueryError> {
         history_bytes: sizes.history,
         capture_bytes: sizes.captures,
         import_bytes: sizes.imports,
+        symbol_bytes: catalog.symbols.bytes(),
         kept_bytes: catalog.budget().kept_bytes,
         replaced_bytes: catalog.retired_bytes(),
         oldest,

@@ -170,7 +170,7 @@ impl SelectedProfiles {
         let truncated = contents.truncated_size as f64 / contents.size as f64;
         if (0.001..=1.0).contains(&truncated) {
             notes.push(format!(
-                "About {} is in stacks that the profiler probably cut at its depth limit; they show as false roots.",
+                "About {} is in stacks that the profiler probably cut short; they show as false roots.",
                 units::percent(truncated),
             ));
         }

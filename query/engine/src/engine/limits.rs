@@ -120,7 +120,8 @@ impl Engine {
         let mut attempts = 0;
         loop {
             attempts += 1;
-            let workers = self.workers.clone().and_then(|pool| pool.for_query());
+            let workers =
+                self.workers.clone().and_then(|pool| pool.for_query(catalog.symbols.clone()));
             let mut scope = Scope {
                 answering: answering.clone(),
                 workers: workers.clone(),

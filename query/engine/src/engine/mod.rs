@@ -23,10 +23,12 @@ use flamelake_core::{Snapshot, imports, inventory};
 use flamelake_model::pin::Pin;
 use flamelake_model::record::Original;
 use flamelake_model::time::Clock;
-use flamelake_model::{ProfileId, UnixNanos};
+use flamelake_model::{ProfileId, TimeRange, UnixNanos};
 use flamelake_render::{Comparison, CostComparison, Costs, LabelledValues, Merged};
+use flamelake_store::block::BlockMeta;
 use flamelake_store::catalog::Reach;
 use flamelake_store::rollup::FOLDED;
+use flamelake_store::symbols::SymbolSet;
 use flamelake_store::{Store, blocking};
 use futures::future::BoxFuture;
 use prometheus_client::metrics::counter::Counter;
@@ -319,6 +321,23 @@ impl Engine {
     /// Oldest first.
     pub async fn pins(&self) -> Result<Vec<Pin>, QueryError> {
         Ok(self.store.catalog.refresh().await?.pins.values().cloned().collect())
+    }
+
+    pub async fn symbols(&self) -> Result<SymbolSet, QueryError> {
+        Ok(self.store.catalog.refresh().await?.symbols.clone())
+    }
+
+    /// The symbols that may have named frames of these services in this window.
+    pub async fn symbols_of(
+        &self,
+        services: &BTreeSet<&str>,
+        window: TimeRange,
+    ) -> Result<SymbolSet, QueryError> {
+        let listing = self.store.catalog.list(&Reach::blocks_in(window)).await?;
+        let is_theirs = |block: &&BlockMeta| {
+            block.overlaps(window) && block.services().any(|own| services.contains(own))
+        };
+        Ok(listing.symbols.narrowed_to(listing.blocks().map(Arc::as_ref).filter(is_theirs)))
     }
 
     /// Without a type, the labels of every type.

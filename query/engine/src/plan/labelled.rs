@@ -90,7 +90,8 @@ pub async fn merge(
         memory.at_least(
             (merge.builder.node_count() + merge.sums.len() + block.nodes as usize) * NODE_BYTES,
         )?;
-        let tree = scope.store.blocks.tree(block).await?;
+        let named = scope.tree(block).await?;
+        let tree = named.tree.clone();
         let kept = (!filter.stacks.is_empty())
             .then(|| filter.stacks.kept(tree.frames(), tree.node_count(), tree.edges()));
         let rows = weights.iter().map(|weight| *weight != 0).collect();
@@ -99,6 +100,7 @@ pub async fn merge(
             .blocks
             .samples(block, SampleRequest { profiles: profiles.clone(), rows, labels: true });
         while let Some(mut samples) = pieces.try_next().await? {
+            named.renumber(&mut samples);
             filter.apply(&mut samples, kept.as_deref(), profiles);
             merge.add(samples, &weights);
             if merge.label_ids.len() > 1

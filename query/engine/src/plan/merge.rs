@@ -10,13 +10,15 @@ use async_trait::async_trait;
 use datafusion::execution::SendableRecordBatchStream;
 use flamelake_api::QueryError;
 use flamelake_api::query::Shape;
+use flamelake_core::Snapshot;
 use flamelake_core::limits::{MAX_TREE_NODES, NODE_BYTES, too_many_nodes};
 use flamelake_core::memory::{Memory, Reservation};
 use flamelake_model::CallTree;
+use flamelake_model::Tree;
 use flamelake_model::tree::TreeSum;
 use flamelake_store::block::BlockMeta;
+use flamelake_store::blocking;
 use flamelake_store::weighing::{LoadedBlocks, RowAddress};
-use flamelake_store::{Store, blocking};
 use futures::{TryStreamExt, stream};
 
 use super::columns::integer_schema;
@@ -55,11 +57,17 @@ pub async fn read_tree(output: SendableRecordBatchStream) -> Result<CallTree, Qu
 
 /// Adds samples up in an array per block, then walks that block's tree once.
 pub struct PartialTreeMerge {
-    store: Arc<Store>,
+    snapshot: Snapshot,
     /// With a weight for each row of its `profiles`.
     blocks: Vec<(Arc<BlockMeta>, Vec<i128>)>,
     shape: Arc<Shape>,
-    memory: Arc<dyn Memory>,
+}
+
+/// The block whose samples are coming, with a sum for each node of its tree.
+struct OpenBlock {
+    position: u32,
+    tree: Arc<Tree>,
+    sums: Vec<i128>,
 }
 
 impl PartialTreeMerge {
@@ -75,25 +83,20 @@ impl PartialTreeMerge {
         let scan =
             SampleScanExec::new(scope, loaded, addresses, filter.clone(), integer_schema(&[]));
         let blocks = loaded.blocks.iter().cloned().zip(loaded.by_row(weights)).collect();
-        let partial = Self {
-            store: scope.store.clone(),
-            blocks,
-            shape: Arc::new(shape.clone()),
-            memory: scope.memory.clone(),
-        };
+        let partial =
+            Self { snapshot: scope.snapshot.clone(), blocks, shape: Arc::new(shape.clone()) };
         ReduceExec::plan(Arc::new(partial), vec![Arc::new(scan)])
     }
 
     async fn fold(
         &self,
         mut sum: TreeSum,
-        block: Option<(u32, Vec<i128>)>,
+        block: Option<OpenBlock>,
     ) -> Result<TreeSum, QueryError> {
-        let Some((block, values)) = block else { return Ok(sum) };
-        let tree = self.store.blocks.tree(&self.blocks[block as usize].0).await?;
+        let Some(OpenBlock { tree, sums, .. }) = block else { return Ok(sum) };
         let shape = self.shape.clone();
         blocking(move || {
-            sum.add(&tree, &values, |frame| shape.rewrite(frame));
+            sum.add(&tree, &sums, |frame| shape.rewrite(frame));
             if sum.node_count() > MAX_TREE_NODES { Err(too_many_nodes()) } else { Ok(sum) }
         })
         .await
@@ -119,8 +122,9 @@ impl Reducer for PartialTreeMerge {
         inputs: Vec<SendableRecordBatchStream>,
     ) -> Result<RecordBatch, QueryError> {
         let mut input = stream::select_all(inputs);
-        let (mut sum, mut memory) = (TreeSum::default(), Reservation::new(&self.memory, 0)?);
-        let mut open: Option<(u32, Vec<i128>)> = None;
+        let (mut sum, mut memory) =
+            (TreeSum::default(), Reservation::new(&self.snapshot.memory, 0)?);
+        let mut open: Option<OpenBlock> = None;
         while let Some(batch) = input.try_next().await.map_err(query_error)? {
             let [blocks, rows, nodes] =
                 [0, 1, 2].map(|at| batch.column(at).as_primitive::<UInt32Type>().values());
@@ -128,10 +132,17 @@ impl Reducer for PartialTreeMerge {
             let mut start = 0;
             for run in blocks.chunk_by(|a, b| a == b) {
                 let (meta, weights) = &self.blocks[run[0] as usize];
-                sum = self.fold(sum, open.take_if(|(block, _)| *block != run[0])).await?;
-                // Every node of the block may be new to the sum.
-                memory.at_least((sum.node_count() + meta.nodes as usize) * NODE_BYTES)?;
-                let (_, sums) = open.get_or_insert_with(|| (run[0], vec![0; meta.nodes as usize]));
+                sum = self.fold(sum, open.take_if(|block| block.position != run[0])).await?;
+                let OpenBlock { sums, .. } = match &mut open {
+                    Some(block) => block,
+                    None => {
+                        // Every node of the block may be new to the sum.
+                        memory.at_least((sum.node_count() + meta.nodes as usize) * NODE_BYTES)?;
+                        let tree = self.snapshot.tree(meta).await?.tree.clone();
+                        let sums = vec![0; tree.node_count()];
+                        open.insert(OpenBlock { position: run[0], tree, sums })
+                    }
+                };
                 for at in start..start + run.len() {
                     let slot = &mut sums[nodes[at] as usize];
                     *slot =

@@ -245,7 +245,8 @@ impl RollupReader {
         let reading = Reservation::new(&self.scope.memory, reading as usize)?;
         let rows = self.weights[block].iter().map(|weight| *weight != 0).collect();
         let wanted = SampleRequest { profiles, rows, labels: false };
-        let tree = self.scope.store.blocks.function_tree(meta, &self.type_name, &wanted).await?;
+        let (blocks, symbols) = (&self.scope.store.blocks, &self.scope.catalog.symbols);
+        let tree = blocks.function_tree(meta, &self.type_name, &wanted, symbols).await?;
         let memory = self.scope.memory.clone();
         let piece = blocking(move || self.piece(tree, &self.weights[block])).await;
         drop(reading);

@@ -20,6 +20,7 @@ use flamelake_api::QueryError;
 use flamelake_model::tree::ROOT;
 use flamelake_store::Store;
 use flamelake_store::block::{BlockMeta, RowId, SampleRow, Samples, Table};
+use flamelake_store::symbols::SymbolSet;
 use flamelake_store::tables::profiles;
 use flamelake_store::tables::samples::SampleRequest;
 use flamelake_store::weighing::weights::Weight;
@@ -38,6 +39,7 @@ pub type WeightedBlock<'a> = (&'a Arc<BlockMeta>, Vec<Option<Weight>>);
 #[derive(Clone)]
 pub struct SampleScanExec {
     store: Arc<Store>,
+    symbols: SymbolSet,
     loaded: Arc<LoadedBlocks>,
     /// Per partition, its blocks and their wanted rows.
     partitions: Arc<Vec<Vec<(u32, SampleRequest)>>>,
@@ -87,6 +89,7 @@ impl SampleScanExec {
         );
         Self {
             store: scope.store.clone(),
+            symbols: scope.catalog.symbols.clone(),
             loaded: Arc::new(loaded.clone()),
             partitions: Arc::new(partitions),
             weights: Arc::default(),
@@ -128,9 +131,13 @@ impl SampleScanExec {
         let weights = self.weights.get(block as usize).cloned().unwrap_or_default();
         let mut source =
             BlockColumns { block, profiles: wanted.profiles.clone(), shared, weights, names: None };
-        let mut kept_nodes = None;
-        if needs_tree(&schema) || !self.filter.stacks.is_empty() {
-            let tree = self.store.blocks.tree(meta).await?;
+        let (mut named, mut kept_nodes) = (None, None);
+        // Naming gives the nodes other numbers.
+        let is_renumbered =
+            schema.index_of("node").is_ok() && !self.symbols.ids_for(meta).is_empty();
+        if needs_tree(&schema) || !self.filter.stacks.is_empty() || is_renumbered {
+            let tree =
+                named.insert(self.store.blocks.tree(meta, &self.symbols).await?).tree.clone();
             kept_nodes = (!self.filter.stacks.is_empty())
                 .then(|| self.filter.stacks.kept(tree.frames(), tree.node_count(), tree.edges()));
             source.names = needs_tree(&schema).then(|| Names::new(tree));
@@ -138,6 +145,7 @@ impl SampleScanExec {
         let pieces = self.store.blocks.samples(meta, wanted);
         let batches = pieces.map(move |samples| {
             let mut samples = samples?;
+            named.iter().for_each(|named| named.renumber(&mut samples));
             self.filter.apply(&mut samples, kept_nodes.as_deref(), &source.profiles);
             if let Some(condition) = &self.filter.condition {
                 keep_meeting(&mut samples, condition, &source).map_err(query_error)?;

@@ -19,6 +19,7 @@ use flamelake_api::QueryError;
 use flamelake_api::query::Shape;
 use flamelake_store::blocking;
 use flamelake_store::rollup::FunctionTree;
+use flamelake_store::symbols::SymbolSet;
 use flamelake_store::tables::function_tree;
 use flamelake_store::weighing::weights::Weight;
 use flamelake_store::weighing::{LoadedBlocks, RowAddress};
@@ -88,6 +89,11 @@ impl ShareExec {
         );
         let scope = Scope { partitions: 1, workers: None, ..scope.clone() };
         Self { scope, job, filter, assignments, partitions, properties: Arc::new(properties) }
+    }
+
+    /// All that its blocks need, which a worker's own catalog may not have yet.
+    pub fn symbols(&self) -> SymbolSet {
+        self.scope.catalog.symbols.narrowed_to(self.assignments.iter().map(|one| &*one.block))
     }
 
     /// Dealt in turn, from where the first one's hour falls, so that a window which has moved gives

@@ -217,7 +217,8 @@ impl Scan {
             Work::Unrolled { service, hour, blocks, only_imports } => {
                 let counts =
                     |row: &ProfileRow| !only_imports || Keep::of(&row.header) == Keep::Import;
-                let mut roller = HourRoller::new(store, &service, self.scope.now);
+                let mut roller =
+                    HourRoller::new(store, &service, &self.scope.catalog.symbols, self.scope.now);
                 for rollup in roller
                     .roll_up(hour, blocks, &counts)
                     .await

@@ -24,7 +24,7 @@ export type Kind = "delta" | "gauge" | "cumulative";
 export type CaptureDetail = CaptureSummary & {
   tasks: Task[];
 };
-export type Endpoint = "cpu" | "heap" | "mutex" | "block" | "goroutine";
+export type Endpoint = "cpu" | "heap" | "mutex" | "block" | "goroutine" | "off_cpu";
 export type GroupState = "running" | "finished" | "finished_with_errors" | "failed" | "cancelled";
 export type Task = TargetId & {
   error: string | null;
@@ -45,6 +45,7 @@ export type Findings = Answer & {
 };
 export type Question = "changes" | "onsets" | "leaks" | "outliers" | "gate";
 export type Health = "up" | "failing" | "down" | "paused" | "pending" | "unknown";
+export type Richness = "exports" | "functions" | "go_lines" | "lines";
 export type RoundDetail = RoundSummary & {
   tasks: Task[];
 };
@@ -305,6 +306,21 @@ export interface TopRow {
   total_rate: number | null;
   total_share: number;
 }
+export interface FunctionSource {
+  files: SourceFile[];
+  summary: Summary;
+}
+export interface SourceFile {
+  lines: SourceLine[];
+  note: string;
+  path: string;
+}
+export interface SourceLine {
+  number: number;
+  self: number;
+  text: string | null;
+  total: number;
+}
 export interface ImportList {
   count: number;
   imports: ImportedFile[];
@@ -367,6 +383,14 @@ export interface LastError {
 }
 export interface Login {
   token: string;
+}
+export interface Offer {
+  ids: string[];
+  is_needed: boolean;
+  richness: Richness;
+}
+export interface Offers {
+  offers: Offer[];
 }
 export interface Pin {
   created: Time;
@@ -463,6 +487,7 @@ export interface Usage {
   oldest: Time | null;
   replaced_bytes: number;
   stored_bytes: number;
+  symbol_bytes: number;
 }
 export interface Standing {
   may_administer: boolean;
@@ -491,6 +516,25 @@ export interface Status {
   stored_bytes: number;
   warnings?: string[];
 }
+export interface StoredSymbols {
+  bytes: number;
+  ids: string[];
+  name: string;
+  richness: Richness;
+  uploaded: Time;
+}
+export interface SymbolList {
+  symbols: StoredSymbols[];
+}
+export interface SymbolReceipt {
+  notes: string[];
+  stored: StoredSymbols;
+  stored_before: boolean;
+}
+export interface SymbolReport {
+  binaries: SymbolReceipt[];
+  refused: string[];
+}
 export interface TargetList {
   agents: AgentStatus[];
   last_batch: LastBatch | null;
@@ -506,4 +550,18 @@ export interface Top {
   functions: number;
   rows: TopRow[];
   summary: Summary;
+}
+export interface UnnamedBinary {
+  advice: string;
+  build_id: string;
+  path: string;
+  self_share: number;
+  total_share: number;
+}
+export interface UnnamedCode {
+  binaries: UnnamedBinary[];
+  summary: Summary;
+}
+export interface WantedOffers {
+  wanted: boolean[];
 }

@@ -23,7 +23,7 @@ import { Confirm, type Question } from "../parts/Confirm";
 import { ShowMore } from "../parts/ShowMore";
 import { componentOf, grouped, isFound, State } from "./State";
 
-const KINDS = ["cpu", "heap", "mutex", "goroutine", "block"];
+const KINDS = ["cpu", "heap", "mutex", "goroutine", "block", "off_cpu"];
 const DURATIONS = ["5", "10", "30", "60", "120"].map((value) => ({ value, label: `${value} s` }));
 const PAGE_TARGETS = 30;
 const DUMP_WARNING =

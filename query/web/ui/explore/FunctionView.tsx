@@ -6,9 +6,7 @@ import type { Action } from "../flame/FlameCanvas";
 import { FlameGraph } from "../flame/FlameGraph";
 import { amount, percent } from "../lib/units";
 import type { Params } from "../lib/url";
-import { Async } from "../parts/Async";
-import { barStyle } from "../parts/FunctionTable";
-import { Scroll } from "../parts/Scroll";
+import { Source } from "./Source";
 
 interface Props {
   name: string;
@@ -17,55 +15,6 @@ interface Props {
   top: Reply<Top>;
   actions: Action[];
   height: number;
-}
-
-function Lines({ name, params }: Pick<Props, "name" | "params">): JSX.Element {
-  const reply = useApi<Top>("top", { ...params, by: "line", function: name, sort: "total" }, { keep: true });
-  return (
-    <Async reply={reply} what="its lines" height={60}>
-      {({ rows, summary }) => {
-        const largest = Math.max(...rows.map((row) => Math.abs(row.total)));
-        if (rows.every((row) => row.line === null))
-          return (
-            <Text size="sm" c="dimmed">
-              These profiles have no line numbers for it.
-            </Text>
-          );
-        return (
-          <Scroll label="Its lines" maxHeight={220}>
-            <table className="dense fixed" aria-label="Lines">
-              <thead>
-                <tr>
-                  <th>Line</th>
-                  <th className="number" style={{ width: 110 }}>
-                    Self
-                  </th>
-                  <th className="number" style={{ width: 110 }}>
-                    Total
-                  </th>
-                </tr>
-              </thead>
-              <tbody>
-                {rows.map(({ file, line, self, total }) => (
-                  <tr key={`${file}:${line}`}>
-                    <td className="name" title={file ?? undefined}>
-                      <span>{`${file?.split("/").slice(-3).join("/") ?? "?"}:${line ?? "?"}`}</span>
-                    </td>
-                    <td className="number" style={barStyle([self / largest, "var(--bar)"])}>
-                      {amount(self, summary.unit)}
-                    </td>
-                    <td className="number" style={barStyle([total / largest, "var(--bar)"])}>
-                      {amount(total, summary.unit)}
-                    </td>
-                  </tr>
-                ))}
-              </tbody>
-            </table>
-          </Scroll>
-        );
-      }}
-    </Async>
-  );
 }
 
 /** One function, wherever it is called: who calls it, what it calls, and its lines. */
@@ -108,7 +57,7 @@ export function FunctionView({ name, params, top, actions, height }: Props): JSX
       {heading("Callees")}
       <FlameGraph {...graph} label="Callees" params={callees} whole={below} zoomParam="callees" />
       {heading("Lines")}
-      <Lines name={name} params={params} />
+      <Source name={name} params={params} />
     </Stack>
   );
 }

@@ -6,7 +6,17 @@ type Value = string | number | boolean | null | undefined;
 /** What is empty, false or missing is left out. */
 export type Params = Record<string, Value | readonly string[]>;
 
-export const PAGES = ["explore", "compare", "findings", "captures", "rounds", "targets", "sql", "import"] as const;
+export const PAGES = [
+  "explore",
+  "compare",
+  "findings",
+  "captures",
+  "rounds",
+  "targets",
+  "sql",
+  "import",
+  "symbols",
+] as const;
 export type Page = (typeof PAGES)[number];
 
 function apply(search: URLSearchParams, params: Params): string {
@@ -48,7 +58,7 @@ export function changed(params: Params, page: Page = currentPage()): string {
 
 /** Explore, Compare and Findings look at one selection, and hand it to each other. */
 export function hasSelection(page: Page): boolean {
-  return ["explore", "compare", "findings"].includes(page);
+  return ["explore", "compare", "findings", "symbols"].includes(page);
 }
 
 function announce(): void {

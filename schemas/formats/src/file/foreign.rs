@@ -9,7 +9,10 @@ const SIGNATURES: [(&[u8], &str); 20] = [
     (b"BZh9", "a bzip2 archive; unpack it with bzip2 -d"),
     (b"7z\xbc\xaf", "a 7-Zip archive; unpack it with 7z x"),
     (b"Rar!\x1a", "a RAR archive; unpack it first"),
-    (b"PERFILE2", "a perf.data file; import what perf script --header prints of it"),
+    (
+        b"PERFILE2",
+        "a perf.data file, which needs the recorded programs beside it; give it to flamelake import by its own path, on the machine that recorded it",
+    ),
     (b"\x89PNG", "a PNG image"),
     (b"%PDF", "a PDF document"),
     (b"PAR1", "a Parquet file"),
@@ -65,9 +68,11 @@ fn signature(bytes: &[u8]) -> Option<&'static str> {
     if bytes.starts_with(b"\x7fELF") {
         return Some(match bytes.get(16..18) {
             Some([CORE, 0] | [0, CORE]) => {
-                "a core dump, which holds no samples; record with perf record -g -p PID, and import what perf script --header prints"
+                "a core dump, which holds no samples; record with flamelake record"
             }
-            _ => "an executable",
+            _ => {
+                "an executable; to name its frames in profiles, give it to flamelake symbols upload"
+            }
         });
     }
     SIGNATURES.iter().find(|(start, _)| bytes.starts_with(start)).map(|(_, format)| *format)

@@ -2,7 +2,7 @@
 
 use flamelake_model::frame::program_name;
 use flamelake_model::limits::{MAX_INFLATED_BYTES, within};
-use flamelake_model::{Address, Frame};
+use flamelake_model::{Address, AddressBase, Frame};
 use serde::Deserialize;
 
 use super::{FORMAT, Meta, Recording, Sample, missing};
@@ -111,7 +111,12 @@ impl File {
         if let Some(offset) = name.strip_prefix("0x").and_then(hex) {
             let binary = library.map(|own| own.path.clone()).unwrap_or_default();
             let build_id = library.and_then(|own| own.code_id.clone()).unwrap_or_default();
-            return Some(Frame::unnamed(Address { binary, build_id, offset }));
+            return Some(Frame::unnamed(Address {
+                binary,
+                build_id,
+                offset,
+                base: AddressBase::Load,
+            }));
         }
         let source = || index(&self.shared.sources.filename, index(&functions.source, function)?);
         let file =

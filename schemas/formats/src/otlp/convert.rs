@@ -19,6 +19,9 @@ const BUILD_IDS: [&str; 3] = [
     "process.executable.build_id.htlhash",
 ];
 
+/// The first becomes the service. The others would keep samples of one stack from being added up.
+const DROPPED_LABELS: [&str; 3] = [SERVICE_NAME, "thread.id", "cpu.logical_number"];
+
 pub struct Converted {
     pub decoded: Decoded,
     /// The sender's values were counts, whatever they have become.
@@ -148,7 +151,8 @@ impl Writer<'_> {
         let value = text(self.tables, &attribute.value)?;
         let unit = self.tables.string(attribute.unit_strindex)?;
         let mut label = None;
-        if !name.is_empty() && !value.is_empty() && name != SERVICE_NAME.as_bytes() {
+        let is_dropped = DROPPED_LABELS.iter().any(|dropped| dropped.as_bytes() == name);
+        if !name.is_empty() && !value.is_empty() && !is_dropped {
             let label = label.insert(proto::Label { key: self.text(name), ..Default::default() });
             match attribute.value.value {
                 Some(Value::Int(num)) => (label.num, label.num_unit) = (num, self.text(unit)),
@@ -225,6 +229,7 @@ impl Writer<'_> {
         let mapping = proto::Mapping {
             id: id(index),
             memory_start: given.memory_start,
+            memory_limit: given.memory_limit,
             file_offset: given.file_offset,
             filename: self.text(filename),
             build_id: self.text(&build_id),

@@ -140,6 +140,9 @@ messages! {
     pub struct Mapping {
         #[prost(uint64, tag = "1")] #[serde(with = "number")]
         pub memory_start: u64,
+        #[prost(uint64, tag = "2")]
+        #[serde(with = "number")]
+        pub memory_limit: u64,
         #[prost(uint64, tag = "3")] #[serde(with = "number")]
         pub file_offset: u64,
         #[prost(int32, tag = "4")] #[serde(deserialize_with = "number::deserialize")]

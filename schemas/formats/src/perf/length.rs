@@ -52,7 +52,7 @@ fn samples_start_and_exit(header_line: &str) -> bool {
 }
 
 /// From `perf record -p 7 -- sleep 30`.
-fn time_asked_for(command: &str) -> Option<Duration> {
+pub fn time_asked_for(command: &str) -> Option<Duration> {
     let mut words = command.split_whitespace().rev();
     let (time, program) = (words.next()?, words.next()?);
     let seconds = time.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());

@@ -9,7 +9,8 @@ mod script;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use events::Event;
+pub use cycles::with_cpu_time;
+pub use events::{Event, columns};
 use flamelake_model::frame::program_name;
 use flamelake_model::limits::{MAX_MEASURES, within};
 use flamelake_model::measure::{CPU, NANOSECONDS};
@@ -17,6 +18,7 @@ use flamelake_model::profile::NO_LABELS;
 use flamelake_model::time::{duration, nanos};
 use flamelake_model::{SampleLabels, UnixNanos};
 use foldhash::HashSet;
+pub use length::time_asked_for;
 use line::{Call, Heading, seconds};
 use script::Script;
 

@@ -3,7 +3,9 @@
 use std::io::Write;
 
 use flamelake_model::time::nanos;
-use flamelake_model::{Address, Frame, FrameId, Function, LabelValue, Profile, UnixNanos};
+use flamelake_model::{
+    Address, AddressBase, Frame, FrameId, Function, LabelValue, Profile, UnixNanos,
+};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use foldhash::HashMap;
@@ -61,7 +63,7 @@ struct Writer<'a> {
     out: proto::Profile,
     strings: HashMap<&'a str, i64>,
     functions: HashMap<&'a Function, u64>,
-    mappings: HashMap<(&'a str, &'a str), u64>,
+    mappings: HashMap<(&'a str, &'a str, AddressBase), u64>,
     locations: HashMap<&'a [FrameId], u64>,
 }
 
@@ -90,7 +92,7 @@ impl<'a> Writer<'a> {
         }
         let frames = self.frames;
         let id = self.out.location.len() as u64 + 1;
-        let location = match &frames[run[0]].function.address {
+        let location = match frames[run[0]].exact_address() {
             Some(address) => {
                 let mapping_id = self.mapping(address);
                 proto::Location { id, mapping_id, address: address.offset, line: Vec::new() }
@@ -125,14 +127,20 @@ impl<'a> Writer<'a> {
         id
     }
 
-    /// Each binary is mapped at zero, so that an address is its offset.
-    fn mapping(&mut self, Address { binary, build_id, .. }: &'a Address) -> u64 {
+    /// Each binary is mapped at zero, so that an address is its offset. The mapping's end tells what
+    /// that counts from.
+    fn mapping(&mut self, Address { binary, build_id, base, .. }: &'a Address) -> u64 {
         let (filename, build_id_text) = (self.text(binary), self.text(build_id));
-        *self.mappings.entry((binary, build_id)).or_insert_with(|| {
+        let memory_limit = match base {
+            AddressBase::File => u64::MAX - 1,
+            AddressBase::Load => u64::MAX,
+            AddressBase::Virtual => 0,
+        };
+        *self.mappings.entry((binary, build_id, *base)).or_insert_with(|| {
             let id = self.out.mapping.len() as u64 + 1;
             self.out.mapping.push(proto::Mapping {
                 id,
-                memory_limit: u64::MAX,
+                memory_limit,
                 filename,
                 build_id: build_id_text,
                 ..proto::Mapping::default()

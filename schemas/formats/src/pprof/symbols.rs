@@ -5,7 +5,7 @@ use std::ops::Range;
 use flamelake_model::frame::{demangle, program_name};
 use flamelake_model::limits::{MAX_DEPTH, MAX_INFLATED_BYTES, within};
 use flamelake_model::pool::{self, Key, Shared, Spelling};
-use flamelake_model::{Address, Frame, FrameId, Function, ProfileBuilder};
+use flamelake_model::{Address, AddressBase, Frame, FrameId, Function, ProfileBuilder};
 use foldhash::HashMap;
 use prost::Message;
 use regex::Regex;
@@ -229,12 +229,22 @@ fn address(
     let Some(mapping) = mapping else {
         return Ok(Address { offset: location.address, ..Address::default() });
     };
-    // Some profilers have made the address relative already.
-    let relative = location.address.checked_sub(mapping.memory_start);
+    let (offset, base) = match (mapping.memory_start, mapping.memory_limit, mapping.file_offset) {
+        // A mapping that says nothing of its place: the address is the binary's own.
+        (0, 0, 0) => (location.address, AddressBase::Virtual),
+        // The whole binary, loaded at zero.
+        (0, u64::MAX, 0) => (location.address, AddressBase::Load),
+        // Some profilers have made the address relative already.
+        (start, ..) if location.address < start => (location.address, AddressBase::Virtual),
+        (start, _, skipped) => {
+            ((location.address - start).wrapping_add(skipped), AddressBase::File)
+        }
+    };
     Ok(Address {
         binary: fields.text(mapping.filename)?.into_owned(),
         build_id: fields.text(mapping.build_id)?.into_owned(),
-        offset: relative.map_or(location.address, |at| at.wrapping_add(mapping.file_offset)),
+        offset,
+        base,
     })
 }
 

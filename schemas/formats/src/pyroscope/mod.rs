@@ -1,5 +1,6 @@
 //! The messages of Pyroscope's push and query services, and its names for our types.
 
+pub mod debuginfo;
 pub mod push;
 pub mod reply;
 pub mod request;

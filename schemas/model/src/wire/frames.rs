@@ -8,7 +8,7 @@ use super::WireError;
 use super::messages::{FramesMessage, FunctionMessage};
 use crate::limits::{MAX_INFLATED_BYTES, within};
 use crate::pool::{self, Key, Shared, Spelling};
-use crate::{Address, Frame, FrameId, Function};
+use crate::{Address, AddressBase, Frame, FrameId, Function};
 
 #[derive(Default)]
 struct Writer<'a> {
@@ -44,6 +44,7 @@ impl<'a> Writer<'a> {
             binary: address.as_ref().map_or(0, |at| self.shared_text(&at.binary)),
             build_id: address.as_ref().map_or(0, |at| self.shared_text(&at.build_id)),
             offset: address.as_ref().map(|at| at.offset),
+            base: address.as_ref().map_or(0, |at| at.base as u32),
         };
         self.message.functions.push(function);
         self.message.functions.len() as u32 - 1
@@ -107,6 +108,7 @@ fn functions(message: &FramesMessage) -> Result<Vec<Shared>, WireError> {
                 binary: text(own.binary)?,
                 build_id: text(own.build_id)?,
                 offset,
+                base: *AddressBase::ALL.get(own.base as usize).ok_or_else(malformed)?,
             })
         });
         let (start_line, address) = (own.start_line, address.transpose()?);

@@ -144,6 +144,9 @@ pub struct FunctionMessage {
     /// Present for code without a name.
     #[prost(uint64, optional, tag = "7")]
     pub offset: Option<u64>,
+    /// What the offset counts from.
+    #[prost(uint32, tag = "8")]
+    pub base: u32,
 }
 
 #[derive(Message)]

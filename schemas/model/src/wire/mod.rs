@@ -348,7 +348,12 @@ mod tests {
             start_line: 7,
             address: None,
         };
-        let address = Address { binary: "/bin/x".into(), build_id: "ab".into(), offset: 0 };
+        let address = Address {
+            binary: "/bin/x".into(),
+            build_id: "ab".into(),
+            offset: 0,
+            base: crate::AddressBase::Load,
+        };
         [Frame { line: 9, inlined: true, ..Frame::new(function) }, Frame::unnamed(address)]
     }
 

@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"connectrpc.com/connect"
+	"github.com/grafana/pyroscope/api/gen/proto/go/debuginfo/v1alpha1/debuginfov1alpha1connect"
 	"github.com/grafana/pyroscope/api/gen/proto/go/push/v1/pushv1connect"
 	"github.com/grafana/pyroscope/api/gen/proto/go/querier/v1/querierv1connect"
 	"google.golang.org/protobuf/encoding/protojson"
@@ -48,7 +49,12 @@ func methods(url string) map[string]method {
 	// Grafana's default timeout.
 	client := &http.Client{Timeout: 30 * time.Second}
 	querier := querierv1connect.NewQuerierServiceClient(client, url)
+	debuginfo := debuginfov1alpha1connect.NewDebuginfoServiceClient(client, url)
 	return map[string]method{
+		"DeleteDebuginfo":        unary(debuginfo.DeleteDebuginfo),
+		"ListDebuginfo":          unary(debuginfo.ListDebuginfo),
+		"ShouldInitiateUpload":   unary(debuginfo.ShouldInitiateUpload),
+		"UploadFinished":         unary(debuginfo.UploadFinished),
 		"Diff":                   unary(querier.Diff),
 		"GetProfileStats":        unary(querier.GetProfileStats),
 		"LabelNames":             unary(querier.LabelNames),
