@@ -9,8 +9,8 @@ use tempfile::TempDir;
 
 use crate::support::clients::{go_client, jars, python};
 use crate::support::lake::{Sketch, cpu};
-use crate::support::process::{Cli, Process, http, run, succeed};
-use crate::support::{assert_has, cpu_turn, eventually, source_path};
+use crate::support::process::{Cli, Process, binary, http, kernel_seconds, run, succeed};
+use crate::support::{assert_has, cache_path, cpu_turn, eventually, source_path};
 
 fn serve() -> (Cli, String, Process, TempDir) {
     let folder = tempfile::tempdir().unwrap();
@@ -273,4 +273,64 @@ fn what_alloy_and_home_made_senders_push_lands_in_the_usual_types_and_times() {
     assert!((summary("ebpf", "cpu")["rate"].as_f64().unwrap() - 0.4).abs() < 1e-9);
     assert_eq!(cli.ok(&["labels", "service"]).stdout, "ebpf\ngo\njava\nraw\n");
     assert_has(cli.ok(&["labels", "--service", "java"]).stdout, "jfr_event      1  itimer");
+}
+
+fn sdk_profile(program: &mut Process, route: &str) -> flamelake_model::Profile {
+    let reply = http().get(format!("{}/debug/pprof/{route}", program.url())).send().unwrap();
+    flamelake_formats::file::decode(&reply.bytes().unwrap(), &Default::default()).unwrap().profile
+}
+
+#[test]
+fn the_rust_sdk_counts_all_of_many_threads_and_tells_their_lines_apart() {
+    let _turn = cpu_turn();
+    let mut program = Process::start(binary("planted-rust", &[]).env("PLANTED_THREADS", "32"));
+    program.url();
+    // The naming that follows the profile is not part of it.
+    let (before, pid) = (kernel_seconds(program.id()), program.id());
+    let after = std::thread::spawn(move || {
+        std::thread::sleep(std::time::Duration::from_secs(6));
+        kernel_seconds(pid)
+    });
+    let profile = sdk_profile(&mut program, "profile?seconds=6");
+    let ratio = profile.total(0) as f64 / 1e9 / (after.join().unwrap() - before);
+    assert!((0.95..1.05).contains(&ratio), "{ratio}");
+
+    // One line calls an inlined function for three times as long as the next.
+    let mut by_line = std::collections::BTreeMap::<i64, f64>::new();
+    for sample in profile.samples() {
+        for pair in sample.stack.windows(2) {
+            let [caller, callee] = [pair[0], pair[1]].map(|id| &profile.frames()[id]);
+            if caller.name().ends_with("planted_lines") && callee.inlined {
+                *by_line.entry(caller.line).or_default() +=
+                    sample.values[0] as f64 / profile.total(0) as f64;
+            }
+        }
+    }
+    let shares = Vec::from_iter(by_line.into_values());
+    assert!(
+        shares.len() == 2 && (shares[0] / (shares[0] + shares[1]) - 0.75).abs() < 0.1,
+        "{shares:?}"
+    );
+}
+
+#[test]
+fn the_rust_sdk_gives_jemallocs_heap() {
+    let start = |settings| {
+        Process::start(Command::new(cache_path("tikv/debug/sdk-heap")).env("MALLOC_CONF", settings))
+    };
+    let profile = sdk_profile(&mut start("prof:true"), "heap");
+    let leaf = |sample: &flamelake_model::profile::Sample<'_>| {
+        sample.stack.iter().map(|id| profile.frames()[*id].name()).collect::<Vec<_>>().join(";")
+    };
+    let planted = profile
+        .samples()
+        .filter(|sample| leaf(sample).contains("planted_cache") && !leaf(sample).contains("prof_"));
+    let mebibytes = planted.map(|sample| sample.values[1]).sum::<i64>() >> 20;
+    assert!(
+        (200..312).contains(&mebibytes) && profile.measures()[1].name == "inuse_space",
+        "{mebibytes}"
+    );
+    let mut without = start("");
+    let reply = http().get(format!("{}/debug/pprof/heap", without.url())).send().unwrap();
+    assert_has(reply.text().unwrap(), "prof:true");
 }

@@ -1,4 +1,4 @@
-//! Lets a Rust program profile its own CPU time. It needs no async runtime.
+//! Lets a Rust program profile its own CPU time, and with jemalloc its heap. It needs no async runtime.
 //!
 //! Serve `/debug/pprof/profile`, for an agent or for `go tool pprof`:
 //!
@@ -14,16 +14,25 @@
 //! # Ok::<(), flamelake_sdk::Error>(())
 //! ```
 //!
-//! Invariant: it adds at most 60 crates to a program, and the pprof crate takes 58 of them. So it
+//! Invariant: it adds at most 60 crates to a program, and the pprof crate takes most of them. So it
 //! uses no other crate of Flamelake's, no protobuf library and no HTTP client.
 
+#[cfg(feature = "jemalloc")]
+mod heap;
 mod pprof_file;
 mod profiler;
 mod push;
 mod receiver;
 mod serve;
 mod symbols;
+#[cfg(all(target_arch = "x86_64", target_os = "linux"))]
+mod ticks;
+#[cfg(not(all(target_arch = "x86_64", target_os = "linux")))]
+#[path = "ticks_by_function.rs"]
+mod ticks;
 
+#[cfg(feature = "jemalloc")]
+pub use heap::heap_profile;
 pub use profiler::cpu_profile;
 pub use push::{Push, Pusher};
 pub use serve::{PROFILE_PATH, requested_duration, serve};

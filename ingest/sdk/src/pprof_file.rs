@@ -1,7 +1,8 @@
-//! Writes a CPU profile in pprof's format. The numbers are the fields of its `profile.proto`.
+//! Writes a profile in pprof's format. The numbers are the fields of its `profile.proto`.
 
 use std::collections::HashMap;
 use std::io::{self, Write};
+use std::ops::Range;
 use std::time::{Duration, SystemTime};
 
 use flate2::Compression;
@@ -11,9 +12,26 @@ use flate2::write::GzEncoder;
 const NAMED_MAPPING: u64 = 1;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(crate) enum Frame {
-    Named { name: String, symbol: String, file: String },
-    Unnamed { binary: String, build_id: String, offset: u64 },
+pub(crate) struct Function {
+    pub name: String,
+    pub symbol: String,
+    pub file: String,
+}
+
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Mapping {
+    pub addresses: Range<u64>,
+    /// Of its first address, in its file.
+    pub offset: u64,
+    pub binary: String,
+    pub build_id: String,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) enum Location {
+    /// Each function with its line, starting with the innermost inlined one.
+    Named(Vec<(Function, u32)>),
+    Unnamed(Mapping, u64),
 }
 
 pub(crate) type LocationId = u64;
@@ -52,26 +70,39 @@ impl Message {
 
 pub(crate) struct PprofFile {
     profile: Message,
-    period_nanos: u64,
     strings: HashMap<String, u64>,
-    mappings: HashMap<[u64; 2], u64>,
-    locations: HashMap<Frame, LocationId>,
+    mappings: HashMap<Mapping, u64>,
+    functions: HashMap<Function, u64>,
+    locations: HashMap<Location, LocationId>,
 }
 
 impl PprofFile {
-    pub fn new(start: SystemTime, duration: Duration, period_nanos: u64) -> Self {
+    /// Each type is a name and a unit. The period is in the unit of the last.
+    pub fn new(start: SystemTime, types: &[(&str, &str)], period: u64) -> Self {
         let start = start.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-        let times = [(9, start.as_nanos() as u64), (10, duration.as_nanos() as u64)];
-        let (strings, mappings, locations) = Default::default();
-        let mut file =
-            Self { profile: Message::of(&times), period_nanos, strings, mappings, locations };
+        let profile = Message::of(&[(9, start.as_nanos() as u64), (12, period)]);
+        let (strings, mappings, functions, locations) = Default::default();
+        let mut file = Self { profile, strings, mappings, functions, locations };
         file.text("");
-        let cpu_time = Message::of(&[(1, file.text("cpu")), (2, file.text("nanoseconds"))]);
-        file.profile.bytes(1, &cpu_time.0);
-        file.profile.bytes(11, &cpu_time.0);
-        file.profile.number(12, period_nanos);
+        let mut last = Message::default();
+        for (name, unit) in types {
+            last = Message::of(&[(1, file.text(name)), (2, file.text(unit))]);
+            file.profile.bytes(1, &last.0);
+        }
+        file.profile.bytes(11, &last.0);
         file.profile.bytes(3, &Message::of(&[(1, NAMED_MAPPING), (3, u64::MAX), (7, 1)]).0);
         file
+    }
+
+    pub fn set_duration(&mut self, duration: Duration) {
+        self.profile.number(10, duration.as_nanos() as u64);
+    }
+
+    /// Readers leave out the functions that match, and all that those call.
+    #[cfg(feature = "jemalloc")]
+    pub fn drop_frames(&mut self, pattern: &str) {
+        let pattern = self.text(pattern);
+        self.profile.number(7, pattern);
     }
 
     fn text(&mut self, text: &str) -> u64 {
@@ -82,48 +113,61 @@ impl PprofFile {
         })
     }
 
-    /// Each binary is mapped at zero, so that an address is its offset.
-    fn mapping(&mut self, binary: &str, build_id: &str) -> u64 {
+    fn mapping(&mut self, mapping: &Mapping) -> u64 {
+        let Mapping { addresses: Range { start, end }, offset, binary, build_id } = mapping;
         let [binary, build_id] = [binary, build_id].map(|text| self.text(text));
         let id = NAMED_MAPPING + 1 + self.mappings.len() as u64;
-        *self.mappings.entry([binary, build_id]).or_insert_with(|| {
-            let mapping = Message::of(&[(1, id), (3, u64::MAX), (5, binary), (6, build_id)]);
-            self.profile.bytes(3, &mapping.0);
+        *self.mappings.entry(mapping.clone()).or_insert_with(|| {
+            let fields =
+                [(1, id), (2, *start), (3, *end), (4, *offset), (5, binary), (6, build_id)];
+            self.profile.bytes(3, &Message::of(&fields).0);
             id
         })
     }
 
-    pub fn location(&mut self, frame: Frame) -> LocationId {
-        if let Some(id) = self.locations.get(&frame) {
+    fn function(&mut self, function: &Function) -> u64 {
+        let [name, symbol, file] =
+            [&function.name, &function.symbol, &function.file].map(|text| self.text(text));
+        let id = self.functions.len() as u64 + 1;
+        *self.functions.entry(function.clone()).or_insert_with(|| {
+            self.profile.bytes(5, &Message::of(&[(1, id), (2, name), (3, symbol), (4, file)]).0);
+            id
+        })
+    }
+
+    pub fn location(&mut self, location: Location) -> LocationId {
+        if let Some(id) = self.locations.get(&location) {
             return *id;
         }
         let id = self.locations.len() as u64 + 1;
-        let location = match &frame {
-            Frame::Named { name, symbol, file } => {
-                let [name, symbol, file] = [name, symbol, file].map(|text| self.text(text));
-                self.profile
-                    .bytes(5, &Message::of(&[(1, id), (2, name), (3, symbol), (4, file)]).0);
-                let mut location = Message::of(&[(1, id), (2, NAMED_MAPPING)]);
-                location.bytes(4, &Message::of(&[(1, id)]).0);
-                location
+        let message = match &location {
+            Location::Named(lines) => {
+                let mut message = Message::of(&[(1, id), (2, NAMED_MAPPING)]);
+                for (function, line) in lines {
+                    message.bytes(
+                        4,
+                        &Message::of(&[(1, self.function(function)), (2, (*line).into())]).0,
+                    );
+                }
+                message
             }
-            Frame::Unnamed { binary, build_id, offset } => {
-                Message::of(&[(1, id), (2, self.mapping(binary, build_id)), (3, *offset)])
+            Location::Unnamed(mapping, address) => {
+                Message::of(&[(1, id), (2, self.mapping(mapping)), (3, *address)])
             }
         };
-        self.profile.bytes(4, &location.0);
-        self.locations.insert(frame, id);
+        self.profile.bytes(4, &message.0);
+        self.locations.insert(location, id);
         id
     }
 
-    /// `stack` starts with the leaf.
-    pub fn add_sample(&mut self, stack: &[LocationId], thread: &str, ticks: u64) {
+    /// `stack` starts with the leaf, and there is a value for each type.
+    pub fn add_sample(&mut self, stack: &[LocationId], thread: Option<&str>, values: &[u64]) {
         let mut sample = Message::default();
-        for location in stack {
-            sample.number(1, *location);
+        stack.iter().for_each(|location| sample.number(1, *location));
+        values.iter().for_each(|value| sample.number(2, *value));
+        if let Some(thread) = thread {
+            sample.bytes(3, &Message::of(&[(1, self.text("thread")), (2, self.text(thread))]).0);
         }
-        sample.number(2, ticks * self.period_nanos);
-        sample.bytes(3, &Message::of(&[(1, self.text("thread")), (2, self.text(thread))]).0);
         self.profile.bytes(2, &sample.0);
     }
 
@@ -143,18 +187,20 @@ mod tests {
     #[test]
     fn the_receiver_reads_what_is_written() {
         let start = SystemTime::UNIX_EPOCH + Duration::from_secs(1_800_000_000);
-        let mut written = PprofFile::new(start, Duration::from_secs(10), 10_000_000);
-        let named = |name: &str| Frame::Named {
-            name: name.into(),
-            symbol: name.into(),
-            file: "a.rs".into(),
+        let mut written = PprofFile::new(start, &[("cpu", "nanoseconds")], 10_000_000);
+        written.set_duration(Duration::from_secs(10));
+        let line = |name: &str| {
+            (Function { name: name.into(), symbol: name.into(), file: "a.rs".into() }, 7)
         };
-        let unnamed =
-            Frame::Unnamed { binary: "/lib/libc.so.6".into(), build_id: "ab".into(), offset: 0x1f };
-        let stack = [unnamed, named("_ZN7rocksdb3GetEi"), named("main")];
-        let stack = stack.map(|frame| written.location(frame));
-        written.add_sample(&stack, "worker", 300);
-        written.add_sample(&stack[2..], "worker", 1);
+        let (binary, build_id) = ("/lib/libc.so.6".into(), "ab".into());
+        let mapping = Mapping { addresses: 0x5000..0x6000, offset: 0x10, binary, build_id };
+        let stack = [
+            Location::Unnamed(mapping, 0x500f),
+            Location::Named(vec![line("_ZN7rocksdb3GetEi"), line("main")]),
+        ];
+        let stack = stack.map(|location| written.location(location));
+        written.add_sample(&stack, Some("worker"), &[3_000_000_000]);
+        written.add_sample(&stack[1..], Some("worker"), &[10_000_000]);
 
         let read = file::decode_pprof(&written.gzipped().unwrap(), &Hints::default()).unwrap();
         let profile = read.profile;

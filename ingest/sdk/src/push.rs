@@ -135,6 +135,11 @@ fn run(receiver: &Receiver, interval: Duration, stop: &AtomicBool) {
                 wait();
             }
         }
+        #[cfg(feature = "jemalloc")]
+        match crate::heap_profile() {
+            Ok(profile) => unsent.push_back(profile),
+            Err(error) => log::warn!("no heap profile this time: {error}"),
+        }
         unsent.drain(..unsent.len().saturating_sub(MAX_UNSENT));
         while unsent.front().is_some_and(|profile| is_settled(receiver, profile)) {
             unsent.pop_front();

@@ -17,7 +17,8 @@ const MAX_CONNECTIONS: usize = 8;
 const SOCKET_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Serves [`PROFILE_PATH`] on a thread of its own for the life of the process, and returns the
-/// address. Nothing is sampled between requests.
+/// address. No CPU time is sampled between requests. With the feature `jemalloc`, it also serves
+/// `/debug/pprof/heap`.
 pub fn serve(address: impl ToSocketAddrs) -> Result<SocketAddr, Error> {
     let listener = TcpListener::bind(address)?;
     let bound = listener.local_addr()?;
@@ -56,13 +57,20 @@ fn answer(mut stream: TcpStream) -> io::Result<()> {
     stream.set_write_timeout(Some(SOCKET_TIMEOUT))?;
     let target = read_target(&mut stream)?;
     let (path, query) = target.split_once('?').unwrap_or((&target, ""));
-    let profile = (path == PROFILE_PATH).then(|| requested_duration(query).and_then(cpu_profile));
+    let profile = match path {
+        PROFILE_PATH => Some(requested_duration(query).and_then(cpu_profile)),
+        #[cfg(feature = "jemalloc")]
+        crate::heap::HEAP_PATH => Some(crate::heap_profile()),
+        _ => None,
+    };
     let (status, body) = match profile {
         Some(Ok(profile)) => ("200 OK", Ok(profile)),
         Some(Err(error @ Error::Invalid(_))) => ("400 Bad Request", Err(error.to_string())),
         Some(Err(error @ Error::Busy)) => ("409 Conflict", Err(error.to_string())),
         Some(Err(error)) => ("500 Internal Server Error", Err(error.to_string())),
-        None => ("404 Not Found", Err(format!("only {PROFILE_PATH} is served here"))),
+        None => {
+            ("404 Not Found", Err(format!("there is no such profile here; try {PROFILE_PATH}")))
+        }
     };
     // With X-Go-Pprof, `go tool pprof` shows the text of an error.
     let content_type =
@@ -107,7 +115,7 @@ mod tests {
     #[test]
     fn each_refusal_says_why() {
         let address = serve("127.0.0.1:0").unwrap();
-        assert!(get(address, "/debug/pprof/heap").starts_with("HTTP/1.1 404"));
+        assert!(get(address, "/debug/pprof/mutex").starts_with("HTTP/1.1 404"));
         for seconds in ["0", "301", "-1", "x"] {
             let reply = get(address, &format!("{PROFILE_PATH}?seconds={seconds}"));
             assert!(

@@ -1,86 +1,85 @@
 //! Names this process's own addresses.
-//!
-//! The pprof crate counts samples per chain of functions and keeps the first addresses that it saw.
-//! Lines and inlined frames would be that one sample's, so only whole functions are reported.
 
 use std::collections::HashMap;
 use std::ops::Range;
 
 use findshlibs::{SharedLibrary, TargetSharedLibrary};
 
-use crate::pprof_file::{Frame, LocationId, PprofFile};
-
-struct Library {
-    addresses: Range<usize>,
-    path: String,
-    build_id: String,
-}
+use crate::pprof_file::{Function, Location, LocationId, Mapping, PprofFile};
 
 pub(crate) struct Symbolizer {
-    libraries: Vec<Library>,
-    /// With whether the frame is the profiler's signal handler.
-    known: HashMap<usize, (LocationId, bool)>,
+    /// Each with the addresses that it covers, and what is taken from them to give the file's.
+    mappings: Vec<(Range<u64>, u64, Mapping)>,
+    has_lines: bool,
+    known: HashMap<usize, LocationId>,
+}
+
+/// The addresses and the file offset of a line of `/proc/self/maps`, if it is code.
+fn code_of(line: &str) -> Option<(Range<u64>, u64)> {
+    let (mut fields, hex) = (line.split(' '), |text| u64::from_str_radix(text, 16).ok());
+    let (start, end) = fields.next()?.split_once('-')?;
+    fields.next().filter(|permissions| permissions.contains('x'))?;
+    Some((hex(start)?..hex(end)?, hex(fields.next()?)?))
 }
 
 impl Symbolizer {
-    pub fn new() -> Self {
-        let mut libraries = Vec::new();
+    /// Without `has_lines`, an address stands only for its function.
+    pub fn new(has_lines: bool) -> Self {
+        let maps = std::fs::read("/proc/self/maps").unwrap_or_default();
+        let code = Vec::from_iter(String::from_utf8_lossy(&maps).lines().filter_map(code_of));
+        let mut mappings = Vec::new();
         TargetSharedLibrary::each(|library| {
-            let start = library.actual_load_addr().0;
-            let path = library.name().to_string_lossy().into_owned();
-            let build_id = library.id().map(|id| id.to_string()).unwrap_or_default();
-            libraries.push(Library { addresses: start..start + library.len(), path, build_id });
+            let start = library.actual_load_addr().0 as u64;
+            let whole = start..start + library.len() as u64;
+            let mapping = |addresses, offset| Mapping {
+                addresses,
+                offset,
+                binary: library.name().to_string_lossy().into_owned(),
+                build_id: library.id().map(|id| id.to_string()).unwrap_or_default(),
+            };
+            let own =
+                code.iter().filter(|(range, _)| range.start < whole.end && whole.start < range.end);
+            mappings.extend(
+                own.map(|(range, offset)| (range.clone(), 0, mapping(range.clone(), *offset))),
+            );
+            // Where the system does not tell file offsets, addresses count from where it is loaded.
+            mappings.push((whole, start, mapping(0..u64::MAX, 0)));
         });
-        Self { libraries, known: HashMap::new() }
+        Self { mappings, has_lines, known: HashMap::new() }
     }
 
     /// Both the addresses and the result start with the leaf.
-    pub fn stack(
-        &mut self,
-        addresses: impl Iterator<Item = usize>,
-        file: &mut PprofFile,
-    ) -> Vec<LocationId> {
+    pub fn stack(&mut self, addresses: &[usize], file: &mut PprofFile) -> Vec<LocationId> {
         let mut stack = Vec::new();
-        let mut addresses = addresses.filter(|address| *address != 0);
-        while let Some(address) = addresses.next() {
-            // The resolver takes return addresses and steps back, which the leaf's must not.
-            let address = address + usize::from(stack.is_empty());
-            let (frame, is_handler) = match self.known.get(&address) {
-                Some(known) => *known,
-                None => {
-                    let frame = self.frame(address);
-                    let is_handler = matches!(&frame, Frame::Named { name, .. } if name.ends_with("perf_signal_handler"));
-                    let known = (file.location(frame), is_handler);
-                    *self.known.entry(address).or_insert(known)
-                }
-            };
-            stack.push(frame);
-            // Some unwinders start inside the handler. Below it is the kernel's trampoline.
-            if is_handler {
-                stack.clear();
-                addresses.next();
-            }
+        for &address in addresses {
+            let known = self.known.get(&address).copied();
+            let id = known.unwrap_or_else(|| file.location(self.location(address)));
+            stack.push(*self.known.entry(address).or_insert(id));
         }
         stack
     }
 
-    fn frame(&self, address: usize) -> Frame {
-        let mut outermost = None;
-        backtrace::resolve(address as *mut _, |symbol| {
+    fn location(&self, address: usize) -> Location {
+        let mut lines = Vec::new();
+        // The resolver takes a return address, and steps back.
+        backtrace::resolve(address.wrapping_add(1) as *mut _, |symbol| {
+            let Some(name) = symbol.name() else { return };
             // Only Rust's names are demangled here. Whoever reads the file demangles C++'s.
-            outermost = symbol.name().map(|name| Frame::Named {
+            let function = Function {
                 name: format!("{name:#}"),
                 symbol: String::from_utf8_lossy(name.as_bytes()).into_owned(),
                 file: symbol.filename().map(|path| path.display().to_string()).unwrap_or_default(),
-            });
+            };
+            lines.truncate(if self.has_lines { lines.len() } else { 0 });
+            lines.push((function, symbol.lineno().filter(|_| self.has_lines).unwrap_or(0)));
         });
-        outermost.unwrap_or_else(|| {
-            let library = self.libraries.iter().find(|one| one.addresses.contains(&address));
-            Frame::Unnamed {
-                binary: library.map(|one| one.path.clone()).unwrap_or_default(),
-                build_id: library.map(|one| one.build_id.clone()).unwrap_or_default(),
-                offset: (address - library.map_or(0, |one| one.addresses.start)) as u64,
-            }
-        })
+        if !lines.is_empty() {
+            return Location::Named(lines);
+        }
+        let address = address as u64;
+        match self.mappings.iter().find(|(range, ..)| range.contains(&address)) {
+            Some((_, start, mapping)) => Location::Unnamed(mapping.clone(), address - start),
+            None => Location::Unnamed(Mapping::default(), address),
+        }
     }
 }
