@@ -70,7 +70,8 @@ fn run() -> anyhow::Result<ExitCode> {
         .build()?;
     let outcome = runtime.block_on(work);
     // A profile of this process, or a call to a broker that is away, need not be waited for.
-    runtime.shutdown_background();
+    // But idle threads are joined: glibc may crash when a thread is detached just as it ends.
+    runtime.shutdown_timeout(std::time::Duration::from_millis(250));
     outcome
 }
 
