@@ -1,18 +1,24 @@
 //! Every address of real programs gets the names that `addr2line -i` gives.
 
+use std::collections::HashMap;
 use std::path::Path;
+use std::process::Command;
 
 use flamelake_model::symbols::Richness;
 use flamelake_model::{Address, AddressBase};
 use flamelake_symbols::convert::convert;
 use flamelake_symbols::table::{Chunk, Index};
+use object::{Object, ObjectSymbol};
 
 use crate::support::native::{Built, Calls, addr2line, build, call, instructions};
+use crate::support::process::succeed;
 
 struct Table {
     index: Index,
     chunks: Vec<Chunk>,
     notes: Vec<String>,
+    /// The address of each symbol in its files.
+    symbols: HashMap<String, u64>,
 }
 
 impl Table {
@@ -30,7 +36,14 @@ impl Table {
             let range = index.chunk_bytes(at);
             index.read_chunk(at, &bytes[range.start as usize..range.end as usize]).unwrap()
         };
+        let mut symbols = HashMap::new();
+        for bytes in paths.iter().map(|path| std::fs::read(path).unwrap()) {
+            let file = object::File::parse(&*bytes).unwrap();
+            symbols
+                .extend(file.symbols().map(|one| (one.name().unwrap().to_owned(), one.address())));
+        }
         Self {
+            symbols,
             chunks: (0..index.chunk_count()).map(chunk).collect(),
             index,
             notes: all.remove(0).notes,
@@ -62,13 +75,24 @@ fn differences(table: &mut Table, reference: &Path, most: usize) -> (Vec<String>
         let (own, gnu, llvm) = (table.calls_at(*offset), &gnu[address], &llvm[address]);
         like_gnu += usize::from(own == *gnu);
         let is_like_one = |depth: usize| {
-            [gnu, llvm].iter().any(|other| other.len() == own.len() && other[depth] == own[depth])
+            // Of several symbols for one function, each tool picks its own.
+            let parts = |call: &String| {
+                call.rsplit_once(' ').map_or([call.clone(), String::new()], |(name, place)| {
+                    [name, place].map(str::to_owned)
+                })
+            };
+            let others = || [gnu, llvm].into_iter().filter(|other| other.len() == own.len());
+            [0, 1].into_iter().all(|part| {
+                others().any(|other| parts(&other[depth])[part] == parts(&own[depth])[part])
+            })
         };
         let has_no_name = own.iter().all(|name| name.starts_with("work+0x"));
         let differs = if has_no_name {
             gnu != &["??"] && llvm != &["??"]
         } else {
-            !(0..own.len()).all(is_like_one)
+            let symbol = |calls: &Calls| table.symbols.get(&calls.concat()).copied();
+            let is_alias = symbol(&own).is_some() && symbol(&own) == symbol(gnu);
+            !is_alias && !(0..own.len()).all(is_like_one)
         };
         if differs {
             different.push(format!("{address:#x}: {own:?}\n   GNU {gnu:?}\n  LLVM {llvm:?}"));
@@ -163,12 +187,9 @@ fn debug_information_is_found_in_each_of_its_places() {
     assert!(Table::of(&[built.path("whole")]).notes[0].contains(".dwp"));
 }
 
-#[test]
-#[ignore = "compares the binary that FLAMELAKE_BINARY names; see docs/performance.md"]
-fn any_binary_names_as_addr2line_does() {
-    let path = std::env::var("FLAMELAKE_BINARY").unwrap();
+fn check_installed(path: &str) {
     let found = flamelake_symbols::companions::Bundle::gather(
-        std::fs::File::open(&path).unwrap(),
+        std::fs::File::open(path).unwrap(),
         path.as_ref(),
         "/".as_ref(),
     )
@@ -179,4 +200,16 @@ fn any_binary_names_as_addr2line_does() {
     let mut table = Table::of(&Vec::from_iter(found.files.iter().map(by_descriptor)));
     let (different, _) = differences(&mut table, path.as_ref(), 200_000);
     assert!(different.is_empty(), "{}", different[..different.len().min(8)].join("\n"));
+}
+
+/// It has what small programs lack, such as inlined calls of one line that take turns.
+#[test]
+fn the_systems_libc_names_as_addr2line_does() {
+    check_installed(succeed(Command::new("gcc").arg("-print-file-name=libc.so.6")).stdout.trim());
+}
+
+#[test]
+#[ignore = "compares the binary that FLAMELAKE_BINARY names; see docs/performance.md"]
+fn any_binary_names_as_addr2line_does() {
+    check_installed(&std::env::var("FLAMELAKE_BINARY").unwrap());
 }

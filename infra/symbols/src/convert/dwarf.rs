@@ -1,14 +1,17 @@
 //! Functions, lines and inlined calls from DWARF.
 
 use std::borrow::Cow;
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
 use addr2line::{Context, LookupContinuation, LookupResult};
+use foldhash::HashSet;
 use gimli::{
     DwarfPackage, DwarfPackageSections, DwarfSections, EndianSlice, RunTimeEndian, SectionId,
+    UnitRef,
 };
 use object::Object;
 
@@ -31,6 +34,10 @@ pub(super) struct Lookup<'a> {
     context: Context<Reader<'a>>,
     package: Option<DwarfPackage<Reader<'a>>>,
     lacks_units: Cell<bool>,
+    /// Where functions and inlined calls start and end, until [`Lookup::boundaries`] gives them out.
+    edges: RefCell<BTreeSet<u64>>,
+    /// By their addresses in memory, since the offsets of split units repeat.
+    units_with_edges: RefCell<HashSet<usize>>,
 }
 
 impl<'a> Dwarf<'a> {
@@ -71,17 +78,25 @@ impl<'a> Dwarf<'a> {
         let dwarf = self.own.borrow_with_sup(self.supplement.as_ref(), reader);
         let empty = Reader::new(&[], self.endian);
         let package = self.package.as_ref().map(|own| own.borrow(reader, empty)).transpose()?;
-        Ok(Lookup { context: Context::from_dwarf(dwarf)?, package, lacks_units: Cell::new(false) })
+        Ok(Lookup {
+            context: Context::from_dwarf(dwarf)?,
+            package,
+            lacks_units: Cell::new(false),
+            edges: RefCell::default(),
+            units_with_edges: RefCell::default(),
+        })
     }
 }
 
-impl Lookup<'_> {
-    /// Innermost first. A function that DWARF does not name has an empty symbol.
-    pub fn calls_at(&self, address: u64) -> Result<Vec<Call<'_>>, SymbolError> {
-        let mut result = self.context.find_frames(address);
-        let mut frames = loop {
+impl<'a> Lookup<'a> {
+    /// Loads the split units that a lookup asks for.
+    fn finish<L: LookupContinuation<Buf = Reader<'a>>>(
+        &self,
+        mut result: LookupResult<L>,
+    ) -> Result<L::Output, SymbolError> {
+        loop {
             match result {
-                LookupResult::Output(frames) => break frames?,
+                LookupResult::Output(output) => return Ok(output),
                 LookupResult::Load { load, continuation } => {
                     let find = |all: &DwarfPackage<_>| all.find_cu(load.dwo_id, &load.parent);
                     let unit = self.package.as_ref().map(find).transpose()?.flatten();
@@ -89,7 +104,12 @@ impl Lookup<'_> {
                     result = continuation.resume(unit.map(Arc::new));
                 }
             }
-        };
+        }
+    }
+
+    /// Innermost first. A function that DWARF does not name has an empty symbol.
+    pub fn calls_at(&self, address: u64) -> Result<Vec<Call<'_>>, SymbolError> {
+        let mut frames = self.finish(self.context.find_frames(address))??;
         let mut calls = Vec::new();
         while let Some(frame) = frames.next()? {
             let symbol = frame.function.map(|own| String::from_utf8_lossy(own.name.slice()));
@@ -100,18 +120,36 @@ impl Lookup<'_> {
         Ok(calls)
     }
 
-    /// Where lines start and end.
+    /// Where lines, functions and inlined calls start and end. Ask about each range only once.
     pub fn boundaries(&self, within: &Range<u64>) -> Result<Vec<u64>, SymbolError> {
-        let mut all = Vec::new();
-        for (start, bytes, place) in self.context.find_location_range(within.start, within.end)? {
-            let end = start.saturating_add(bytes);
-            all.extend([start, end]);
-            // Code that has no line may belong to any number of inlined calls.
-            if place.line.is_none() {
-                all.extend(start.max(within.start)..end.min(within.end));
+        let mut all = vec![within.start];
+        for (start, bytes, _) in self.context.find_location_range(within.start, within.end)? {
+            all.extend([start, start.saturating_add(bytes)]);
+        }
+        all.dedup();
+        // One row of the lines may cover several inlined calls of the same line.
+        for address in &all {
+            if let Some(unit) = self.finish(self.context.find_dwarf_and_unit(*address))?
+                && self.units_with_edges.borrow_mut().insert(std::ptr::from_ref(unit.unit).addr())
+            {
+                self.note_edges(unit)?;
             }
         }
+        all.extend(self.edges.borrow_mut().extract_if(within.clone(), |_| true));
         Ok(all)
+    }
+
+    fn note_edges(&self, unit: UnitRef<'_, Reader<'a>>) -> Result<(), SymbolError> {
+        let (mut entries, mut edges) = (unit.entries(), self.edges.borrow_mut());
+        while let Some(entry) = entries.next_dfs()? {
+            if [gimli::DW_TAG_subprogram, gimli::DW_TAG_inlined_subroutine].contains(&entry.tag()) {
+                let mut ranges = unit.die_ranges(entry)?;
+                while let Some(range) = ranges.next()? {
+                    edges.extend([range.begin, range.end]);
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Whether some of the DWARF was in a split file that did not come.

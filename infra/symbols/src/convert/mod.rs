@@ -201,21 +201,9 @@ impl<'a> Sources<'a, '_> {
 
         let (mut chunk, mut start) = (ChunkBuilder::default(), range.start);
         for boundary in boundaries {
-            while start < boundary {
-                let call = chunk.id_of(self.calls_at(start)?);
-                // An inlined call can end in the middle of a line. So the last address is tried
-                // first, and if it differs, the change is found by halving.
-                let (mut same, mut end, mut tried) = (start, boundary, boundary - 1);
-                while same + 1 < end {
-                    match chunk.id_of(self.calls_at(tried)?) == call {
-                        true => same = tried,
-                        false => end = tried,
-                    }
-                    tried = same.midpoint(end);
-                }
-                chunk.add_range((end - start) as u32, call);
-                start = end;
-            }
+            let call = chunk.id_of(self.calls_at(start)?);
+            chunk.add_range((boundary - start) as u32, call);
+            start = boundary;
         }
         Ok(chunk)
     }
