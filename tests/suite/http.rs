@@ -123,7 +123,9 @@ fn the_api_takes_profiles_answers_and_describes_itself() {
             .values()
             .filter_map(|operation| operation["parameters"].as_array());
         assert!(
-            parameters.flatten().all(|p| p["in"] == "path" || p["required"] == false),
+            parameters.flatten().all(|p| p["in"] == "path"
+                || p["required"] == false
+                || (path == "/api/v1/source" && p["name"] == "function")),
             "{item}"
         );
         let responses = item
@@ -154,10 +156,11 @@ fn the_api_takes_profiles_answers_and_describes_itself() {
         let needed = match path.as_str() {
             "/api/v1/flamegraph" | "/api/v1/diff-flamegraph" => "?table=true",
             path if path.ends_with("/gate") => "?fail_over=5%25",
+            "/api/v1/source" => "?function=main",
             _ => "",
         };
         assert_eq!(names(&json(get(&format!("{path}{needed}"))).1), listed, "{path}");
         checked += 1;
     }
-    assert_eq!(checked, 20);
+    assert_eq!(checked, 23);
 }
