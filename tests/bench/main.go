@@ -20,13 +20,14 @@ const (
 	cpuDuration     = 10 * time.Second
 )
 
-const usage = `usage: go run -C tests/bench . overhead|agent|fleet|bucket|ingesters|gate [flags]
+const usage = `usage: go run -C tests/bench . overhead|agent|fleet|bucket|ingesters|symbols|gate [flags]
 
-  overhead  the throughput that a busy target loses to scraping
+  overhead  the throughput that a busy target loses to scraping or sampling
   agent     the agent's CPU, memory and size for a fleet
   fleet     the server's ingest, storage and queries for a generated fleet
   bucket    queries of a generated store in S3, with a delay on each request
   ingesters commits, conflicts and requests of ingesters that share a topic and a bucket
+  symbols   a day's flame graph from addresses and symbols, against one from names
   gate      how often diff --fail-over is right on a Go benchmark
 
 -h after any of them lists its flags. Relative paths start at tests/bench.`
@@ -38,6 +39,7 @@ func main() {
 		"fleet":         fleetCost,
 		"bucket":        bucketCost,
 		"ingesters":     ingestersCost,
+		"symbols":       symbolsCost,
 		"gate":          gateVerdicts,
 		databaseCommand: serveDatabase,
 	}

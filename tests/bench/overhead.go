@@ -26,6 +26,7 @@ type overheadRun struct {
 	pairs     int
 	interval  time.Duration
 	control   bool
+	sampler   bool
 }
 
 func overhead(ctx context.Context, args []string) (err error) {
@@ -37,6 +38,7 @@ func overhead(ctx context.Context, args []string) (err error) {
 	flags.IntVar(&run.pairs, "pairs", 6, "how many scrapes to compare with the time around them")
 	flags.DurationVar(&run.interval, "interval", 40*time.Second, "the time from one scrape to the next")
 	flags.BoolVar(&run.control, "control", false, "use the same windows with no agent, which should show no loss")
+	flags.BoolVar(&run.sampler, "sampler", false, "sample the target with --process, in place of scraping it")
 	parse(flags, args)
 	switch {
 	case *which != "go" && *which != "tikv" && *which != "both":
@@ -99,6 +101,9 @@ func (run overheadRun) measure(s *session, program program) error {
 		}
 		return run.watch(s, program, busy, twin, epoch, func() []span { return run.mockScrapes(time.Since(epoch)) })
 	}
+	if run.sampler {
+		return run.measureSampler(s, program, busy, twin, epoch, counted)
+	}
 
 	flamelake, err := startServer(s, run.bin)
 	if err != nil {
@@ -116,14 +121,18 @@ func (run overheadRun) measure(s *session, program program) error {
 		return err
 	}
 	targets := []target{{program.service, address, program.endpoints}}
-	seconds := func(d time.Duration) string { return fmt.Sprintf("%.0fs", d.Seconds()) }
-	if _, err := flamelake.startAgent(targets, "--interval", seconds(run.interval), "--duration", seconds(sharedDuration)); err != nil {
+	if _, err := flamelake.startAgent(targets, run.schedule()...); err != nil {
 		return err
 	}
 	if err := run.watch(s, program, busy, twin, epoch, tap.scrapes); err != nil {
 		return err
 	}
 	return flamelake.confirmStored(targets, counted)
+}
+
+func (run overheadRun) schedule() []string {
+	seconds := func(d time.Duration) string { return fmt.Sprintf("%.0fs", d.Seconds()) }
+	return []string{"--interval", seconds(run.interval), "--duration", seconds(sharedDuration)}
 }
 
 // mockScrapes are those that an agent would have begun by now.
