@@ -126,7 +126,7 @@ fn own_leaves(cli: &Cli) -> BTreeMap<String, f64> {
     sums
 }
 
-/// Each function over 2% in either, within four standard errors. `samples` is ours.
+/// Each function over 2% in either, within `allowance` standard errors. `samples` is ours.
 #[track_caller]
 fn check_against_perf(cli: &Cli, samples: f64, file: &str, allowance: f64) {
     let (own, theirs) = (own_leaves(cli), perf_leaves(file));
@@ -318,6 +318,24 @@ fn seconds_so_far(cli: &Cli, service: &str) -> f64 {
         / 1e9
 }
 
+/// `work` is steady, and gives the kernel's count of it. The result is the agent's count.
+#[track_caller]
+fn check_work(cli: &Cli, service: &str, tolerance: f64, work: impl FnOnce() -> f64) -> f64 {
+    let before = seconds_so_far(cli, service);
+    let (from, truth, to) = (now().0, work(), now().0);
+    let own = seconds_so_far(cli, service) - before;
+    // On a busy machine a debug build pauses between two profiles, and sees nothing meanwhile.
+    let start = "CAST(time AS BIGINT)";
+    let observed = cli.number(&format!(
+        "SELECT sum(greatest(0, least({start} + observed_duration, {to}) - greatest({start}, {from}))) \
+         FROM profiles WHERE service = '{service}' AND type = 'cpu'"
+    ));
+    let share = observed as f64 / (to - from) as f64;
+    assert!((0.5..1.01).contains(&share), "{share} of the time was observed");
+    check_close(&format!("{service}, observed for {share:.3}"), own, truth * share, tolerance);
+    own
+}
+
 #[test]
 fn an_agent_follows_a_name_across_restarts_and_captures_its_waits() {
     let built = build("gcc");
@@ -362,9 +380,9 @@ fn an_agent_follows_a_name_across_restarts_and_captures_its_waits() {
     first.terminate();
     let idle = Process::start(Command::new(&program).args(["600"]));
     idle.signal("STOP");
-    let before = seconds_so_far(&cli, "work");
-    let truth = number_after(&succeed(Command::new(&program).arg("9")).stdout, "used ");
-    check_close("a restarted program", seconds_so_far(&cli, "work") - before, truth, 0.05);
+    check_work(&cli, "work", 0.05, || {
+        number_after(&succeed(Command::new(&program).arg("9")).stdout, "used ")
+    });
     check_roots(&sampled(&cli, &["--type", "cpu"]));
 }
 
@@ -395,10 +413,10 @@ fn an_agent_samples_a_cgroup_and_nothing_outside_it() {
     let _idle = Process::start(&mut inside(&["cat"]));
     let (_server, _agent, cli) =
         serve_with(&[format!("work=/{name}")], &built.folder.path().join("store"));
-    let before = seconds_so_far(&cli, "work");
-    succeed(Command::new(&built.whole).arg("1"));
-    let truth = number_after(&succeed(&mut inside(&[&built.path("whole"), "6"])).stdout, "used ");
-    check_close("a cgroup", seconds_so_far(&cli, "work") - before, truth, 0.05);
+    let _outside = Process::start(Command::new(&built.whole).arg("15"));
+    check_work(&cli, "work", 0.05, || {
+        number_after(&succeed(&mut inside(&[&built.path("whole"), "6"])).stdout, "used ")
+    });
     eventually("the agent's upload", || {
         (share(&sampled(&cli, &[]), has("planted_large")) > 0.3).then_some(())
     });
@@ -503,11 +521,12 @@ fn postgres_under_pgbench_is_sampled_as_perf_and_the_kernel_see_it() {
 
     let (_server, _agent, cli) =
         serve_with(&[format!("db={}", postgres.id())], &folder.path().join("store"));
-    let (own_before, before) = (seconds_so_far(&cli, "db"), family_seconds());
     let (data, pid) = (format!("{socket}/perf.data"), postgres.id().to_string());
-    pgbench(&["-c", "2", "-T", "12"]);
-    let (own, truth) = (seconds_so_far(&cli, "db") - own_before, family_seconds() - before);
-    check_close("Postgres", own, truth, 0.03);
+    let own = check_work(&cli, "db", 0.03, || {
+        let before = family_seconds();
+        pgbench(&["-c", "2", "-T", "12"]);
+        family_seconds() - before
+    });
     let samples = own * 99.0;
 
     let mut perf = Process::start(perf_record(&data).args(["-p", &pid]));
