@@ -183,11 +183,10 @@ fn check_program(how: &str, call: [&str; 2]) {
     let stacks = sampled(&cli, &[]);
     println!("  {:.2}% reach their root", check_roots(&stacks) * 100.0);
     let [callee, caller] = [call[1], call[0]].map(|name| share(&stacks, has(name)));
-    assert!(
-        callee > 0.02
-            && share(&stacks, |names| has(call[0])(names) && has(call[1])(names)) == callee,
-        "{callee} {caller}"
-    );
+    assert!(callee > 0.02 && caller > 0.02, "{callee} {caller}");
+    for (names, _) in stacks.iter().filter(|(names, _)| has(call[1])(names)) {
+        assert!(has(call[0])(names), "{names:?}");
+    }
     check_against_perf(&cli, number_after(&output.stderr, "Recorded "), &data, 5.0);
 }
 

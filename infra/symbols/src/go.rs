@@ -47,6 +47,8 @@ pub struct GoFrame {
     /// How far the function has moved the stack pointer so far.
     pub bytes: u64,
     pub is_root: bool,
+    /// The scheduler has made this call, at any instruction of its caller.
+    pub is_preemption: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -170,10 +172,16 @@ impl<'a> GoTable<'a> {
     /// `None` outside Go's code.
     pub fn frame_at(&self, address: u64) -> Option<GoFrame> {
         const STARTS_A_STACK: u8 = 1;
+        const ASYNC_PREEMPT: u8 = 3;
         let function = self.function_at(address)?;
-        let flags = *self.data.get(function.offset + self.entry_bytes() - 3)?;
+        let [role, flags] =
+            *self.data.get(function.offset + self.entry_bytes() - 4..)?.first_chunk()?;
         let bytes = self.value(function, FRAME_SIZES, address)? as u64;
-        Some(GoFrame { bytes, is_root: flags & STARTS_A_STACK != 0 })
+        Some(GoFrame {
+            bytes,
+            is_root: flags & STARTS_A_STACK != 0,
+            is_preemption: role == ASYNC_PREEMPT,
+        })
     }
 
     fn entry_bytes(&self) -> usize {

@@ -108,7 +108,10 @@ pub(crate) fn calls(
                 binaries.unwind(code.filter(|_| go.is_none()), is_interrupted, &mut registers, read)
             }
         };
+        // On Arm the preempted function's link register is lost by now.
+        let was_preempted = cfg!(target_arch = "x86_64") && go.is_some_and(|go| go.is_preemption);
         match caller {
+            Ok(Some(caller)) if was_preempted => (address, is_interrupted) = (caller, true),
             Ok(Some(caller)) => (address, is_interrupted) = (caller.saturating_sub(1), false),
             Ok(None) => break code.is_none(),
             Err(_) => break true,
