@@ -44,6 +44,11 @@ impl Kept {
     }
 }
 
+/// The first backtrace reads the program's debug information, which would hold the shop up for seconds.
+pub fn prepare() {
+    shop_stack();
+}
+
 fn shop_stack() -> Vec<String> {
     let trace = backtrace::Backtrace::new();
     let symbols = trace.frames().iter().flat_map(|frame| frame.symbols()).rev();

@@ -13,7 +13,7 @@ use flamelake_model::Origin;
 use flamelake_model::measure::CPU;
 use flamelake_model::settings::SettingsChange;
 use flamelake_process::{now, stop_signal};
-use flamelake_store::{Location, Store, layout};
+use flamelake_store::{Location, Store, blocking, layout};
 use tokio_util::sync::CancellationToken;
 
 use crate::args::{DemoArgs, NgmArgs};
@@ -76,6 +76,7 @@ pub async fn run(DemoArgs { listen, store, outlets }: DemoArgs) -> anyhow::Resul
     };
 
     let stop = stop_signal()?;
+    blocking(heap::prepare).await;
     let (release, opened) = (CancellationToken::new(), now());
     shop::open(&stop, &release)?;
     print(format!(
