@@ -6,13 +6,14 @@ use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, ensure};
 use axum::body::{Body, to_bytes};
 use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
 use axum::http::{HeaderMap, Method, Request};
 use axum::response::Response;
 use axum::{Extension, Router};
 use bytes::Bytes;
+use bytesize::ByteSize;
 use flamelake_agent::Form;
 use flamelake_http::{ApiError, Caller, ErrorCode, Routes};
 use flamelake_model::Secret;
@@ -110,10 +111,12 @@ impl Route {
         Self::new(&format!("{collection}/{}{rest}", utf8_percent_encode(name, NON_ALPHANUMERIC)))
     }
 
-    pub fn with(mut self, params: &impl Serialize) -> anyhow::Result<Self> {
-        self.0 += &serde_html_form::to_string(params)?;
-        self.0.push('&');
-        Ok(self)
+    pub fn with(self, params: &impl Serialize) -> anyhow::Result<Self> {
+        Ok(self.with_encoded(&serde_html_form::to_string(params)?))
+    }
+
+    pub fn with_encoded(self, query: &str) -> Self {
+        Self(format!("{}{query}&", self.0))
     }
 }
 
@@ -136,7 +139,11 @@ impl Client {
 
     /// Whoever can open the store needs no token.
     pub fn local(routes: Routes) -> Self {
-        Self::Local(routes.into_router().layer(Extension(Caller::admin())))
+        Self::local_as(routes, Caller::admin())
+    }
+
+    pub fn local_as(routes: Routes, caller: Caller) -> Self {
+        Self::Local(routes.into_router().layer(Extension(caller)))
     }
 
     pub fn server(url: Url, token: Option<Secret>) -> anyhow::Result<Self> {
@@ -206,12 +213,20 @@ impl Client {
         route: Route,
         body: impl Into<Payload>,
     ) -> anyhow::Result<Answer> {
-        let (head, body) = self.send(method, route, body.into()).await?.into_parts();
-        let (mut chunks, mut whole) = (body.into_data_stream(), Vec::new());
-        while let Some(chunk) = chunks.try_next().await.map_err(|e| late_error(&whole, e))? {
-            whole.extend(chunk);
-        }
-        Ok(Answer { headers: head.headers, body: whole.into() })
+        read(self.send(method, route, body.into()).await?, usize::MAX).await
+    }
+
+    /// A GET, or with a body a POST.
+    pub async fn read_at_most(
+        &self,
+        route: Route,
+        body: Option<String>,
+        max_bytes: usize,
+    ) -> anyhow::Result<Bytes> {
+        let method = if body.is_some() { Method::POST } else { Method::GET };
+        let response =
+            self.send(method, route, Bytes::from(body.unwrap_or_default()).into()).await?;
+        Ok(read(response, max_bytes).await?.body)
     }
 
     /// A refusal by the server is an [`ApiError`].
@@ -268,6 +283,20 @@ impl Client {
             Err(_) => anyhow!("the server answered {status}, and does not seem to be Flamelake"),
         })
     }
+}
+
+async fn read(response: Response, max_bytes: usize) -> anyhow::Result<Answer> {
+    let (head, body) = response.into_parts();
+    let (mut chunks, mut whole) = (body.into_data_stream(), Vec::new());
+    while let Some(chunk) = chunks.try_next().await.map_err(|e| late_error(&whole, e))? {
+        whole.extend(chunk);
+        ensure!(
+            whole.len() <= max_bytes,
+            "the answer is over {}; ask for less",
+            ByteSize(max_bytes as u64)
+        );
+    }
+    Ok(Answer { headers: head.headers, body: whole.into() })
 }
 
 fn http_client(server: &Url) -> reqwest::ClientBuilder {

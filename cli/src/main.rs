@@ -2,6 +2,7 @@
 
 mod access;
 mod allocator;
+mod annotate;
 mod args;
 mod check;
 mod client;
@@ -13,6 +14,7 @@ mod forward;
 mod import;
 mod labels;
 mod listener;
+mod mcp;
 mod ngm;
 mod open;
 mod optional;
@@ -24,6 +26,7 @@ mod record;
 mod report;
 mod roles;
 mod symbols;
+mod watching;
 
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -90,6 +93,7 @@ async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Ingester(args) => roles::ingester(args).await?,
         Command::Query(args) => roles::query(args).await?,
         Command::Worker(args) => roles::worker(args).await?,
+        Command::Watcher(args) => watching::run(args).await?,
         Command::Flamegraph(args) => read::flamegraph(args).await?,
         Command::Top(args) => read::top(args).await?,
         Command::Diff(args) => return read::diff(args).await,
@@ -97,6 +101,10 @@ async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Onsets(args) => findings::onsets(args).await?,
         Command::Leaks(args) => findings::ask(Question::Leaks, args, &()).await?,
         Command::Outliers(args) => findings::ask(Question::Outliers, args, &()).await?,
+        Command::Findings(args) => findings::kept(args).await?,
+        Command::Deploys(args) => findings::deploys(args).await?,
+        Command::Annotate(args) => annotate::run(args).await?,
+        Command::Mcp(args) => mcp::run(args).await?,
         Command::Pin(args) => findings::pin(args).await?,
         Command::Labels(args) => labels::run(args).await?,
         Command::Sql(args) => read::sql(args).await?,

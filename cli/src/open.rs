@@ -80,6 +80,7 @@ impl Viewing {
             memory: MemoryBudget::of_machine(),
             settings: SettingsChange::default(),
             sources,
+            watching: None,
         };
         everything.run(stop).await
     }

@@ -1,10 +1,12 @@
-//! What a query server offers beside HTTP: the Postgres and Flight SQL ports, rules as metrics, and
-//! links to traces.
+//! What a query server offers beside HTTP: the Postgres and Flight SQL ports, rules as metrics,
+//! prices, and links to traces.
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::anyhow;
+use flamelake_api::watch::Prices;
 use flamelake_engine::Engine;
 use flamelake_http::metrics::Metrics;
 use flamelake_runners::SqlRunners;
@@ -20,8 +22,15 @@ use crate::optional;
 pub struct Outlets {
     postgres: Option<Listener>,
     flight: Option<Listener>,
-    rules: Rules,
+    pub rules: Arc<Rules>,
+    pub prices: Prices,
     pub trace_url: Option<flamelake_web::TraceUrl>,
+}
+
+pub fn read_rules(path: Option<PathBuf>) -> anyhow::Result<Arc<Rules>> {
+    let Some(path) = path else { return Ok(Arc::default()) };
+    let rules = Rules::parse(&encoding_rs::UTF_8.decode(&read(&path)?).0);
+    rules.map(Arc::new).map_err(|why| anyhow!("cannot use {}: {why}", path.display()))
 }
 
 impl Outlets {
@@ -36,21 +45,13 @@ impl Outlets {
                 .await?;
         let flight =
             bind(args.flight_listen, "--flight-listen", "flight", cfg!(feature = "flight")).await?;
-        let rules = args.rules.map(|path| {
-            let rules = Rules::parse(&String::from_utf8_lossy(&read(&path)?));
-            rules.map_err(|why| anyhow!("cannot use {}: {why}", path.display()))
-        });
-        let rules = rules.transpose()?.unwrap_or_default();
-        Ok(Self { postgres, flight, rules, trace_url: args.trace_url })
+        let rules = read_rules(args.rules)?;
+        Ok(Self { postgres, flight, rules, prices: args.prices, trace_url: args.trace_url })
     }
 
-    pub fn metrics(&mut self, engine: &Arc<Engine>) -> Metrics {
+    pub fn metrics(&self, engine: &Arc<Engine>) -> Metrics {
         let mut metrics = Metrics::default();
-        flamelake_server::metrics::register(
-            &mut metrics,
-            engine.clone(),
-            std::mem::take(&mut self.rules),
-        );
+        flamelake_server::metrics::register(&mut metrics, engine.clone(), self.rules.clone());
         metrics
     }
 

@@ -36,10 +36,11 @@ use crate::client::Client;
 use crate::forward::{Credential, Forwarder};
 use crate::listener::Listener;
 use crate::ngm::Ngm;
-use crate::optional;
 use crate::outlets::Outlets;
 use crate::output::spinner;
 use crate::readiness::{Needs, Readiness};
+use crate::watching::Watching;
+use crate::{mcp, optional};
 
 /// At a stop, how long the ingester may take to store what was just acknowledged.
 const LAST_DRAIN: Duration = Duration::from_secs(10);
@@ -104,7 +105,7 @@ pub async fn store_routes(location: &Location) -> anyhow::Result<Routes> {
     let store = Arc::new(Store::open_to_read(location).await?);
     let engine = engine(&store, MemoryBudget::of_machine())?;
     let runners = SqlRunners::new(engine.clone(), location, &WorkerOptions::default());
-    Ok(flamelake_server::router(engine, runners, Sources::default())
+    Ok(flamelake_server::router(engine, runners, Sources::default(), Default::default())
         .merge(control_router(control(&store))))
 }
 
@@ -120,6 +121,8 @@ pub async fn serve(
         memory,
         spool_size,
         sources,
+        alerts,
+        no_watcher,
     }: ServeArgs,
 ) -> anyhow::Result<()> {
     if targets.ngm_register.is_some() {
@@ -138,6 +141,7 @@ pub async fn serve(
     let listener = Listener::open(listen).await?;
     let ngm = Ngm::bind(NgmArgs { ngm_cluster, ..ngm }, &listener.policy).await?;
     let outlets = Outlets::bind(outlets, &listener.policy).await?;
+    let watching = (!no_watcher).then(|| Watching::new(alerts, Some(&listener))).transpose()?;
     let bus = open_bus(&pipeline)?;
     let store = Arc::new(Store::open_to_write(&pipeline.store.location(), now()).await?);
     tracing::info!("storing in {}", pipeline.store.location());
@@ -158,6 +162,7 @@ pub async fn serve(
         targets,
         settings: settings.change(),
         sources: sources_of(sources)?,
+        watching,
     }
     .run(stop_signal()?)
     .await
@@ -177,6 +182,7 @@ pub struct AllInOne {
     /// From the flags.
     pub settings: SettingsChange,
     pub sources: Sources,
+    pub watching: Option<Watching>,
 }
 
 /// The receiver in the agent's own process.
@@ -205,6 +211,7 @@ impl AllInOne {
             memory,
             settings: flags,
             sources,
+            watching,
         } = self;
         let agent = Agent::new(&targets, SettingsChange::default(), Arc::new(now))?.spooling(spool);
         let (engine, control) = (engine(&store, memory)?, control(&store));
@@ -228,22 +235,30 @@ impl AllInOne {
             Arc::new(Ingester::new(store.clone(), Arc::new(now)).flushing_after(flush_after));
         let readiness = Readiness::watch(Needs {
             publishes: Some(bus.clone()),
-            ingests: Some((ingester.clone(), store)),
+            ingests: Some((ingester.clone(), store.clone())),
             ..Needs::default()
         });
         let runners = SqlRunners::new(engine.clone(), &location, &WorkerOptions::default());
-        let routes = flamelake_server::router(engine.clone(), runners.clone(), sources)
-            .merge(flamelake_receiver::router(ingester.publisher(bus.clone()), control.clone()))
-            .merge(flamelake_web::router(outlets.trace_url.take()).merge(ngm_routes.clone()));
+        let routes = mcp::beside(flamelake_server::router(
+            engine.clone(),
+            runners.clone(),
+            sources,
+            outlets.prices.clone(),
+        ))
+        .merge(flamelake_receiver::router(ingester.publisher(bus.clone()), control.clone()))
+        .merge(flamelake_web::router(outlets.trace_url.take()).merge(ngm_routes.clone()));
 
         let mut metrics = outlets.metrics(&engine);
         ingester.counts.register(&mut metrics.registry);
+        let watch = |one: Watching| one.start(&store, &engine, outlets.rules.clone(), &mut metrics);
+        let watcher = watching.map(watch).transpose()?;
         let (stop_listener, stop_ingester) = (CancellationToken::new(), CancellationToken::new());
         let scraping = async {
             if !targets.is_empty() {
                 agent.run(bus.clone(), Some(Arc::new(OwnOrders(control))), stop.clone()).await;
             }
             stop.cancelled().await;
+            drop(watcher);
             stop_listener.cancel();
         };
         let serving = async {
@@ -316,13 +331,23 @@ pub async fn query(
         .route(Need::Admin, "/api/v1/settings", receiver.on(MethodFilter::PATCH))
         .route(Need::Admin, "/api/v1/pins", receiver.on(MethodFilter::POST))
         .route(Need::Admin, "/api/v1/pins/{id}", receiver.on(MethodFilter::DELETE))
+        .route(
+            Need::Admin,
+            "/api/v1/findings/{id}/mute",
+            receiver.on(MethodFilter::POST.or(MethodFilter::DELETE)),
+        )
         .route(Need::Admin, "/api/v1/captures", receiver.on(MethodFilter::POST))
         .route(Need::Admin, "/api/v1/captures/{id}", receiver.on(MethodFilter::DELETE))
         .route(Need::Admin, "/api/v1/captures/{id}/cancel", receiver.on(MethodFilter::POST));
     let others =
         writes.merge(flamelake_web::router(outlets.trace_url.take())).merge(ngm_routes.clone());
-    let routes = flamelake_server::router(engine.clone(), runners.clone(), sources_of(sources)?)
-        .merge(others);
+    let routes = flamelake_server::router(
+        engine.clone(),
+        runners.clone(),
+        sources_of(sources)?,
+        outlets.prices.clone(),
+    );
+    let routes = mcp::beside(routes).merge(others);
     let stop = stop_signal()?;
     let main = listener.serve(routes, outlets.metrics(&engine), readiness, stop.clone());
     tokio::try_join!(main, ngm.serve(ngm_routes, stop.clone()), outlets.serve(runners, stop))

@@ -40,6 +40,10 @@ services:
     <<: *role
     command: [flamelake, ingester, --listen, "0.0.0.0:4040", --kafka, "kafka:9092", --flush-after, 2s]
 
+  watcher:
+    <<: *role
+    command: [flamelake, watcher, --listen, "0.0.0.0:4040"]
+
   worker:
     <<: *role
     command: [flamelake, worker, --listen, "0.0.0.0:4040"]

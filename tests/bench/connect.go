@@ -36,15 +36,15 @@ func (s server) query(ctx context.Context, method string, request message) (mess
 	return reply, time.Since(began), err
 }
 
-func (s server) push(ctx context.Context, e entry, pprof []byte) error {
+func (s server) push(ctx context.Context, e entry, pprof []byte, labels ...[2]string) error {
 	var series message
-	for _, label := range [][2]string{
+	for _, label := range append([][2]string{
 		// The allocations are increases already.
 		{"__delta__", "false"},
 		{"__name__", kinds[e.Kind].pushedAs},
 		{"instance", instanceName(e.Instance)},
 		{"service_name", serviceName(e.Service)},
-	} {
+	}, labels...) {
 		series = series.bytes(1, message{}.text(1, label[0]).text(2, label[1]))
 	}
 	series = series.bytes(2, message{}.bytes(1, pprof))

@@ -20,7 +20,7 @@ const (
 	cpuDuration     = 10 * time.Second
 )
 
-const usage = `usage: go run -C tests/bench . overhead|agent|fleet|bucket|ingesters|symbols|gate [flags]
+const usage = `usage: go run -C tests/bench . overhead|agent|fleet|bucket|ingesters|symbols|watcher|gate [flags]
 
   overhead  the throughput that a busy target loses to scraping or sampling
   agent     the agent's CPU, memory and size for a fleet
@@ -28,6 +28,7 @@ const usage = `usage: go run -C tests/bench . overhead|agent|fleet|bucket|ingest
   bucket    queries of a generated store in S3, with a delay on each request
   ingesters commits, conflicts and requests of ingesters that share a topic and a bucket
   symbols   a day's flame graph from addresses and symbols, against one from names
+  watcher   the watcher's CPU and memory, while a fleet pushes at its real pace
   gate      how often diff --fail-over is right on a Go benchmark
 
 -h after any of them lists its flags. Relative paths start at tests/bench.`
@@ -40,6 +41,7 @@ func main() {
 		"bucket":        bucketCost,
 		"ingesters":     ingestersCost,
 		"symbols":       symbolsCost,
+		"watcher":       watcherCost,
 		"gate":          gateVerdicts,
 		databaseCommand: serveDatabase,
 	}

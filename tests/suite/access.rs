@@ -82,6 +82,7 @@ fn every_route_needs_its_token_and_none_changes_anything_by_get() {
         ("GET", "/config", "read admin"),
         ("GET", "/assets/../api/v1/status", "read admin"),
         ("POST", "/querier.v1.QuerierService/Series", "read admin"),
+        ("POST", "/mcp", "read admin"),
         ("POST", "/ingest", "write admin"),
         ("POST", "/pyroscope/ingest", "write admin"),
         ("POST", "/push.v1.PusherService/Push", "write admin"),

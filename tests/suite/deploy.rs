@@ -119,7 +119,7 @@ fn start(
             ("/var/lib/flamelake".to_owned(), home.display().to_string()),
             ("/etc/flamelake".to_owned(), home.display().to_string()),
         ];
-        for port in 4040..4044 {
+        for port in 4040..4045 {
             changes.push((format!("0.0.0.0:{port}"), own.clone()));
             changes.extend(
                 addresses.iter().map(|(name, address)| (format!("{name}:{port}"), address.clone())),
@@ -207,7 +207,7 @@ fn each_way_of_deploying_carries_a_profile_and_stops_cleanly() {
     let ways = [
         ("compose", of_compose()),
         ("kubernetes", of_kubernetes()),
-        ("systemd", of_systemd(&["receiver", "ingester", "query", "worker", "agent"])),
+        ("systemd", of_systemd(&["receiver", "ingester", "query", "watcher", "worker", "agent"])),
         ("one-unit", of_systemd(&["serve"])),
         (
             "image",

@@ -162,5 +162,5 @@ fn the_api_takes_profiles_answers_and_describes_itself() {
         assert_eq!(names(&json(get(&format!("{path}{needed}"))).1), listed, "{path}");
         checked += 1;
     }
-    assert_eq!(checked, 23);
+    assert_eq!(checked, 26);
 }

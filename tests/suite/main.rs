@@ -3,6 +3,8 @@
 //! parts; `scraping` has a target that misbehaves on purpose.
 
 mod access;
+mod alerts;
+mod annotating;
 mod blocks;
 mod bucket;
 mod budget;
@@ -16,7 +18,6 @@ mod delivery;
 mod deploy;
 mod discovery;
 mod duckdb;
-mod evaluation;
 mod expiry;
 mod faults;
 mod findings;
@@ -29,11 +30,13 @@ mod http;
 mod imports;
 mod kubernetes;
 mod limits;
+mod mcp;
 mod memory;
 mod metrics;
 mod naming;
 mod ngm;
 mod numbers;
+mod overview;
 mod pipeline;
 mod postgres;
 mod profilers;
@@ -51,4 +54,5 @@ mod support;
 mod symbols;
 mod tenants;
 mod truth;
+mod watching;
 mod workers;

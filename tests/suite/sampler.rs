@@ -180,6 +180,8 @@ fn check_program(how: &str, call: [&str; 2]) {
     cli.ok(&["symbols", "upload", &built.path("apart")]);
     let total = cli.json(&["top"])["summary"]["total"].as_f64().unwrap() / 1e9;
     check_close(how, total, number_after(&output.stdout, "used "), 0.03);
+    let of_build = cli.json(&["top", "--select", "__build_id__=~.+"]);
+    assert_eq!(of_build["summary"]["profiles"], 1);
     let stacks = sampled(&cli, &[]);
     println!("  {:.2}% reach their root", check_roots(&stacks) * 100.0);
     let [callee, caller] = [call[1], call[0]].map(|name| share(&stacks, has(name)));

@@ -7,6 +7,7 @@ mod findings;
 mod native;
 mod queries;
 mod roles;
+mod watching;
 mod workers;
 
 use clap::parser::ValueSource;
@@ -19,6 +20,7 @@ use flamelake_engine::MemoryBudget;
 pub use native::*;
 pub use queries::*;
 pub use roles::*;
+pub use watching::*;
 
 /// A continuous profiler that keeps profiles as Parquet and answers in flame graphs, diffs and SQL
 #[derive(Parser)]
@@ -26,7 +28,7 @@ pub use roles::*;
 pub enum Command {
     /// Run everything in one process, profiling real work of its own
     Demo(DemoArgs),
-    /// Run everything in one process: agent, receiver, ingester and query server
+    /// Run everything in one process: agent, receiver, ingester, query server and watcher
     Serve(Box<ServeArgs>),
     /// Put pushed profiles on the bus, and give agents their orders
     Receiver(ReceiverArgs),
@@ -36,6 +38,8 @@ pub enum Command {
     Query(QueryArgs),
     /// Take a share of large queries, for query servers that name it with --worker
     Worker(WorkerRoleArgs),
+    /// Look for regressions all the time, and send alerts
+    Watcher(WatcherArgs),
     /// Store saved profiles: pprof, folded stacks, perf.data, perf script, JFR, jeprof --raw, Go's text, or zips of them
     Import(ImportArgs),
     /// Look at saved profiles in the web UI, and keep nothing
@@ -58,6 +62,14 @@ pub enum Command {
     Leaks(FindingsArgs),
     /// Find the instances that are unlike their peers
     Outliers(FindingsArgs),
+    /// List what the watcher has found; or mute a finding
+    Findings(KeptFindingsArgs),
+    /// List the latest deploys, each with the watcher's verdict
+    Deploys(DeploysArgs),
+    /// Say, in Markdown, what the functions that a git diff touches cost
+    Annotate(AnnotateArgs),
+    /// Be a read-only MCP server for a coding agent, on standard input and output
+    Mcp(McpArgs),
     /// Keep a window past the retention, with a note; or list and delete such pins
     Pin(PinArgs),
     /// List the labels that a selector can name, and their values
@@ -88,6 +100,7 @@ impl Command {
             Self::Serve(args) => args.memory.budget(),
             Self::Query(args) => args.memory.budget(),
             Self::Worker(args) => args.memory.budget(),
+            Self::Watcher(args) => args.memory.budget(),
             _ => MemoryBudget::of_machine(),
         }
     }
@@ -100,6 +113,7 @@ impl Command {
                 | Self::Ingester(_)
                 | Self::Query(_)
                 | Self::Worker(_)
+                | Self::Watcher(_)
         )
     }
 
@@ -133,6 +147,10 @@ impl Command {
         | Self::Onsets(OnsetsArgs { common: FindingsArgs { source, .. }, .. })
         | Self::Leaks(FindingsArgs { source, .. })
         | Self::Outliers(FindingsArgs { source, .. })
+        | Self::Findings(KeptFindingsArgs { source, .. })
+        | Self::Deploys(DeploysArgs { source, .. })
+        | Self::Annotate(AnnotateArgs { source, .. })
+        | Self::Mcp(McpArgs { source })
         | Self::Pin(PinArgs { source, .. })
         | Self::Record(RecordArgs { source, .. })
         | Self::Symbols(SymbolsArgs { source, .. })

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use clap::Args;
 use flamelake_agent::{SpoolSize, TargetArgs, parse_url};
+use flamelake_api::watch::Prices;
 use flamelake_bus::KafkaArgs;
 use flamelake_engine::MemoryBudget;
 use flamelake_model::Secret;
@@ -17,6 +18,7 @@ use url::Url;
 use super::collection::SettingValues;
 use super::common::{Listen, StoreArg, address};
 use super::native::{DebuginfodArg, SourceArgs};
+use super::watching::AlertArgs;
 use super::workers::WorkerArgs;
 use crate::access::AccessArgs;
 
@@ -63,6 +65,8 @@ pub struct DemoArgs {
     pub store: Option<PathBuf>,
     #[command(flatten)]
     pub outlets: OutletArgs,
+    #[command(flatten)]
+    pub alerts: AlertArgs,
 }
 
 #[derive(Args)]
@@ -87,6 +91,11 @@ pub struct ServeArgs {
     pub memory: MemoryArg,
     #[command(flatten)]
     pub sources: SourceArgs,
+    #[command(flatten)]
+    pub alerts: AlertArgs,
+    /// Do not run the watcher: no findings, verdicts, alerts or captures by rules
+    #[arg(long)]
+    pub no_watcher: bool,
 }
 
 #[derive(Args)]
@@ -179,12 +188,14 @@ pub struct OutletArgs {
     /// Serve Arrow Flight SQL at this address, such as :4041
     #[arg(long, value_name = "ADDR", value_parser = address)]
     pub flight_listen: Option<SocketAddr>,
-    /// A TOML file of rules, each of which exports some code's cost at /metrics
+    /// A TOML file of rules, each of which exports some code's cost at /metrics, and may start captures
     #[arg(long, value_name = "FILE")]
     pub rules: Option<PathBuf>,
     /// Where the UI links a trace to, with {trace} or {span} in place of its id
     #[arg(long, value_name = "URL")]
     pub trace_url: Option<flamelake_web::TraceUrl>,
+    #[command(flatten)]
+    pub prices: Prices,
 }
 
 #[derive(clap::Args, Default)]

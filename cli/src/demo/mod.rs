@@ -3,6 +3,7 @@
 mod heap;
 mod shop;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,10 +11,13 @@ use flamelake_agent::TargetArgs;
 use flamelake_bus::LocalLog;
 use flamelake_engine::MemoryBudget;
 use flamelake_model::Origin;
+use flamelake_model::UnixNanos;
 use flamelake_model::measure::CPU;
 use flamelake_model::settings::SettingsChange;
 use flamelake_process::{now, stop_signal};
 use flamelake_store::{Location, Store, blocking, layout};
+use flamelake_watcher::Pace;
+use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
 use crate::args::{DemoArgs, NgmArgs};
@@ -22,13 +26,15 @@ use crate::ngm::Ngm;
 use crate::outlets::Outlets;
 use crate::output::{print, spinner};
 use crate::roles::AllInOne;
+use crate::watching::Watching;
 
 const INTERVAL_SECONDS: u64 = 3;
 const DURATION_SECONDS: u64 = 2;
 /// The shop runs this long before its bad release, and this long after it before they are compared.
-const EACH_SIDE: Duration = Duration::from_secs(30);
+const EACH_SIDE: Duration = Duration::from_secs(27);
+const VERSIONS: [&str; 2] = ["1.4", "1.5"];
 
-pub async fn run(DemoArgs { listen, store, outlets }: DemoArgs) -> anyhow::Result<()> {
+pub async fn run(DemoArgs { listen, store, outlets, alerts }: DemoArgs) -> anyhow::Result<()> {
     let listener = Listener::open(listen).await?;
     let url = listener.url();
     let scratch = tempfile::Builder::new().prefix("flamelake-demo-").tempdir()?;
@@ -49,8 +55,20 @@ pub async fn run(DemoArgs { listen, store, outlets }: DemoArgs) -> anyhow::Resul
     )?;
     let places = [&shop::RECENT_SEARCHES, &shop::AUDIT_TRAIL];
     let heap = heap::report(&places, origin, bus.clone());
-    let target = format!("demo={own_profile}").parse().map_err(anyhow::Error::msg)?;
-    let targets = TargetArgs { targets: vec![target], ..TargetArgs::default() };
+    // The agent learns of the release as it would of any: its file of targets changes.
+    let target_file = scratch.path().join("targets.json");
+    let deploy = |version: &str| {
+        let labels = json!({ "service": "demo", "version": version });
+        std::fs::write(
+            &target_file,
+            json!([{ "targets": [own_profile], "labels": labels }]).to_string(),
+        )
+    };
+    deploy(VERSIONS[0])?;
+    let target_files = vec![glob::Pattern::escape(&target_file.to_string_lossy())];
+    let targets = TargetArgs { target_files, ..TargetArgs::default() };
+    let mut watching = Watching::new(alerts, Some(&listener))?;
+    watching.pace = Some(Pace(Duration::from_secs(INTERVAL_SECONDS)));
     let settings = SettingsChange {
         interval_seconds: Some(INTERVAL_SECONDS),
         duration_seconds: Some(DURATION_SECONDS),
@@ -73,6 +91,7 @@ pub async fn run(DemoArgs { listen, store, outlets }: DemoArgs) -> anyhow::Resul
         flush_after: None,
         sources: Default::default(),
         settings,
+        watching: Some(watching),
     };
 
     let stop = stop_signal()?;
@@ -108,17 +127,19 @@ pub async fn run(DemoArgs { listen, store, outlets }: DemoArgs) -> anyhow::Resul
     };
     let regress = async {
         tokio::time::sleep(EACH_SIDE).await;
+        deploy(VERSIONS[1])?;
         release.cancel();
         let released = now();
         tokio::time::sleep(EACH_SIDE).await;
         // A profile that began just before the release has some of it.
         let calm = released - Duration::from_secs(DURATION_SECONDS);
-        let [from, calm, released, to] =
-            [opened, calm, released, now()].map(|time| time.0 / 1_000_000);
+        let [from, calm, released, to] = [opened, calm, released, now()].map(UnixNanos::millis);
         print(format!(
-            "\nThe shop shipped a release {EACH_SIDE:?} ago, and has been slower and larger since. See why:\n\n    \
-             {url}/findings?from={from}&to={to}&base_start={from}&base_end={calm}&start={released}&end={to}\n"
-        ))
+            "\nThe shop shipped version {} {EACH_SIDE:?} ago. What the watcher finds appears on the front page. To look for yourself:\n\n    \
+             {url}/findings?from={from}&to={to}&base_start={from}&base_end={calm}&start={released}&end={to}\n",
+            VERSIONS[1],
+        ))?;
+        tell_findings(&store, opened, &url).await
     };
     // Memory comes after CPU, since the UI opens on what is there first.
     let report = async {
@@ -128,6 +149,22 @@ pub async fn run(DemoArgs { listen, store, outlets }: DemoArgs) -> anyhow::Resul
     let (served, reported, compared) =
         tokio::join!(everything.run(stop.clone()), report, stop.run_until_cancelled(regress));
     served.and(reported).and(compared.unwrap_or(Ok(())))
+}
+
+/// Until it is dropped.
+async fn tell_findings(store: &Store, since: UnixNanos, url: &str) -> anyhow::Result<()> {
+    let mut told = BTreeSet::new();
+    loop {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        for kept in store.catalog.refresh().await?.watch.findings.values() {
+            if kept.first_seen >= since && told.insert(kept.id.clone()) {
+                print(format!(
+                    "\nFound: {}.\n\n    {url}/{}\n",
+                    kept.symptom.summary, kept.symptom.link
+                ))?;
+            }
+        }
+    }
 }
 
 /// This program as it was called, quoted for a shell: after `cargo run` it is not on the path.

@@ -2,6 +2,7 @@
 
 mod benchmarks;
 mod files;
+mod watched;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -14,6 +15,7 @@ use flamelake_render::table::Align::Left;
 use flamelake_render::table::{printable, table};
 use flamelake_render::units;
 use serde::Serialize;
+pub use watched::{deploys, kept};
 
 use crate::args::{
     ChangesArgs, FindingsArgs, FindingsFormat, OnsetsArgs, PinAction, PinArgs, ServerOrStore,

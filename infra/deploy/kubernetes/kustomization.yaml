@@ -7,6 +7,6 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: flamelake
-resources: [settings.yaml, receiver.yaml, ingester.yaml, query.yaml, worker.yaml, agent.yaml]
+resources: [settings.yaml, receiver.yaml, ingester.yaml, query.yaml, watcher.yaml, worker.yaml, agent.yaml]
 images:
   - { name: flamelake, newName: flamelake, newTag: 0.1.0 }

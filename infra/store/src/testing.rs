@@ -32,6 +32,7 @@ pub fn row(kind: Kind, instance: &str, second: i64, total: i64) -> ProfileRow {
     ProfileRow {
         header: Header::new(ProfileId(second as u128), origin, time, Source::Push),
         duration: Duration::from_secs(10),
+        build_id: None,
         measure: Arc::new(Measure::new("space", "bytes", kind)),
         total,
         truncated_total: 0,

@@ -13,6 +13,7 @@ use flamelake_model::selector::Matcher;
 use flamelake_model::settings::{Settings, SettingsChange, SettingsError, StoredSettings};
 use flamelake_model::shards::{Absence, ShardClaim};
 use flamelake_model::time::Clock;
+use flamelake_model::watch::WatchChange;
 use flamelake_model::{Selector, TimeRange, UnixNanos};
 use flamelake_store::catalog::budget::NoRoom;
 use flamelake_store::catalog::{Commit, Listing, Reach, State};
@@ -177,6 +178,15 @@ impl Control {
     }
 
     pub async fn start(&self, request: &CaptureRequest) -> Result<CaptureDetail, ApiError> {
+        self.start_with(request, |_, _| Ok(WatchChange::default())).await
+    }
+
+    /// `note` may refuse the capture, or add to its commit.
+    pub(crate) async fn start_with(
+        &self,
+        request: &CaptureRequest,
+        note: impl Fn(&State, &Capture) -> Result<WatchChange, ApiError>,
+    ) -> Result<CaptureDetail, ApiError> {
         let before = self.store()?.catalog.refresh().await.map_err(failure)?;
         let running: Vec<String> = self
             .running(&before)
@@ -200,8 +210,8 @@ impl Control {
             };
             let to_come = running.iter().copied().chain([&capture]);
             state.check_room("the capture", expected_bytes(state, to_come)).map_err(no_room)?;
-            let id = capture.id.clone();
-            Ok((Some(Commit { captures: vec![capture.into()], ..commit }), id))
+            let (id, watch) = (capture.id.clone(), note(state, &capture)?);
+            Ok((Some(Commit { captures: vec![capture.into()], watch, ..commit }), id))
         };
         self.detail(&self.amend(Reach::kept(), start).await?).await
     }

@@ -40,7 +40,8 @@ impl PinRequest {
         let (Some(from), false) = (&self.from, note.is_empty()) else {
             return Err(ApiError::invalid("a pin needs a note, and the time that it starts from"));
         };
-        if note.len() > MAX_NOTE_BYTES || state.pins.len() >= MAX_PINS {
+        let pins = state.pins.values().filter(|pin| !pin.is_evidence()).count();
+        if note.len() > MAX_NOTE_BYTES || pins >= MAX_PINS {
             return Err(ApiError::new(
                 ErrorCode::TooLarge,
                 format!("the limits are {MAX_PINS} pins, and {MAX_NOTE_BYTES} bytes in a note"),

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
-use crate::{CaptureRequest, Control, deletions, pins, symbols};
+use crate::{CaptureRequest, Control, deletions, mutes, pins, symbols};
 
 type Reply<T> = Result<Json<T>, ApiError>;
 
@@ -30,6 +30,7 @@ pub fn control_router(control: Arc<Control>) -> Routes {
         .documented(Need::Admin, routes!(delete_capture))
         .documented(Need::Admin, routes!(pins::create_pin))
         .documented(Need::Admin, routes!(pins::delete_pin))
+        .documented(Need::Admin, routes!(mutes::mute, mutes::unmute))
         .documented(Need::Admin, routes!(deletions::delete_profiles))
         .documented(Need::Write, routes!(orders))
         .documented(Need::Write, routes!(symbols::routes::upload_symbols))

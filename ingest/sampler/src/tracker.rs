@@ -5,6 +5,8 @@ use std::fs::File;
 use std::sync::Arc;
 use std::time::Duration;
 
+use flamelake_model::BuildId;
+use flamelake_model::frame::program_name;
 use flamelake_model::profile::UNKNOWN_CALLERS;
 use flamelake_model::{Address, Frame, Measure};
 use flamelake_symbols::elf::Elf;
@@ -315,8 +317,12 @@ impl<'a, M: Machine> Tracker<'a, M> {
             }
         };
         let profile = self.tally.into_profile(measures, columns, duration, frame_of);
-        let profile =
+        let mut profile =
             profile.map_err(|error| SamplerError::Refused(format!("the profile is {error}")))?;
+        // The first program that was mapped, and so not one of its children's.
+        let program = self.files.iter().find(|file| program_name(&file.key.path).is_some());
+        let program = program.and_then(|file| file.binary.as_ref()?.as_ref());
+        profile.build_id = program.and_then(|binary| BuildId::new(&binary.id));
         self.binaries.end_recording();
         let files = self.files.into_iter().enumerate().filter(|(at, _)| used.contains(at));
         let mut binaries = Vec::from_iter(files.filter_map(|(_, file)| file.found));

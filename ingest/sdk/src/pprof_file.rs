@@ -113,7 +113,7 @@ impl PprofFile {
         })
     }
 
-    fn mapping(&mut self, mapping: &Mapping) -> u64 {
+    pub fn mapping(&mut self, mapping: &Mapping) -> u64 {
         let Mapping { addresses: Range { start, end }, offset, binary, build_id } = mapping;
         let [binary, build_id] = [binary, build_id].map(|text| self.text(text));
         let id = NAMED_MAPPING + 1 + self.mappings.len() as u64;

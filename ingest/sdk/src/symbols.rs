@@ -50,6 +50,10 @@ impl Symbolizer {
 
     /// Both the addresses and the result start with the leaf.
     pub fn stack(&mut self, addresses: &[usize], file: &mut PprofFile) -> Vec<LocationId> {
+        // Readers take the first binary for the program, and a new build id of it for a deploy.
+        if let Some((.., program)) = self.mappings.first().filter(|_| self.known.is_empty()) {
+            file.mapping(program);
+        }
         let mut stack = Vec::new();
         for &address in addresses {
             let known = self.known.get(&address).copied();

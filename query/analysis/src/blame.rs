@@ -66,6 +66,23 @@ fn depth_on(tree: &Tree, leaf: NodeId, frame: FrameId, scope: Scope) -> Option<u
     Some(tree.depth(node) as usize)
 }
 
+/// Per node, the value of the stack that ends there, without its sign.
+fn stack_sizes(tree: &Tree, entries: &[Entry]) -> Vec<f64> {
+    let mut sizes = vec![0.0; tree.node_count()];
+    entries.iter().for_each(|entry| sizes[entry.node] += entry.value.abs());
+    sizes
+}
+
+/// Per node, whether the stack that ends there counts towards the function.
+fn stacks_of(tree: &Tree, frame: FrameId, scope: Scope) -> Vec<bool> {
+    let mut counts = vec![false; tree.node_count()];
+    for node in tree.nodes() {
+        counts[node] =
+            tree.frame_id(node) == frame || (scope == Scope::Total && counts[tree.parent(node)]);
+    }
+    counts
+}
+
 /// Visits each function of a stack once.
 struct Walker<'a> {
     tree: &'a Tree,
@@ -117,11 +134,13 @@ impl<'a> Table<'a> {
         let is_passed_over = Vec::from_iter(
             (0..direct.len()).map(|frame| evidence.is_passed_over(FrameId::at(frame))),
         );
-        for Entry { node, value, .. } in &entries {
-            walker.walk(*node, |frame, scope| sums[frame][scope] += value.abs());
-            let mut frames = tree.ancestry(*node).map(|node| tree.frame_id(node).index());
+        for (node, size) in
+            NodeId::enumerate(stack_sizes(tree, &entries)).filter(|(_, size)| *size > 0.0)
+        {
+            walker.walk(node, |frame, scope| sums[frame][scope] += size);
+            let mut frames = tree.ancestry(node).map(|node| tree.frame_id(node).index());
             if let Some(frame) = frames.find(|frame| !is_passed_over[*frame]) {
-                direct[frame] += value.abs();
+                direct[frame] += size;
             }
         }
         let whole: f64 = entries.iter().map(|entry| entry.value.abs()).sum();
@@ -162,14 +181,49 @@ impl<'a> Table<'a> {
 
     fn credit(&mut self, entries: &[Entry], sign: f64) {
         let mut walker = Walker::new(&self.evidence.tree);
-        for Entry { cell, node, value } in entries {
-            self.totals[*cell as usize] += sign * value;
-            walker.walk(*node, |frame, scope| {
-                if let Some(suspect) = self.suspects.get_mut(self.columns[frame][scope] as usize) {
-                    suspect.values[*cell as usize] += sign * value;
+        // Most cells have the same stacks, so each stack's suspects are listed once.
+        let (mut listed, mut lists) = (vec![None; self.evidence.tree.node_count()], Vec::new());
+        let mut sums = vec![0.0; self.suspects.len()];
+        for of_cell in entries.chunk_by(|a, b| a.cell == b.cell) {
+            let cell = of_cell[0].cell as usize;
+            for Entry { node, value, .. } in of_cell {
+                self.totals[cell] += sign * value;
+                let (start, end) = *listed[*node].get_or_insert_with(|| {
+                    let start = lists.len() as u32;
+                    walker.walk(*node, |frame, scope| {
+                        lists.extend(Some(self.columns[frame][scope]).filter(|at| *at != NONE));
+                    });
+                    (start, lists.len() as u32)
+                });
+                for suspect in &lists[start as usize..end as usize] {
+                    sums[*suspect as usize] += value;
+                }
+            }
+            for (suspect, sum) in self.suspects.iter_mut().zip(&mut sums) {
+                suspect.values[cell] += sign * std::mem::take(sum);
+            }
+        }
+    }
+
+    pub fn stack_sizes(&self) -> Vec<f64> {
+        stack_sizes(&self.evidence.tree, &self.entries)
+    }
+
+    /// For each suspect, how much of this one's value is in its stacks too. `sizes` are [`Self::stack_sizes`].
+    pub fn shared_with(&self, suspect: &Suspect, sizes: &[f64]) -> Vec<f64> {
+        let tree = &self.evidence.tree;
+        let (mut shared, mut whole, mut walker) =
+            (vec![0.0; self.suspects.len()], 0.0, Walker::new(tree));
+        let own = NodeId::enumerate(stacks_of(tree, suspect.frame, suspect.scope));
+        for (node, _) in own.filter(|(node, is_own)| *is_own && sizes[*node] > 0.0) {
+            whole += sizes[node];
+            walker.walk(node, |frame, scope| {
+                if let Some(sum) = shared.get_mut(self.columns[frame][scope] as usize) {
+                    *sum += sizes[node];
                 }
             });
         }
+        shared.into_iter().map(|sum| ratio(sum, whole)).collect()
     }
 
     pub fn exposure(&self, cells: &Range<usize>) -> f64 {
@@ -206,10 +260,18 @@ impl<'a> Table<'a> {
         blames_broad: bool,
         test: impl Fn(&Self, &[f64]) -> Vec<Effect>,
     ) -> Vec<(Effect, Finding)> {
+        self.blame_suspects(blames_broad, |table, suspect| test(table, &suspect.values))
+    }
+
+    pub fn blame_suspects(
+        &mut self,
+        blames_broad: bool,
+        test: impl Fn(&Self, &Suspect) -> Vec<Effect>,
+    ) -> Vec<(Effect, Finding)> {
         let mut blamed = Vec::new();
         for _ in 0..MAX_ROUNDS {
             let suspects = self.suspects.iter().filter(|suspect| blames_broad || !suspect.is_broad);
-            let tested = suspects.map(|suspect| (suspect, test(self, &suspect.values)));
+            let tested = suspects.map(|suspect| (suspect, test(self, suspect)));
             let (plumbing, own): (Vec<_>, Vec<_>) = tested
                 .filter(|(_, effects)| !effects.is_empty())
                 .partition(|(suspect, _)| self.evidence.is_passed_over(suspect.frame));
@@ -219,8 +281,8 @@ impl<'a> Table<'a> {
                 break;
             };
             let tree = &self.evidence.tree;
-            let is_its = |entry: &mut Entry| depth_on(tree, entry.node, frame, scope).is_some();
-            let its: Vec<Entry> = self.entries.extract_if(.., is_its).collect();
+            let is_its = stacks_of(tree, frame, scope);
+            let its: Vec<Entry> = self.entries.extract_if(.., |entry| is_its[entry.node]).collect();
             self.credit(&its, -1.0);
             for effect in effects {
                 let callers = tree.ancestry(self.most_changed(its.iter(), &effect));
@@ -249,7 +311,8 @@ impl<'a> Table<'a> {
         let ((best, _), largest) = all().max_by(|a, b| score(a.1).total_cmp(&score(b.1)))?;
         let tree = &self.evidence.tree;
         let depth = |leaf: NodeId, one: &Suspect| depth_on(tree, leaf, one.frame, one.scope);
-        let its = self.entries.iter().filter(|entry| depth(entry.node, best).is_some());
+        let is_its = stacks_of(tree, best.frame, best.scope);
+        let its = self.entries.iter().filter(|entry| is_its[entry.node]);
         let stack = self.most_changed(its, largest);
 
         let is_leak = self.evidence.question == Question::Leaks;

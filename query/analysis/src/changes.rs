@@ -4,17 +4,21 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use flamelake_api::Options;
+use flamelake_model::FrameId;
 use flamelake_render::units::{self, counted};
 
 use crate::blame::{Effect, Suspect, Table};
+use crate::companions::Companions;
 use crate::evidence::{Key, binned, runs};
 use crate::shift::Shift;
 use crate::stats::ratio;
-use crate::{Answer, Evidence, Finding, Study};
+use crate::{Answer, Estimate, Evidence, Finding, Study, measure};
 
 const BINS: usize = 64;
 /// Further instances share cells.
 const GROUPS: u32 = 32;
+/// A noisy function comes in bursts, and so strays far more often than the t-distribution says.
+const HEAVY_TAILS: usize = 3;
 /// On each side.
 pub(crate) const LEAST_PROFILES: usize = 3;
 
@@ -60,18 +64,26 @@ pub(crate) fn table<'a>(
 }
 
 pub(crate) fn answer(evidence: &Evidence, options: &Options) -> Answer {
+    if let Some(function) = &options.function {
+        return measure::answer(evidence, function);
+    }
     let sides = match sides(evidence, LEAST_PROFILES) {
         Ok(sides) => sides,
         Err(undecided) => return undecided,
     };
     let ([base, now], study) = (&sides, &evidence.study);
     let mut table = table(evidence, &sides, options.threshold);
-    let (whole, tests) = (table.rate(&table.totals, base), table.suspects.len());
-    let blamed = table.blame(false, |table, own| {
-        let shift = Shift::new(table.cells, [base, now], own, Some(&table.totals), study.quantum);
-        let size = shift.and_then(|shift| shift.real(options.threshold * whole.abs(), tests));
-        Vec::from_iter(size.map(|size| Effect { size, base: base.clone(), now: now.clone() }))
-    });
+    let whole = table.rate(&table.totals, base);
+    let least = options.threshold * whole.abs();
+    let mut shifts = narrow_shifts(&table, &sides, study.quantum);
+    // Most functions are too steady to pass `least` by chance, so only the others are corrected for.
+    let noisy = shifts.iter().filter(|(shift, _)| shift.is_noisy(least, shifts.len())).count();
+    let tests = (HEAVY_TAILS * noisy).clamp(1, table.suspects.len().max(1));
+    let mut blamed = blame(&mut table, &sides, study.quantum, least, tests);
+    // Without the stacks that are blamed, the rest have other companions.
+    if !blamed.is_empty() {
+        blamed.extend(blame(&mut table, &sides, study.quantum, least, tests));
+    }
     let mut findings: Vec<Finding> = blamed
         .into_iter()
         .map(|(_, one)| Finding {
@@ -82,7 +94,7 @@ pub(crate) fn answer(evidence: &Evidence, options: &Options) -> Answer {
         .collect();
 
     let rest = Shift::new(table.cells, [base, now], &table.totals, None, study.quantum);
-    let mut rest = rest.and_then(|rest| rest.real(options.threshold * whole.abs(), 1));
+    let mut rest = rest.and_then(|rest| rest.real(least, 1));
     let of_total = rest.and_then(|size| {
         table.blame_for_total(&Effect { size, base: base.clone(), now: now.clone() })
     });
@@ -112,27 +124,70 @@ pub(crate) fn answer(evidence: &Evidence, options: &Options) -> Answer {
         0 => "No function changed beyond its noise and the load.".to_owned(),
         count => format!("{} changed beyond noise and load.", counted(count as u64, "function")),
     };
-    let answer = Answer::new(findings, tests, verdict + &load.unwrap_or_default());
-    let moved = |own: &[f64]| {
-        let shift = Shift::new(table.cells, [base, now], own, Some(&table.totals), study.quantum);
-        shift.map_or(0.0, |shift| shift.beyond_share.abs())
+    if !findings.is_empty() {
+        shifts = narrow_shifts(&table, &sides, study.quantum);
+    }
+    let reaches = shifts.iter().map(|(shift, _)| ratio(shift.reach(), whole.abs()));
+    let answer = Answer {
+        largest_unseen: Some(reaches.fold(options.threshold, f64::max)),
+        ..Answer::new(findings, tests, verdict + &load.unwrap_or_default())
     };
-    leave_out_noisy(answer, evidence, &table, options.threshold * whole.abs(), moved)
+    let moves = shifts.iter().map(|(shift, frame)| (shift.beyond_share.abs(), *frame));
+    leave_out_noisy(answer, evidence, least, moves)
 }
 
-/// Names the functions that `moved` by more than `least`, and were not blamed since it may be noise.
+/// Of each suspect that is not broad.
+fn narrow_shifts(
+    table: &Table<'_>,
+    [base, now]: &[Range<usize>; 2],
+    quantum: f64,
+) -> Vec<(Shift, FrameId)> {
+    let shift = |one: &Suspect| {
+        Some((
+            Shift::new(table.cells, [base, now], &one.values, Some(&table.totals), quantum)?,
+            one.frame,
+        ))
+    };
+    table.suspects.iter().filter(|one| !one.is_broad).filter_map(shift).collect()
+}
+
+/// A function whose change is only probable is tested again, without the noise that its companions share.
+fn blame(
+    table: &mut Table<'_>,
+    sides: &[Range<usize>; 2],
+    quantum: f64,
+    least: f64,
+    tests: usize,
+) -> Vec<(Effect, Finding)> {
+    let ([base, now], companions) = (sides, Companions::new(table, sides));
+    table.blame_suspects(false, |table, suspect| {
+        let shift = |own: &[f64]| {
+            Shift::if_large(table.cells, [base, now], own, Some(&table.totals), quantum, least)
+        };
+        let steadied = |plain: &Shift| {
+            let size =
+                shift(&companions.as_ref()?.steadied(table, suspect)?)?.real(least, tests)?;
+            // It must show without them too, or a companion's own fall would pass for its rise.
+            (plain.change / size.change >= 0.5).then_some(Estimate {
+                base: plain.base,
+                now: plain.now,
+                ..size
+            })
+        };
+        let plain = shift(&suspect.values).filter(|plain| plain.is_probable(least));
+        let size = plain.and_then(|plain| plain.real(least, tests).or_else(|| steadied(&plain)));
+        Vec::from_iter(size.map(|size| Effect { size, base: base.clone(), now: now.clone() }))
+    })
+}
+
+/// Names the functions that moved by more than `least`, and were not blamed since it may be noise.
 pub(crate) fn leave_out_noisy(
     answer: Answer,
     evidence: &Evidence,
-    table: &Table<'_>,
     least: f64,
-    moved: impl Fn(&[f64]) -> f64,
+    moves: impl Iterator<Item = (f64, FrameId)>,
 ) -> Answer {
-    let suspects = table.suspects.iter().filter(|one| !one.is_broad);
-    let mut noisy: Vec<_> = suspects
-        .map(|one| (moved(&one.values), one.frame))
-        .filter(|(size, _)| *size > least)
-        .collect();
+    let mut noisy = Vec::from_iter(moves.filter(|(size, _)| *size > least));
     noisy.sort_by(|a, b| b.0.total_cmp(&a.0));
     let Some((largest, _)) = noisy.first().copied() else { return answer };
     let mut seen = BTreeSet::new();

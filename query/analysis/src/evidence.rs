@@ -136,9 +136,8 @@ impl Gathering {
             node: places[*node],
             value: *value,
         };
-        let mut entries = samples.iter().map(entry).collect();
-        combine(&mut entries);
-        self.entries.append(&mut entries);
+        let entries = Vec::from_iter(samples.iter().map(entry));
+        self.entries.extend(combine(&entries, self.cells.len(), self.builder.node_count()));
         if self.entries.len() > MAX_ENTRIES || self.builder.node_count() > MAX_NODES {
             Err(TooMuchEvidence)
         } else {
@@ -190,7 +189,7 @@ impl Gathering {
         let Self { question, study, cells, builder, mut entries, lasting, .. } = self;
         let (tree, places) = builder.finish();
         entries.iter_mut().for_each(|entry| entry.node = places[entry.node]);
-        combine(&mut entries);
+        let entries = combine(&entries, cells.len(), tree.node_count());
         let mut real: HashMap<String, BTreeSet<String>> = HashMap::default();
         for (name, frame) in lasting.into_iter().filter_map(|(name, frame)| Some((name, frame?))) {
             real.entry(frame.name().to_owned()).or_default().insert(name);
@@ -199,13 +198,30 @@ impl Gathering {
     }
 }
 
-fn combine(entries: &mut Vec<Entry>) {
-    entries.sort_unstable_by_key(|entry| u64::from(entry.cell) << 32 | u64::from(entry.node.0));
-    entries.dedup_by(|next, kept| {
-        let is_same = (next.cell, next.node) == (kept.cell, kept.node);
-        kept.value += if is_same { next.value } else { 0.0 };
-        is_same
-    });
+/// Orders them by cell, and adds up those of one cell and node. It counts where a sort would compare.
+fn combine(entries: &[Entry], cells: usize, nodes: usize) -> Vec<Entry> {
+    let mut next = vec![0; cells + 1];
+    entries.iter().for_each(|entry| next[entry.cell as usize + 1] += 1);
+    (0..cells).for_each(|cell| next[cell + 1] += next[cell]);
+    let mut ordered = entries.to_vec();
+    for entry in entries {
+        ordered[next[entry.cell as usize]] = *entry;
+        next[entry.cell as usize] += 1;
+    }
+    // Per node, where its last entry went.
+    let (mut places, mut count) = (vec![usize::MAX; nodes], 0);
+    for at in 0..ordered.len() {
+        let entry = ordered[at];
+        match ordered.get_mut(places[entry.node]).filter(|known| known.cell == entry.cell) {
+            Some(known) => known.value += entry.value,
+            None => {
+                (ordered[count], places[entry.node]) = (entry, count);
+                count += 1;
+            }
+        }
+    }
+    ordered.truncate(count);
+    ordered
 }
 
 /// The stretches of cells that are alike in `by`.

@@ -30,6 +30,12 @@ pub struct Answer {
     pub tested: usize,
     /// Largest first.
     pub findings: Vec<Finding>,
+    /// For `changes`: the most by which any other function may have changed, as a share of the total.
+    #[serde(skip)]
+    pub largest_unseen: Option<f64>,
+    /// For `changes` of one function: the most that its total was in any instance of the baseline.
+    #[serde(skip)]
+    pub base_peak: Option<f64>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -60,6 +66,8 @@ impl Answer {
             not_judged: Vec::new(),
             tested,
             findings,
+            largest_unseen: None,
+            base_peak: None,
         }
     }
 

@@ -115,7 +115,13 @@ pub(crate) fn answer(evidence: &Evidence, options: &Options) -> Answer {
         .map(|one| Finding { share: ratio(one.size.change, whole), ..one })
         .collect();
     let answer = Answer { outcome, ..Answer::new(findings, tests, verdict) };
-    changes::leave_out_noisy(answer, evidence, &table, least, |own| growth(&table, own))
+    let narrow = table.suspects.iter().filter(|one| !one.is_broad);
+    changes::leave_out_noisy(
+        answer,
+        evidence,
+        least,
+        narrow.map(|one| (growth(&table, &one.values), one.frame)),
+    )
 }
 
 #[cfg(test)]

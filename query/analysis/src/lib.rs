@@ -8,10 +8,12 @@
 mod answer;
 mod blame;
 mod changes;
+mod companions;
 mod evidence;
 mod findings;
 mod gate;
 mod leaks;
+mod measure;
 pub mod names;
 mod onsets;
 mod outliers;

@@ -66,11 +66,12 @@ fn step(
     let best = |cells: &Range<usize>| {
         split(own, |at| if is_all { table.cells[at].exposure } else { reference(at) }, cells)
     };
+    let tests = tests * (own.len().pow(2) / ALIKE_SPLITS).clamp(1, SPLITS);
     let test = |cells: Range<usize>| {
         let at = best(&cells)?;
         let (base, now) = (cells.start..at, at..cells.end);
-        let size = Shift::new(table.cells, [&base, &now], own, totals, quantum)?
-            .real(least, tests * (own.len().pow(2) / ALIKE_SPLITS).clamp(1, SPLITS))?;
+        let size = Shift::if_large(table.cells, [&base, &now], own, totals, quantum, least)?
+            .real(least, tests)?;
         Some(Effect { size, base, now })
     };
     let (end, middle) = (own.len(), best(&(0..own.len()))?);

@@ -15,6 +15,7 @@ const ELASTICITIES: [f64; 2] = [0.0, 1.5];
 const LEAST_CELLS_TO_FIT: usize = 10;
 /// The mix of a program's work wanders more slowly than any window shows.
 const WANDER: f64 = 0.05;
+const MOST_LIKENESS: f64 = 0.7;
 /// Counts this small can agree by luck, which is no lack of noise.
 const LUCKY_SAMPLES: f64 = 30.0;
 
@@ -112,6 +113,8 @@ struct Scatter {
     /// Judged by stretches of time, and by each instance's part of them. Each with its count.
     together: (f64, usize),
     apart: (f64, usize),
+    /// How alike each stretch is to the next, from -1 to 1.
+    likeness: f64,
 }
 
 impl Scatter {
@@ -133,7 +136,9 @@ impl Scatter {
         let samples = (side.rate * side.exposure / quantum).abs().min(LUCKY_SAMPLES);
         let least = samples * (quantum / side.exposure).powi(2);
         let judge = |sums: Vec<f64>| (variance_of_sum(sums.iter().copied()).max(least), sums.len());
-        Some(Self { together: judge(together), apart: judge(apart) })
+        let neighbours: f64 = together.windows(2).map(|pair| pair[0] * pair[1]).sum();
+        let likeness = ratio(neighbours, together.iter().map(|sum| sum * sum).sum());
+        Some(Self { together: judge(together), apart: judge(apart), likeness })
     }
 }
 
@@ -169,8 +174,13 @@ fn variance(
     }
     let among = (variance_of_sum(instances.values().copied()), instances.len() as f64 - 1.0);
     let beyond = |(variance, freedom): (f64, f64)| ((variance - apart.0).max(0.0), freedom);
+    // Traffic drifts over several stretches, which are then fewer than they seem. Their own mean hides some of that.
+    let likeness = scatters[0].likeness.midpoint(scatters[1].likeness) + 2.0 / f64::from(BATCHES);
+    let likeness = likeness.clamp(0.0, MOST_LIKENESS);
+    let slow =
+        |(variance, freedom): (f64, f64)| (variance * (1.0 + likeness) / (1.0 - likeness), freedom);
     // What each instance does by itself, what all do together, and how they differ for good.
-    let parts = [apart, beyond(together), beyond(among)];
+    let parts = [apart, slow(beyond(together)), beyond(among)];
     let variance: f64 = parts.iter().map(|(part, _)| part).sum();
     // Satterthwaite's.
     let doubt: f64 = parts.iter().map(|(part, freedom)| ratio(part * part, *freedom)).sum();
@@ -211,17 +221,53 @@ impl Shift {
         })
     }
 
+    /// As [`Self::new`], unless the change is plainly under `least`. Most are, and that is quick to see.
+    pub fn if_large(
+        cells: &[Cell],
+        ranges: [&Range<usize>; 2],
+        own: &[f64],
+        totals: Option<&[f64]>,
+        quantum: f64,
+        least: f64,
+    ) -> Option<Self> {
+        let [base, now] = ranges.map(|range| Side::new(cells, own, totals.unwrap_or(own), range));
+        let change = |elasticity: f64| {
+            now.rate - base.rate * (1.0 + elasticity * (ratio(now.rest, base.rest) - 1.0))
+        };
+        let may_be = ELASTICITIES.into_iter().any(|elasticity| change(elasticity).abs() >= least);
+        may_be.then(|| Self::new(cells, ranges, own, totals, quantum))?
+    }
+
     /// With an interval of this many standard errors.
     pub fn estimate(&self, errors: f64) -> Estimate {
-        let Self { base, now, change, bounds: [low, high], error, .. } = *self;
-        Estimate { base, now, change, low: low - errors * error, high: high + errors * error }
+        let Self { base, now, change, bounds, error, .. } = *self;
+        let [below, above] = bounds.map(|end| (end - change).hypot(errors * error));
+        Estimate { base, now, change, low: change - below, high: change + above }
+    }
+
+    /// Whether noise alone could make it look as large as `least`, as one of so many.
+    pub fn is_noisy(&self, least: f64, tests: usize) -> bool {
+        self.error * critical_among(self.degrees_of_freedom, tests) >= least
+    }
+
+    /// It is more likely than not to be there.
+    pub fn is_probable(&self, least: f64) -> bool {
+        self.change.abs() >= least.max(self.error)
+    }
+
+    /// The most that it may be, in either direction.
+    pub fn reach(&self) -> f64 {
+        let Estimate { low, high, .. } = self.estimate(2.0);
+        high.max(-low)
     }
 
     /// `None` if it may be noise, wander or load, or is smaller than `least`.
     pub fn real(&self, least: f64, tests: usize) -> Option<Estimate> {
         let is_clear = |errors: f64| {
-            let nearest = self.bounds[0].max(-self.bounds[1]).min(self.beyond_share.abs());
-            nearest > (errors * self.error).hypot(WANDER * self.base.abs().min(self.now.abs()))
+            let by_chance =
+                (errors * self.error).hypot(WANDER * self.base.abs().min(self.now.abs()));
+            let by_load = self.change.abs() - self.bounds[0].max(-self.bounds[1]);
+            self.change.abs() > by_chance.hypot(by_load) && self.beyond_share.abs() > by_chance
         };
         // No critical value is below this, and they are slow to work out.
         let may_be = self.change.abs() >= least && is_clear(2.0);

@@ -8,7 +8,7 @@ use flamelake_render::units;
 use crate::{Finding, Findings, Scope};
 
 impl Finding {
-    fn change_text(&self, value: f64) -> String {
+    pub fn change_text(&self, value: f64) -> String {
         match self.change_unit.strip_suffix("/h") {
             Some(unit) => format!("{}/h", units::change(value, unit)),
             None => units::change(value, &self.change_unit),
@@ -57,7 +57,7 @@ fn columns(question: Question) -> Vec<(&'static str, Align)> {
 }
 
 /// In a code span, where only a backtick and a table's bar mean anything.
-fn markdown_code(text: &str) -> String {
+pub fn markdown_code(text: &str) -> String {
     format!("`{}`", printable(text).replace('`', "'").replace('|', "\\|"))
 }
 

@@ -12,6 +12,8 @@ pub mod inventory;
 pub mod labels;
 pub mod limits;
 pub mod memory;
+pub mod overview;
+pub mod presences;
 pub mod select;
 pub mod series;
 mod snapshot;

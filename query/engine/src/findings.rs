@@ -79,6 +79,7 @@ async fn of_both_kinds_of_leak(scope: &Scope, inquiry: &Inquiry) -> Result<Findi
         not_judged: [ours.not_judged, theirs.not_judged].concat(),
         tested: ours.tested + theirs.tested,
         findings: [ours.findings, theirs.findings].concat(),
+        ..ours
     };
     Ok(Findings { answer, ..memory })
 }

@@ -18,10 +18,12 @@ mod source;
 mod sql;
 mod symbols;
 mod trees;
+mod watch;
 
 use std::sync::Arc;
 
 pub use files::{FileFormat, FileParams};
+use flamelake_api::watch::Prices;
 use flamelake_engine::Engine;
 use flamelake_http::{Need, Routes};
 use flamelake_runners::SqlRunners;
@@ -33,7 +35,13 @@ pub use symbols::UnnamedCode;
 pub use trees::{DiffFormat, DiffFormatParams, FlameFormat, FlameFormatParams};
 use utoipa_axum::routes;
 
-pub fn router(engine: Arc<Engine>, runners: Arc<SqlRunners>, sources: Sources) -> Routes {
+pub fn router(
+    engine: Arc<Engine>,
+    runners: Arc<SqlRunners>,
+    sources: Sources,
+    prices: Prices,
+) -> Routes {
+    let overview = Routes::new().documented(Need::Read, routes!(watch::overview));
     let source = Routes::new().documented(Need::Read, routes!(source::source));
     Routes::new()
         .documented(Need::Read, routes!(trees::flamegraph))
@@ -48,6 +56,8 @@ pub fn router(engine: Arc<Engine>, runners: Arc<SqlRunners>, sources: Sources) -
         .documented(Need::Read, routes!(findings::outliers))
         .documented(Need::Read, routes!(findings::gate))
         .documented(Need::Read, routes!(findings::pins))
+        .documented(Need::Read, routes!(watch::findings))
+        .documented(Need::Read, routes!(watch::deploys))
         .documented(Need::Read, routes!(pprof::pprof))
         .documented(Need::Read, routes!(pprof::pgo))
         .route(Need::Read, "/api/v1/symbolz", axum::routing::post(pprof::no_symbols))
@@ -71,5 +81,6 @@ pub fn router(engine: Arc<Engine>, runners: Arc<SqlRunners>, sources: Sources) -
         .with_state(engine.clone())
         .merge(Routes::new().documented(Need::Read, routes!(sql::sql)).with_state(runners))
         .merge(source.with_state((engine.clone(), Arc::new(sources))))
+        .merge(overview.with_state((engine.clone(), Arc::new(prices))))
         .merge(pyroscope::router(engine))
 }

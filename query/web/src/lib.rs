@@ -19,8 +19,10 @@ use flate2::read::GzDecoder;
 include!(concat!(env!("OUT_DIR"), "/files.rs"));
 
 /// All one level deep, so that the page's relative links work behind any prefix.
-const PAGES: [&str; 9] = [
+const PAGES: [&str; 11] = [
     "/",
+    "/fleet",
+    "/explore",
     "/compare",
     "/findings",
     "/captures",

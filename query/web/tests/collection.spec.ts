@@ -140,13 +140,16 @@ test.describe("with a Go program, and a target that is down", () => {
   });
 });
 
-test("the demo opens on data, and its link leads to its regression and its leak", async ({ page }) => {
+test("the demo's regression and leak appear on the front page, and its link leads to them", async ({ page }) => {
+  test.slow();
   const demo = await start(setting("FLAMELAKE_BIN"), ["demo", "--listen", "127.0.0.1:0"]);
   try {
     await page.goto(demo.url);
-    await expect(page.getByRole("application", { name: "Flame graph" })).toBeVisible();
-    await page.goto(await demo.said(/http:\S+findings\S+(?=\n)/));
     const section = (name) => page.getByRole("region", { name });
+    const unasked = (name) => section("Open findings").getByRole("link", { name });
+    await expect(unasked(/demo 1\.5 costs .* more .*check_for_fraud/)).toBeVisible({ timeout: 180_000 });
+    await expect(unasked(/demo leaks memory.*keep_for_audit/)).toBeVisible({ timeout: 180_000 });
+    await page.goto(await demo.said(/http:\S+findings\S+(?=\n)/));
     await expect(section("What leaks?").locator("tbody tr")).toHaveText([/keep_for_audit.*since.*iB\/h/s]);
     await expect(section("When did it start?").locator("tbody tr").first()).toContainText("check_for_fraud");
     await page.getByLabel("Fail over").selectOption("2%");

@@ -14,11 +14,25 @@ test("the tutorial's screenshots", async ({ page }) => {
     await page.screenshot({ path, animations: "disabled" });
   };
   const section = (name) => page.getByRole("region", { name });
-  const demo = await start(setting("FLAMELAKE_BIN"), ["demo", "--listen", "127.0.0.1:0"]);
+  const demo = await start(setting("FLAMELAKE_BIN"), [
+    "demo",
+    "--listen",
+    "127.0.0.1:0",
+    "--core-price",
+    "25",
+    "--gb-price",
+    "3",
+  ]);
   try {
     const findings = await demo.said(/http:\S+findings\S+(?=\n)/);
 
+    await demo.said(/Found: demo leaks/);
     await page.goto(demo.url);
+    await expect(section("Open findings")).toContainText("check_for_fraud");
+    await expect(section("Costliest libraries")).toBeVisible();
+    await save("images/fleet.png");
+
+    await page.getByRole("link", { name: "demo", exact: true }).click();
     await expect(page.getByRole("application", { name: "Flame graph" })).toBeVisible();
     await save("images/explore.png");
 

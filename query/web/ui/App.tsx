@@ -7,6 +7,7 @@ import { Targets } from "./collection/Targets";
 import { Compare } from "./explore/Compare";
 import { Explore } from "./explore/Explore";
 import { Findings } from "./findings/Findings";
+import { Fleet } from "./fleet/Fleet";
 import { Import } from "./import/Import";
 import { useImporter } from "./import/useImporter";
 import { LogOut } from "./Login";
@@ -20,6 +21,7 @@ import { Sql } from "./sql/Sql";
 import { Symbols } from "./symbols/Symbols";
 
 const TITLES: Record<Page, string> = {
+  fleet: "Fleet",
   explore: "Explore",
   compare: "Compare",
   findings: "Findings",
@@ -65,7 +67,7 @@ function Header({ page }: { page: Page }): JSX.Element {
   };
   return (
     <header>
-      <a href={href("explore")} className="brand">
+      <a href={href("fleet")} className="brand">
         <img src={logo} alt="" width={20} height={20} />
         Flamelake
       </a>
@@ -109,6 +111,7 @@ export function App(): JSX.Element {
   useDocumentTitle(`${TITLES[page]} · Flamelake`);
   useWindowEvent("click", followLink);
   const bodies: Record<Page, JSX.Element> = {
+    fleet: <Fleet />,
     explore: <Explore />,
     compare: <Compare />,
     findings: <Findings />,

@@ -35,7 +35,7 @@ impl Question {
 pub struct Options {
     /// As a share of the baseline's total: the least that is worth a finding, or that fails a gate.
     pub threshold: f64,
-    /// For onsets: this whole name alone, whatever its size.
+    /// For changes and onsets: this whole name alone, whatever its size.
     pub function: Option<String>,
 }
 

@@ -17,6 +17,7 @@ pub mod symbols;
 pub mod targets;
 pub mod tasks;
 pub mod usage;
+pub mod watch;
 
 pub use error::QueryError;
 pub use inquiry::{Inquiry, Options, Question};

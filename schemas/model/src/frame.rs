@@ -159,6 +159,34 @@ pub fn package_of(name: &str) -> &str {
     if end == 0 { name } else { &name[..end] }
 }
 
+/// The last word of a function's name that its author wrote, such as `Get` of `db::Impl::Get(int)`.
+pub fn written_name(function: &str) -> Option<String> {
+    let (mut depth, mut outside) = (0usize, String::new());
+    for letter in function.trim_end_matches(" const").chars() {
+        depth += usize::from("(<[{".contains(letter));
+        outside.push(if depth == 0 { letter } else { ' ' });
+        depth = depth.saturating_sub(")>]}".contains(letter).into());
+    }
+    let words = outside.rsplit(|letter: char| !letter.is_alphanumeric() && letter != '_');
+    let is_made_up = |word: &&str| {
+        let stem = word.trim_end_matches(|letter: char| letter.is_ascii_digit());
+        [
+            "",
+            "func",
+            "gowrap",
+            "deferwrap",
+            "range",
+            "operator",
+            "cold",
+            "part",
+            "isra",
+            "constprop",
+        ]
+        .contains(&stem)
+    };
+    words.into_iter().find(|word| !is_made_up(word)).map(str::to_owned)
+}
+
 /// The name of a mapped file that could be the program itself.
 pub fn program_name(path: &str) -> Option<String> {
     let name = base_name(path).trim_end_matches(" (deleted)");
@@ -221,6 +249,19 @@ mod tests {
             (".L12", ".L12"),
         ] {
             assert_eq!(package_of(name), package);
+        }
+    }
+
+    #[test]
+    fn a_function_is_looked_for_by_the_word_that_its_author_wrote() {
+        for (function, word) in [
+            ("rocksdb::DBImpl::Get(rocksdb::Slice const&) const", "Get"),
+            ("github.com/a/b.(*Server).handle.func1.2", "handle"),
+            ("<shop::Cart as core::fmt::Debug>::fmt::{{closure}}", "fmt"),
+            ("slices.SortFunc[go.shape.int]", "SortFunc"),
+            ("sha256_block.constprop.0", "sha256_block"),
+        ] {
+            assert_eq!(written_name(function).as_deref(), Some(word));
         }
     }
 }

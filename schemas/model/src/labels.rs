@@ -28,6 +28,8 @@ pub const SILENT_WHEN_IDLE: &str = "silent_when_idle";
 /// On the samples of a profile that was read from a picture.
 pub const NARROW_FRAMES: &str = "narrow_frames";
 pub const PROCESS_ID: &str = "process.pid";
+/// Selects by the program's [`crate::BuildId`].
+pub const BUILD_ID: &str = "__build_id__";
 /// Selects one profile.
 pub const PROFILE_ID: &str = "__profile_id__";
 

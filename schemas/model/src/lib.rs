@@ -3,6 +3,7 @@
 //! Invariant: no IO, no clock, no Arrow types.
 
 pub mod address;
+mod build_id;
 pub mod capture;
 pub mod checkpoint;
 pub mod counters;
@@ -26,8 +27,10 @@ pub mod shards;
 pub mod symbols;
 pub mod time;
 pub mod tree;
+pub mod watch;
 mod wire;
 
+pub use build_id::BuildId;
 pub use endpoint::Endpoint;
 pub use frame::{Address, AddressBase, Frame, FrameId, Function};
 pub use labels::{LabelValue, Labels, Origin, SampleLabels};

@@ -11,7 +11,7 @@ use crate::limits::{
     MAX_STACK_FRAMES, within,
 };
 use crate::pool::{self, Shared};
-use crate::{Frame, FrameId, Measure, SampleLabels, position_id};
+use crate::{BuildId, Frame, FrameId, Measure, SampleLabels, position_id};
 
 /// Stands in for the leaf end of a stack deeper than [`MAX_DEPTH`].
 pub const CUT_MARKER: &str = "[deeper frames cut]";
@@ -30,6 +30,8 @@ pub const NO_LABELS: LabelsId = LabelsId(0);
 pub struct Profile {
     /// The time that the values cover. Zero for a snapshot, or when unknown.
     pub duration: Duration,
+    /// Of the program that ran, if the profile says. A new one marks a deploy.
+    pub build_id: Option<BuildId>,
     measures: Vec<Measure>,
     frames: Vec<Frame>,
     label_sets: Vec<SampleLabels>,
@@ -192,7 +194,7 @@ impl Profile {
             };
             builder.add_sample(sample.stack, labels, &values)?;
         }
-        builder.finish()
+        Ok(Self { build_id: self.build_id.clone(), ..builder.finish()? })
     }
 
     /// Like [`Self::project`], but it keeps the stacks where they are, unless a sample drops out.
@@ -282,6 +284,7 @@ impl ProfileBuilder {
         }
         let profile = Profile {
             duration,
+            build_id: None,
             measures,
             frames: Vec::new(),
             label_sets: vec![SampleLabels::default()],

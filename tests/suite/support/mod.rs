@@ -1,10 +1,12 @@
 pub mod clients;
 pub mod cluster;
+mod dice;
 pub mod kafka;
 pub mod lake;
 pub mod ledger;
 pub mod native;
 pub mod process;
+pub mod releases;
 pub mod s3;
 pub mod served;
 
@@ -12,6 +14,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant, SystemTime};
 
+pub use dice::Dice;
 use flamelake_model::UnixNanos;
 
 /// Generous, since it is only ever reached when something is wrong.
@@ -32,23 +35,6 @@ pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
 pub fn cpu_turn() -> MutexGuard<'static, ()> {
     static TURN: Mutex<()> = Mutex::new(());
     TURN.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
-}
-
-/// SplitMix64, so that a seed means the same in every release.
-#[derive(Debug)]
-pub struct Dice(pub u64);
-
-impl Dice {
-    pub fn below(&mut self, bound: u64) -> u64 {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-        (mixed ^ (mixed >> 31)) % bound
-    }
-
-    pub fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
-        choices[self.below(choices.len() as u64) as usize]
-    }
 }
 
 pub fn now() -> UnixNanos {

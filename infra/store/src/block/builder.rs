@@ -75,6 +75,7 @@ impl BlockBuilder {
             self.profiles.push(ProfileRow {
                 header: header.clone(),
                 duration: profile.duration,
+                build_id: profile.build_id.clone(),
                 measure: Arc::new(measure.clone()),
                 total,
                 truncated_total,

@@ -9,9 +9,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use builder::BlockBuilder;
-use flamelake_model::labels::{OWN_TENANT, TENANT};
+use flamelake_model::labels::{BUILD_ID, OWN_TENANT, TENANT};
 use flamelake_model::record::{Header, Original};
-use flamelake_model::{Hour, Measure, NodeId, ProfileId, SampleLabels, Tree};
+use flamelake_model::{BuildId, Hour, Measure, NodeId, ProfileId, SampleLabels, Tree};
 pub use meta::{BlockId, BlockMeta, FileMeta, Keep, Stage, Table, TypeMeta, neighbourhood};
 pub(crate) use shares::count_ids;
 pub use shares::{Names, Share};
@@ -26,6 +26,7 @@ flamelake_model::position_id! {
 pub struct ProfileRow {
     pub header: Header,
     pub duration: Duration,
+    pub build_id: Option<BuildId>,
     pub measure: Arc<Measure>,
     /// Zero after a failure, which is stored as null.
     pub total: i64,
@@ -40,7 +41,8 @@ pub struct ProfileRow {
 }
 
 /// Columns of `profiles` that a selector can name. Users' labels cannot start with `__`.
-pub const BUILT_IN_LABELS: [&str; 7] = [
+pub const BUILT_IN_LABELS: [&str; 8] = [
+    BUILD_ID,
     "__capture_id__",
     "__kind__",
     "__profile_id__",
@@ -55,6 +57,7 @@ impl ProfileRow {
     pub fn label(&self, name: &str) -> Option<Cow<'_, str>> {
         let Self { header, measure, .. } = self;
         Some(match name {
+            BUILD_ID => self.build_id.as_ref().map_or("", BuildId::as_str).into(),
             "__capture_id__" => header.capture_id.as_deref().unwrap_or_default().into(),
             "__kind__" => measure.kind.as_str().into(),
             "__profile_id__" => header.id.to_string().into(),

@@ -10,6 +10,7 @@ use flamelake_model::fleet::{AgentReport, TargetId, TargetReport};
 use flamelake_model::pin::Pin;
 use flamelake_model::settings::{Settings, StoredSettings};
 use flamelake_model::shards::Attendance;
+use flamelake_model::watch::{Watch, WatchChange};
 use flamelake_model::{Hour, UnixNanos};
 use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
@@ -81,6 +82,8 @@ pub struct Commit {
     pub pins: Vec<Pin>,
     pub pins_deleted: Vec<String>,
     pub attendance: Option<Attendance>,
+    #[serde(skip_serializing_if = "WatchChange::is_empty")]
+    pub watch: WatchChange,
 }
 
 /// A record that could not be decoded, kept for inspection.
@@ -149,6 +152,8 @@ pub struct State {
     pub pins: BTreeMap<String, Pin>,
     #[serde(default)]
     pub attendance: Attendance,
+    #[serde(default)]
+    pub watch: Arc<Watch>,
     /// The first commit of a writer that gives notice of its uploads.
     pub notices_since: Option<UnixNanos>,
     /// The newest profile that the budget has ever taken.
@@ -213,6 +218,9 @@ impl State {
         self.pins.retain(|id, _| !commit.pins_deleted.contains(id));
         if let Some(attendance) = commit.attendance {
             self.attendance = attendance;
+        }
+        if !commit.watch.is_empty() {
+            Arc::make_mut(&mut self.watch).apply(commit.watch);
         }
         for report in commit.reports {
             // A replay brings old reports. One from the future means that the agent's clock was set.

@@ -36,6 +36,7 @@ impl Stream {
         let row = ProfileRow {
             header: Header { origin, ..header },
             duration: Duration::ZERO,
+            build_id: None,
             measure: Arc::new(measure),
             total: 0,
             truncated_total: 0,

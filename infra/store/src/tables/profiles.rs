@@ -13,7 +13,7 @@ use arrow::error::ArrowError;
 use bytes::Bytes;
 use flamelake_model::record::{Header, Round};
 use flamelake_model::time::{duration, nanos};
-use flamelake_model::{Kind, Labels, Measure, Origin, Source, Status, UnixNanos};
+use flamelake_model::{BuildId, Kind, Labels, Measure, Origin, Source, Status, UnixNanos};
 use foldhash::HashSet;
 use parquet::basic::Encoding;
 
@@ -109,10 +109,12 @@ pub fn write(writer: Writer, rows: &[ProfileRow]) -> Result<Bytes, TableError> {
     let public = public.schema_ref().fields().iter().zip(public.columns());
     let public =
         public.map(|(field, array)| (field.name().as_str(), array.clone(), field.is_nullable()));
+    let build_ids = rows.iter().map(|row| row.build_id.as_ref().map(BuildId::as_str));
     let own = [
         required("profile", UInt32Array::from_iter_values(0..rows.len() as u32)),
         required("scale", Int64Array::from_iter_values(rows.iter().map(|row| row.scale))),
         optional("commit", UInt64Array::from_iter(rows.iter().map(|row| row.commit))),
+        optional("program_build_id", StringArray::from_iter(build_ids)),
     ];
     let batch = RecordBatch::try_from_iter_with_nullable(own.into_iter().chain(public));
     let packed =
@@ -156,8 +158,9 @@ pub fn read(bytes: Bytes) -> Result<Profiles, TableError> {
     let times = column::<TimestampNanosecondArray>(&stored, "time")?;
     let labels = column::<MapArray>(&stored, "labels")?;
     let label_names = column::<ListArray>(&stored, "sample_label_names")?;
-    // The first release did not write it.
+    // The first release did not write these.
     let commits = column::<UInt64Array>(&stored, "commit").ok();
+    let (build_ids, mut build_id) = (text("program_build_id").ok(), None);
 
     let (mut origins, mut measures, mut names) = Default::default();
     let (mut origin, mut measure, mut sample_label_names) = (None, None, None);
@@ -192,6 +195,9 @@ pub fn read(bytes: Bytes) -> Result<Profiles, TableError> {
                 Origin { service, instance, labels: keys.zip(values).collect::<Labels>() },
             )
         });
+        if let Some(all) = build_ids.filter(|all| differs(all)) {
+            build_id = BuildId::new(all.value(at));
+        }
         let kind = Kind::from_name(kinds.value(at)).ok_or(TableError::Column("kind"))?;
         let measure = measure.get_or_insert_with(|| {
             let plain = Measure::new(types.value(at), units.value(at), kind);
@@ -221,6 +227,7 @@ pub fn read(bytes: Bytes) -> Result<Profiles, TableError> {
         Ok(ProfileRow {
             header,
             duration: duration(durations.value(at)),
+            build_id: build_id.clone(),
             measure: Arc::clone(measure),
             total: maybe(totals).unwrap_or(0),
             truncated_total: truncated.value(at),

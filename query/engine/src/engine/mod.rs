@@ -6,6 +6,7 @@
 mod collection;
 mod limits;
 mod statements;
+mod watch;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

@@ -4,6 +4,7 @@
 
 mod health;
 mod rules;
+mod thresholds;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -17,15 +18,16 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 pub use rules::Rules;
+pub use thresholds::Passed;
 
 /// Prometheus gives a scrape ten seconds, and one slow rule must not cost it the rest.
 const PATIENCE: Duration = Duration::from_secs(8);
 
 type LabelPairs = Vec<(String, String)>;
 
-pub fn register(metrics: &mut Metrics, engine: Arc<Engine>, rules: Rules) {
+pub fn register(metrics: &mut Metrics, engine: Arc<Engine>, rules: Arc<Rules>) {
     engine.register_metrics(&mut metrics.registry);
-    let (own, rules) = (engine.clone(), Arc::new(rules));
+    let own = engine.clone();
     metrics.collectors.push(Box::new(move || health::collect(own.clone()).boxed()));
     metrics.collectors.push(Box::new(move || rules.clone().collect(engine.clone()).boxed()));
 }

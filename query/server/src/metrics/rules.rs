@@ -1,4 +1,4 @@
-//! Named rules, each of which exports the recent cost of some code as a series.
+//! Named rules, each of which exports the recent cost of some code as a series, and may start a capture.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -10,11 +10,13 @@ use flamelake_core::series::Point;
 use flamelake_engine::Engine;
 use flamelake_model::labels::SERVICE;
 use flamelake_model::measure::CPU;
+use flamelake_model::selector::Matcher;
 use flamelake_model::time::parse_duration;
-use flamelake_model::{Kind, Selector, TimeRange, UnixNanos};
+use flamelake_model::{Kind, Labels, Selector, TimeRange, UnixNanos};
 use prometheus_client::registry::Registry;
 use serde::Deserialize;
 
+use super::thresholds::{CaptureRule, Passed, WrittenCapture};
 use super::{LabelPairs, gauge, in_time, pairs};
 
 const MAX_RULES: usize = 100;
@@ -44,6 +46,7 @@ struct Written {
     ignore: Option<String>,
     group_by: Option<Vec<String>>,
     window: Option<String>,
+    capture: Option<WrittenCapture>,
 }
 
 struct Rule {
@@ -53,6 +56,7 @@ struct Rule {
     filter: StackFilter,
     group_by: Vec<String>,
     window: Duration,
+    capture: Option<CaptureRule>,
 }
 
 #[derive(Default)]
@@ -61,6 +65,8 @@ pub struct Rules(Vec<Rule>);
 /// One series of a rule.
 struct Cost {
     labels: LabelPairs,
+    /// Its values of the rule's `group_by`.
+    group: Labels,
     unit: String,
     value: Option<f64>,
     share: Option<f64>,
@@ -105,6 +111,7 @@ impl Rule {
             filter,
             group_by,
             window,
+            capture: written.capture.map(CaptureRule::new).transpose()?,
         })
     }
 
@@ -142,6 +149,7 @@ impl Rule {
             labels.extend(all.labels.iter().map(|(name, value)| (label_name(name), value.clone())));
             Some(Cost {
                 labels,
+                group: all.labels.clone(),
                 unit: unit.clone(),
                 value: if is_level { Some(own.value as f64) } else { own.rate },
                 share: (total.value != 0).then(|| own.value as f64 / total.value as f64),
@@ -154,8 +162,7 @@ impl Rule {
 impl Rules {
     /// `text` is TOML, with a `[[rule]]` for each.
     pub fn parse(text: &str) -> Result<Self, String> {
-        let file: File =
-            toml::from_str(text.trim_start_matches('\u{feff}')).map_err(|e| e.to_string())?;
+        let file: File = toml::from_str(text).map_err(|e| e.to_string())?;
         if file.rule.len() > MAX_RULES {
             return Err(format!("there are over {MAX_RULES} rules"));
         }
@@ -170,6 +177,41 @@ impl Rules {
             rule.map_err(|reason| format!("in the rule {name:?}: {reason}"))
         });
         rules.collect::<Result<_, _>>().map(Self)
+    }
+
+    /// How often the rules that start captures are to be evaluated. `None` if there are none.
+    pub fn capture_period(&self) -> Option<Duration> {
+        let windows = self.0.iter().filter(|rule| rule.capture.is_some()).map(|rule| rule.window);
+        Some((windows.min()? / 5).clamp(Duration::from_secs(1), Duration::from_secs(60)))
+    }
+
+    /// The series that are over their rule's threshold now.
+    pub async fn passed(&self, engine: &Engine) -> Vec<Passed<'_>> {
+        let mut passed = Vec::new();
+        for rule in &self.0 {
+            let Some(capture) = &rule.capture else { continue };
+            let costs = rule.costs(engine, engine.now()).await;
+            let warn =
+                |error: &QueryError| tracing::warn!("the rule {:?} failed: {error}", rule.name);
+            for Cost { group, unit, value, share, .. } in
+                costs.inspect_err(warn).unwrap_or_default()
+            {
+                match capture.above.is_passed(value, share, &unit) {
+                    Ok(true) => {}
+                    Ok(false) => continue,
+                    Err(why) => {
+                        warn(&QueryError::Invalid(why));
+                        break;
+                    }
+                }
+                let mut targets = rule.selector.clone();
+                targets
+                    .matchers
+                    .extend(group.iter().map(|(name, value)| Matcher::equal(name, value)));
+                passed.push(Passed { rule: &rule.name, targets, capture });
+            }
+        }
+        passed
     }
 
     pub(super) async fn collect(self: Arc<Self>, engine: Arc<Engine>) -> Registry {

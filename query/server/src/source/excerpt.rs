@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use flamelake_model::frame::written_name;
 use flamelake_render::TopRow;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -18,34 +19,6 @@ pub struct SourceLine {
     #[serde(rename = "self")]
     pub own: i64,
     pub total: i64,
-}
-
-/// The last word of a function's name that its author wrote, such as `Get` of `db::Impl::Get(int)`.
-fn written_name(function: &str) -> Option<String> {
-    let (mut depth, mut outside) = (0usize, String::new());
-    for letter in function.trim_end_matches(" const").chars() {
-        depth += usize::from("(<[{".contains(letter));
-        outside.push(if depth == 0 { letter } else { ' ' });
-        depth = depth.saturating_sub(")>]}".contains(letter).into());
-    }
-    let words = outside.rsplit(|letter: char| !letter.is_alphanumeric() && letter != '_');
-    let is_made_up = |word: &&str| {
-        let stem = word.trim_end_matches(|letter: char| letter.is_ascii_digit());
-        [
-            "",
-            "func",
-            "gowrap",
-            "deferwrap",
-            "range",
-            "operator",
-            "cold",
-            "part",
-            "isra",
-            "constprop",
-        ]
-        .contains(&stem)
-    };
-    words.into_iter().find(|word| !is_made_up(word)).map(str::to_owned)
 }
 
 /// Files in different projects share names, and another file's code beside these costs would mislead.
@@ -74,22 +47,4 @@ pub fn lines(text: Option<&str>, rows: &[TopRow]) -> Vec<SourceLine> {
         lines.insert(number, SourceLine { own: row.own, total: row.total, ..line_at(number) });
     }
     lines.into_values().collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_function_is_looked_for_by_the_word_that_its_author_wrote() {
-        for (function, word) in [
-            ("rocksdb::DBImpl::Get(rocksdb::Slice const&) const", "Get"),
-            ("github.com/a/b.(*Server).handle.func1.2", "handle"),
-            ("<shop::Cart as core::fmt::Debug>::fmt::{{closure}}", "fmt"),
-            ("slices.SortFunc[go.shape.int]", "SortFunc"),
-            ("sha256_block.constprop.0", "sha256_block"),
-        ] {
-            assert_eq!(written_name(function).as_deref(), Some(word));
-        }
-    }
 }

@@ -1,9 +1,9 @@
 import { Badge } from "@mantine/core";
 import type { JSX } from "react";
-import type { GroupState, Health, Labels, TargetId, TaskState } from "../api/types";
+import type { FindingState, GroupState, Health, Labels, TargetId, TaskState, Verdict } from "../api/types";
 import { counted } from "../lib/units";
 
-type Name = GroupState | TaskState | Health;
+type Name = GroupState | TaskState | Health | FindingState | Verdict;
 
 const COLORS: Partial<Record<Name, string>> = {
   running: "blue",
@@ -15,6 +15,11 @@ const COLORS: Partial<Record<Name, string>> = {
   failed: "red",
   failing: "red",
   down: "red",
+  open: "red",
+  regressed: "red",
+  resolved: "teal",
+  improved: "teal",
+  waiting: "blue",
 };
 
 export function State({ state }: { state: Name }): JSX.Element {

@@ -1,6 +1,6 @@
 // What Explore, Compare and Findings share: the way in, and the bar at the top.
 
-import { Anchor, Button, Code, Group, Switch, Text } from "@mantine/core";
+import { Button, Group, Switch } from "@mantine/core";
 import { useIsFetching } from "@tanstack/react-query";
 import { type JSX, type ReactNode, useEffect } from "react";
 import { useApi } from "../api/client";
@@ -10,9 +10,10 @@ import { Chip } from "../controls/Filters";
 import { RangePicker } from "../controls/RangePicker";
 import { patternText, picksProfiles, selector } from "../lib/selector";
 import { iso, openingRange, wallClock } from "../lib/time";
-import { href, type Params, update, useSearch } from "../lib/url";
-import { Async, Empty, Loading } from "../parts/Async";
+import { type Params, update, useSearch } from "../lib/url";
+import { Async, Loading } from "../parts/Async";
 import { BadLink } from "../parts/BadLink";
+import { FirstProfile } from "../parts/FirstProfile";
 import { ALL_SERVICES, extent, NO_ZOOM, type Selection, STACK_FILTERS, servicesOf, windowParams } from "./selection";
 import { useSelection } from "./useSelection";
 
@@ -26,24 +27,7 @@ export function WithSelection({ children }: { children: (selection: Selection) =
   if (selection) return children(selection);
   return (
     <Async reply={status} what="the list of services">
-      {({ profiles }) =>
-        profiles > 0 ? (
-          !status.isError && <Loading what="the list of services" />
-        ) : (
-          <Empty title="Waiting for the first profile">
-            <Text size="sm">
-              This page opens by itself once there is one.{" "}
-              <Anchor href={href("targets")} inherit underline="always">
-                Targets
-              </Anchor>{" "}
-              shows what is being profiled. To see something now, drop a pprof file anywhere on this page.
-            </Text>
-            <Code block>
-              {"flamelake serve --pd 10.0.0.1:2379\nflamelake serve --target api=http://127.0.0.1:6060"}
-            </Code>
-          </Empty>
-        )
-      }
+      {({ profiles }) => (profiles > 0 ? !status.isError && <Loading what="the list of services" /> : <FirstProfile />)}
     </Async>
   );
 }

@@ -1,6 +1,6 @@
 // One question's verdict and its ranked findings.
 
-import { Anchor, Group, Paper, Text, Title } from "@mantine/core";
+import { Anchor, Text } from "@mantine/core";
 import type { JSX, ReactNode } from "react";
 import { useApi } from "../api/client";
 import type { Finding, Findings } from "../api/types";
@@ -8,21 +8,27 @@ import { useZone } from "../lib/hooks";
 import { shortName } from "../lib/names";
 import { wallClock } from "../lib/time";
 import { amount, change, percent } from "../lib/units";
-import { type Params, queryString, useSearch } from "../lib/url";
+import { type Params, serverLink } from "../lib/url";
 import { Async } from "../parts/Async";
+import { Section } from "../parts/Section";
 import { Notes } from "../parts/SummaryLine";
 
 const FRAMES_SHOWN = 4;
 
 function Row({ finding }: { finding: Finding }): JSX.Element {
-  const [zone, tz] = [useZone(), useSearch().get("tz")];
+  const zone = useZone();
   const { change_unit, unit, stack, time } = finding;
-  const link = `./${finding.link}${queryString({ tz }).replace("?", "&")}`;
   const path = (stack.length > FRAMES_SHOWN ? ["…"] : []).concat(stack.slice(-FRAMES_SHOWN).map(shortName)).join(" › ");
   return (
     <tr>
       <td className="message">
-        <Anchor href={link} title={finding.function ?? undefined} ff="monospace" fz="inherit" fw={600}>
+        <Anchor
+          href={serverLink(finding.link)}
+          title={finding.function ?? undefined}
+          ff="monospace"
+          fz="inherit"
+          fw={600}
+        >
           {finding.function === null ? "The total" : shortName(finding.function)}
         </Anchor>
         {finding.scope === "self" && " (its own code)"}
@@ -59,13 +65,7 @@ interface Props {
 export function Answer({ title, route, params, when = true, children }: Props): JSX.Element {
   const reply = useApi<Findings>(route, params, { when });
   return (
-    <Paper withBorder px="sm" py={8} component="section" aria-label={title}>
-      <Group gap="xs">
-        <Title order={2} size="h5">
-          {title}
-        </Title>
-        {children}
-      </Group>
+    <Section title={title} beside={children}>
       {when && (
         <Async reply={reply} what="the analysis" height={24}>
           {({ verdict, outcome, findings, summary }) => (
@@ -96,6 +96,6 @@ export function Answer({ title, route, params, when = true, children }: Props): 
           )}
         </Async>
       )}
-    </Paper>
+    </Section>
   );
 }

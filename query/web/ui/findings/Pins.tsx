@@ -14,6 +14,9 @@ import { href } from "../lib/url";
 import { Async, Failure } from "../parts/Async";
 import { Confirm, type Question } from "../parts/Confirm";
 
+/** The watcher's own pins come and go with its findings. */
+const EVIDENCE = "finding-";
+
 const spanOf = ({ from, to }: Pin): Span => ({ from: Date.parse(from), to: Date.parse(to) });
 
 export function Pins({ selection: { service, services, range } }: { selection: Selection }): JSX.Element {
@@ -82,24 +85,27 @@ export function Pins({ selection: { service, services, range } }: { selection: S
         {({ pins }) => (
           <table className="dense roomy">
             <tbody>
-              {pins.toReversed().map((pin) => (
-                <tr key={pin.id}>
-                  <td className="message">
-                    <Anchor href={href("findings", { service: serviceOf(pin), ...spanOf(pin) })} fz="inherit">
-                      {pin.note}
-                    </Anchor>
-                  </td>
-                  <td className="mono message">{pin.select}</td>
-                  <td>{spanText(spanOf(pin), zone)}</td>
-                  <td className="number">
-                    {may_administer && (
-                      <Button size="compact-xs" variant="default" onClick={() => ask(pin.id)}>
-                        Delete
-                      </Button>
-                    )}
-                  </td>
-                </tr>
-              ))}
+              {pins
+                .filter((pin) => !pin.id.startsWith(EVIDENCE))
+                .toReversed()
+                .map((pin) => (
+                  <tr key={pin.id}>
+                    <td className="message">
+                      <Anchor href={href("findings", { service: serviceOf(pin), ...spanOf(pin) })} fz="inherit">
+                        {pin.note}
+                      </Anchor>
+                    </td>
+                    <td className="mono message">{pin.select}</td>
+                    <td>{spanText(spanOf(pin), zone)}</td>
+                    <td className="number">
+                      {may_administer && (
+                        <Button size="compact-xs" variant="default" onClick={() => ask(pin.id)}>
+                          Delete
+                        </Button>
+                      )}
+                    </td>
+                  </tr>
+                ))}
             </tbody>
           </table>
         )}

@@ -7,6 +7,7 @@ type Value = string | number | boolean | null | undefined;
 export type Params = Record<string, Value | readonly string[]>;
 
 export const PAGES = [
+  "fleet",
   "explore",
   "compare",
   "findings",
@@ -33,22 +34,29 @@ export function queryString(params: Params): string {
   return apply(new URLSearchParams(), params);
 }
 
-function pageOf(pathname: string): Page {
+/** The root is the front page, or with a selection in its query Explore. */
+function pageOf({ pathname, search }: URL | Location): Page {
   const last = pathname.split("/").at(-1);
-  return PAGES.find((page) => page === last) ?? "explore";
+  const hasQuery = [...new URLSearchParams(search).keys()].some((name) => name !== "tz");
+  return PAGES.find((page) => page === last) ?? (hasQuery ? "explore" : "fleet");
 }
 
 export function currentPage(): Page {
-  return pageOf(location.pathname);
+  return pageOf(location);
 }
 
 function path(page: Page): string {
-  return page === "explore" ? "./" : `./${page}`;
+  return `./${page}`;
 }
 
 /** Another page's URL. The time zone goes along. */
 export function href(page: Page, params: Params = {}): string {
   return path(page) + queryString({ ...params, tz: new URLSearchParams(location.search).get("tz") });
+}
+
+/** A page that the server has named, relative to its own URL. The time zone goes along. */
+export function serverLink(link: string): string {
+  return `./${link}${queryString({ tz: new URLSearchParams(location.search).get("tz") }).replace("?", "&")}`;
 }
 
 /** This page's URL, with some parameters changed. */
@@ -68,7 +76,7 @@ function announce(): void {
 export function go(url: string, replace = false): void {
   const target = new URL(url, location.href);
   if (target.href === location.href) return;
-  const state = hasSelection(pageOf(target.pathname)) ? history.state : null;
+  const state = hasSelection(pageOf(target)) ? history.state : null;
   history[replace ? "replaceState" : "pushState"](state, "", url);
   announce();
 }

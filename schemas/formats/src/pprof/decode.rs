@@ -208,5 +208,7 @@ fn read_samples(fields: &Fields<'_>) -> Result<Raw, PprofError> {
         };
         builder.add_sample(stack, labels, &sample.values)?;
     }
-    Ok(Raw { profile: builder.finish()?, binary: symbols.main_binary })
+    let mut profile = builder.finish()?;
+    profile.build_id = symbols.build_id;
+    Ok(Raw { profile, binary: symbols.main_binary })
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use flamelake_model::frame::{demangle, program_name};
 use flamelake_model::limits::{MAX_DEPTH, MAX_INFLATED_BYTES, within};
 use flamelake_model::pool::{self, Key, Shared, Spelling};
-use flamelake_model::{Address, AddressBase, Frame, FrameId, Function, ProfileBuilder};
+use flamelake_model::{Address, AddressBase, BuildId, Frame, FrameId, Function, ProfileBuilder};
 use foldhash::HashMap;
 use prost::Message;
 use regex::Regex;
@@ -22,6 +22,7 @@ pub(super) struct Symbols {
     /// By id, the first frame of each ordinary location and their count. Any other counts zero.
     ordinary: Vec<(u32, u32)>,
     pub main_binary: Option<String>,
+    pub build_id: Option<BuildId>,
 }
 
 struct Location {
@@ -71,12 +72,14 @@ fn missing(what: &'static str, id: u64) -> PprofError {
 impl Symbols {
     pub fn read(fields: &Fields<'_>, builder: &mut ProfileBuilder) -> Result<Self, PprofError> {
         let mut mappings = ById::new("mappings", fields.mappings.len());
-        let mut main_binary = None;
+        let (mut main_binary, mut build_id) = (None, None);
         for bytes in &fields.mappings {
             let mapping = proto::Mapping::decode(*bytes)?;
             mappings.insert(mapping.id, mapping)?;
             if main_binary.is_none() {
                 main_binary = program_name(&fields.text(mapping.filename)?);
+                let id = fields.text(mapping.build_id).ok().filter(|_| main_binary.is_some());
+                build_id = id.and_then(|id| BuildId::new(&id));
             }
         }
         let functions = read_functions(fields)?;
@@ -118,7 +121,7 @@ impl Symbols {
                 *slot = (end - count, count);
             }
         }
-        Ok(Self { locations, ordinary, main_binary })
+        Ok(Self { locations, ordinary, main_binary, build_id })
     }
 
     /// The stack of these locations, which are leaf first. It is root first, and written in `room`.

@@ -71,6 +71,8 @@ pub struct RecordMessage {
     pub endpoint: Option<String>,
     #[prost(message, optional, tag = "23")]
     pub pprof: Option<PprofMessage>,
+    #[prost(string, tag = "24")]
+    pub build_id: String,
 }
 
 /// About the envelope's file.

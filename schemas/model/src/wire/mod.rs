@@ -22,8 +22,8 @@ use crate::profile::ProfileError;
 use crate::record::{Header, Original, Round, SentPprof};
 use crate::time::{duration, nanos};
 use crate::{
-    CallTree, Kind, LabelValue, Measure, Origin, Profile, ProfileBuilder, ProfileId, Record,
-    SampleLabels, Source, Status, Tree, UnixNanos,
+    BuildId, CallTree, Kind, LabelValue, Measure, Origin, Profile, ProfileBuilder, ProfileId,
+    Record, SampleLabels, Source, Status, Tree, UnixNanos,
 };
 
 const VERSION: u32 = 1;
@@ -236,7 +236,7 @@ fn record_message(record: &Record) -> RecordMessage {
     }
 }
 
-/// It has the profile's duration.
+/// It has the profile's duration and build id.
 fn without_profile(Record { header, profile, originals }: &Record) -> RecordMessage {
     let original = |Original { name, bytes }| OriginalMessage { name, content: bytes };
     RecordMessage {
@@ -254,13 +254,15 @@ fn without_profile(Record { header, profile, originals }: &Record) -> RecordMess
         status: header.status.as_str().to_owned(),
         error: header.status.reason().unwrap_or_default().to_owned(),
         duration_nanos: nanos(profile.duration),
+        build_id: profile.build_id.as_ref().map_or("", BuildId::as_str).to_owned(),
         originals: originals.iter().cloned().map(original).collect(),
         endpoint: header.endpoint.map(|endpoint| endpoint.as_str().to_owned()),
         ..RecordMessage::default()
     }
 }
 
-fn read_record(message: RecordMessage, profile: Profile) -> Result<Record, WireError> {
+fn read_record(message: RecordMessage, mut profile: Profile) -> Result<Record, WireError> {
+    profile.build_id = BuildId::new(&message.build_id);
     let id = message.id.try_into().map_err(|_| WireError::Malformed("id"))?;
     let interval = duration(message.interval_nanos);
     let round = |seconds| Round { start: UnixNanos::from_seconds(seconds), interval };

@@ -1,35 +1,20 @@
-//! How often each question is right, on real profiles and on fleets that are resampled from them.
-//!
-//! `EVALUATION_RUNS` sets the runs of each case. `EVALUATION_PROFILES` names folders, with colons
-//! between them, of one process's consecutive profiles: `cpu*`, and perhaps `heap*` and `goroutine*`.
-//! Without it, a few saved profiles of the benchmark's Go target stand in, so that CI is repeatable.
-
-mod fleet;
-
-use std::collections::BTreeMap;
-use std::path::PathBuf;
+//! How often each question is right.
 
 use flamelake_analysis::{Answer, Outcome};
 use flamelake_api::{Options, Question};
-use fleet::{Fleet, Program};
 
-use crate::support::{Dice, files_under, source_path};
-
-/// Change it after tuning anything to these runs, so that the figures are of runs not seen before.
-const SEED: u64 = 2000;
-
-/// Per case: how often it was right, how often it was tried, and the share that it has to reach.
-#[derive(Default)]
-struct Scores(BTreeMap<&'static str, (u32, u32, f64)>);
+use crate::dice::Dice;
+use crate::fleet::Fleet;
+use crate::program::{Program, Source, sources};
+use crate::scores::Scores;
+use crate::setting;
 
 impl Scores {
     fn note(&mut self, case: &'static str, goal: f64, is_right: bool, answer: &Answer) {
-        let (right, tried, _) = self.0.entry(case).or_insert((0, 0, goal));
-        (*right, *tried) = (*right + u32::from(is_right), *tried + 1);
-        if !is_right && std::env::var_os("EVALUATION_MISSES").is_some() {
-            let first = answer.findings.first().map(|one| (&one.function, one.share, one.size));
-            println!("{case}: {} {first:?}", answer.verdict);
-        }
+        self.count(case, goal, is_right, || {
+            let found = answer.findings.iter().map(|one| (&one.function, one.scope, one.share));
+            format!("{} {:?}", answer.verdict, Vec::from_iter(found))
+        });
     }
 
     fn quiet(&mut self, case: &'static str, answer: &Answer) {
@@ -135,39 +120,16 @@ fn snapshots(program: &Program, dice: &mut Dice, scores: &mut Scores) {
 
 #[test]
 fn planted_faults_are_found_and_healthy_programs_give_nothing() {
-    let runs = std::env::var("EVALUATION_RUNS").map_or(5, |text| text.parse().unwrap());
-    let files_in = |folder: PathBuf| {
-        let read = |name: String| (name.clone(), std::fs::read(folder.join(name)).unwrap());
-        files_under(&folder).into_iter().map(read).collect()
-    };
-    let folders = std::env::var_os("EVALUATION_PROFILES")
-        .unwrap_or_else(|| source_path("fixtures/evaluation").into());
-    let sources: Vec<_> = std::env::split_paths(&folders).map(files_in).collect();
     let mut scores = Scores::default();
-    for (source, files) in (0..).zip(&sources) {
-        let [cpu, heap, goroutines] =
-            [("cpu", "cpu"), ("heap", "inuse_space"), ("goroutine", "goroutines")]
-                .map(|(start, type_name)| Program::read(files, start, type_name));
-        let cpu = cpu.expect("CPU profiles");
-        for run in 0..runs {
-            let dice = &mut Dice(SEED + (source << 32 | run));
-            resampled(&cpu, dice, &mut scores);
+    for (source, Source { cpu, heap, goroutines }) in sources().iter().enumerate() {
+        for run in 0..setting("RUNS", 40) {
+            let dice = &mut crate::dice(source, run);
+            resampled(cpu, dice, &mut scores);
             if cpu.profiles.len() >= 30 {
-                captured(&cpu, dice, &mut scores);
+                captured(cpu, dice, &mut scores);
             }
-            heap.iter()
-                .chain(&goroutines)
-                .for_each(|program| snapshots(program, dice, &mut scores));
+            heap.iter().chain(goroutines).for_each(|program| snapshots(program, dice, &mut scores));
         }
     }
-    scores
-        .0
-        .iter()
-        .for_each(|(case, (right, tried, _))| println!("{right:4} of {tried:4}  {case}"));
-    for (case, (right, tried, goal)) in scores.0 {
-        // A short run may fall below its goal by chance.
-        let slack =
-            if runs < 50 { 2.0 * (f64::from(tried) * goal * (1.0 - goal)).sqrt() } else { 0.0 };
-        assert!(f64::from(right) >= goal * f64::from(tried) - slack, "{case}: {right} of {tried}");
-    }
+    scores.check();
 }

@@ -1,0 +1,203 @@
+//! The verdict on a deploy.
+
+use flamelake_analysis::{Findings, Outcome};
+use flamelake_api::QueryError;
+use flamelake_model::UnixNanos;
+use flamelake_model::selector::Matcher;
+use flamelake_model::watch::{Deploy, FindingKind, Growth, Symptom, Verdict};
+use url::form_urlencoded::Serializer;
+
+use crate::asking::{Asker, Side};
+use crate::netting::{Net, is_beyond_mix, net};
+use crate::pace::between;
+use crate::releases::Arrival;
+use crate::{Pace, Report, ledger, words};
+
+/// The age of a release at each look, in rounds, and the least share of the total that it then reports.
+/// Every look is a chance of a false alarm, so the early ones are only for what is plain.
+const LOOKS: [(u32, f64); 9] = [
+    (10, 0.10),
+    (20, 0.05),
+    (30, 0.025),
+    (40, 0.015),
+    (48, 0.012),
+    (56, SMALLEST_SHARE),
+    (90, SMALLEST_SHARE),
+    (150, SMALLEST_SHARE),
+    (240, SMALLEST_SHARE),
+];
+/// A verdict that is clear by this age is final.
+const USUAL_AGE: u32 = 56;
+const BASELINE_ROUNDS: u32 = 180;
+/// A new process warms up. So its first part is left out: a quarter, and at most this many rounds.
+const WARM_UP_ROUNDS: u32 = 5;
+/// Each takes more queries.
+const MAX_FUNCTIONS: usize = 8;
+const SMALLEST_SHARE: f64 = 0.008;
+/// "No change" is said early only if nothing can have changed by more.
+const NO_CHANGE: f64 = 0.02;
+/// Of a regression, this much must be left in the later half of the release's time.
+const LASTING: f64 = 0.5;
+
+pub(crate) fn begin(asker: &Asker<'_>, arrival: Arrival) -> Deploy {
+    let Arrival { label, release, time, previous: (previous_label, previous), previous_until } =
+        arrival;
+    let window = asker.pace.last(BASELINE_ROUNDS, previous_until + asker.pace.0);
+    let before = asker.during(window).with(Some(Matcher::equal(previous_label, &previous)));
+    let mut deploy = Deploy {
+        id: ledger::id(time, &(asker.subject, &release)),
+        subject: asker.subject.clone(),
+        label: label.to_owned(),
+        release,
+        previous,
+        before: before.evidence(),
+        time,
+        verdict: Verdict::Waiting,
+        summary: String::new(),
+        judged_until: time,
+        is_final: false,
+        link: String::new(),
+    };
+    deploy.summary = format!("{}: waiting for evidence", words::release(&deploy));
+    deploy.link = link(
+        &deploy,
+        asker.cpu_type,
+        [&before, &release_side(asker, &deploy, time, time + asker.pace.rounds(USUAL_AGE))],
+    );
+    deploy
+}
+
+fn release_side(asker: &Asker<'_>, deploy: &Deploy, from: UnixNanos, to: UnixNanos) -> Side {
+    asker.during(between(from, to)).with(Some(Matcher::equal(&deploy.label, &deploy.release)))
+}
+
+fn link(deploy: &Deploy, type_name: &str, sides: [&Side; 2]) -> String {
+    let mut query = Serializer::new(String::new());
+    query.extend_pairs([
+        ("service", &*deploy.subject.service),
+        ("type", type_name),
+        ("per", "instance"),
+    ]);
+    let whole = sides[0].window.spanning(sides[1].window);
+    query.extend_pairs(
+        [("from", whole.start()), ("to", whole.end())]
+            .map(|(name, time)| (name, time.millis().to_string())),
+    );
+    for (prefix, Side { selector, window }) in ["base_", ""].into_iter().zip(sides) {
+        query.append_pair(&format!("{prefix}start"), &window.start().millis().to_string());
+        query.append_pair(&format!("{prefix}end"), &window.end().millis().to_string());
+        // The first is the service's.
+        for matcher in selector.matchers.iter().skip(1) {
+            query.append_pair(&format!("{prefix}filter"), &matcher.to_string());
+        }
+    }
+    format!("compare?{}", query.finish())
+}
+
+/// The latest look that is due and not yet taken.
+fn due_look(deploy: &Deploy, now: UnixNanos, pace: Pace) -> Option<(u32, f64)> {
+    let (age, least) =
+        LOOKS.into_iter().rfind(|(age, _)| deploy.time + pace.rounds(*age) <= now)?;
+    (!deploy.is_final && deploy.time + pace.rounds(age) > deploy.judged_until)
+        .then_some((age, least))
+}
+
+/// Nothing if no look is due.
+pub(crate) async fn judge(asker: &Asker<'_>, deploy: &Deploy) -> Result<Vec<Report>, QueryError> {
+    let Some((age, least)) = due_look(deploy, asker.now, asker.pace) else { return Ok(Vec::new()) };
+    let end = deploy.time + asker.pace.rounds(age);
+    let warm = deploy.time + asker.pace.rounds(WARM_UP_ROUNDS).min(asker.pace.rounds(age) / 4);
+    let (before, after) = (Side::of(&deploy.before)?, release_side(asker, deploy, warm, end));
+    let inquiry = asker.comparison(asker.cpu_type, [&before, &after], SMALLEST_SHARE);
+    let Findings { answer, summary, .. } = asker.profiles.findings(&inquiry).await?;
+    // It may have been rolled back, or replaced.
+    let last_seen = summary.newest.unwrap_or(deploy.time);
+    let is_last =
+        age == LOOKS[LOOKS.len() - 1].0 || last_seen + asker.pace.rounds(LOOKS[0].0) < end;
+
+    let name = words::release(deploy);
+    let mut judged = Deploy {
+        judged_until: end,
+        link: link(deploy, asker.cpu_type, [&before, &after]),
+        ..deploy.clone()
+    };
+    let mut reports = Vec::new();
+    let (mut own, mut unsure) = (Vec::new(), 0.0);
+    for finding in answer.findings.iter().take(MAX_FUNCTIONS) {
+        if is_beyond_mix(finding) && !asker.is_usual(finding, [before.window, after.window]).await?
+        {
+            own.push(finding);
+        } else {
+            unsure = highest_share(&words::growth_of(finding)).max(unsure);
+        }
+    }
+    let net = net(own);
+    let unsure = net.as_ref().map_or(unsure, |net| highest_share(&net.growth).max(unsure));
+    let counts = |net: &Net<'_>| {
+        if least > SMALLEST_SHARE {
+            net.is_surely_over(least)
+        } else {
+            net.growth.share.abs() >= least
+        }
+    };
+    let lasting = match net.filter(counts) {
+        Some(net) => {
+            let later = after.during(between(warm + last_seen.since(warm) / 2, end));
+            lasting(asker, net, [&before, &later]).await?
+        }
+        None => None,
+    };
+    let bound = answer.largest_unseen.unwrap_or(f64::INFINITY).max(unsure).max(NO_CHANGE);
+    if let Some(Net { blamed, growth }) = lasting {
+        let verdict = if growth.change > 0.0 { Verdict::Regressed } else { Verdict::Improved };
+        let start = format!("{name} costs");
+        let symptom = words::symptom(
+            FindingKind::Deploy,
+            asker.subject,
+            &start,
+            &blamed,
+            growth,
+            [&before, &after],
+        );
+        (judged.verdict, judged.summary) = (verdict, symptom.summary.clone());
+        if verdict == Verdict::Regressed {
+            judged.link.clone_from(&symptom.link);
+            reports.push(Report::Found(Symptom { began: deploy.time, ..symptom }.into()));
+        }
+    } else if answer.outcome == Outcome::NotEnoughEvidence {
+        if is_last {
+            (judged.verdict, judged.summary) =
+                (Verdict::Unknown, format!("{name}: too few profiles to compare"));
+        }
+    } else if bound <= NO_CHANGE || age >= USUAL_AGE || is_last {
+        let percent = (bound * 100.0).ceil();
+        (judged.verdict, judged.summary) =
+            (Verdict::Unchanged, format!("{name}: no change over {percent}% in any function"));
+    }
+    let is_clear =
+        matches!(judged.verdict, Verdict::Regressed | Verdict::Improved) || bound <= NO_CHANGE;
+    judged.is_final = is_last || (age >= USUAL_AGE && is_clear);
+    reports.push(Report::Deploy(judged.into()));
+    Ok(reports)
+}
+
+/// In either direction.
+fn highest_share(Growth { change, low, high, share, .. }: &Growth) -> f64 {
+    (share * high.max(-low) / change).abs()
+}
+
+/// The change for all the instances that now run the release, unless it was only their warm-up.
+async fn lasting<'a>(
+    asker: &Asker<'_>,
+    net: Net<'a>,
+    sides: [&Side; 2],
+) -> Result<Option<Net<'a>>, QueryError> {
+    let Net { blamed, growth } = net;
+    let later = asker.measure_again(blamed[0], sides).await?;
+    let Some(later) = later.filter(|later| later.share / blamed[0].share >= LASTING) else {
+        return Ok(None);
+    };
+    let [change, low, high] =
+        [growth.change, growth.low, growth.high].map(|one| one * later.instances.max(1.0));
+    Ok(Some(Net { blamed, growth: Growth { change, low, high, ..growth } }))
+}

@@ -1,0 +1,95 @@
+//! What a set of changes comes to. No IO.
+//!
+//! Work that moves to another function, or whose function is renamed, shows as a rise and a fall. It costs nothing.
+
+use flamelake_analysis::Finding;
+use flamelake_model::watch::Growth;
+
+/// A rise and a fall are the same work only if neither is smaller than this part of the other.
+const ALIKE: f64 = 0.6;
+const ALMOST_NONE: f64 = 0.1;
+
+/// Over hours the mix of work moves a large function by more than its noise shows: by this part of
+/// what it has beyond that share of the total.
+const MIX: f64 = 0.15;
+const LARGE_SHARE: f64 = 0.1;
+
+pub(crate) struct Net<'a> {
+    /// Those that change in the sum's direction, in the order in which they came.
+    pub blamed: Vec<&'a Finding>,
+    pub growth: Growth,
+}
+
+impl Net<'_> {
+    /// Whether it is a change of `least` of the total, of which at least half is beyond doubt.
+    pub fn is_surely_over(&self, least: f64) -> bool {
+        let Growth { change, low, high, share, .. } = self.growth;
+        share.abs() >= least && share / change * low.max(-high) >= least / 2.0
+    }
+}
+
+fn margin(finding: &Finding) -> f64 {
+    (finding.size.high - finding.size.low) / 2.0
+}
+
+pub(crate) fn is_beyond_mix(Finding { size, share, .. }: &Finding) -> bool {
+    let whole = size.change / share;
+    size.low.max(-size.high) > MIX * (size.base.min(size.now) - LARGE_SHARE * whole)
+}
+
+fn cancel(a: &Finding, b: &Finding) -> bool {
+    let (x, y) = (a.size.change, b.size.change);
+    let is_whole =
+        |one: &Finding| one.size.base.min(one.size.now) < ALMOST_NONE * one.size.change.abs();
+    // A function that comes as another goes is that one renamed, whatever the load does to the two.
+    let is_rename = is_whole(a) && is_whole(b);
+    x * y < 0.0
+        && x.abs().min(y.abs()) >= ALIKE * x.abs().max(y.abs())
+        && (is_rename || (x + y).abs() <= margin(a).hypot(margin(b)))
+}
+
+/// `None` if the sum may be nothing. A change in no one function is the load's, and does not count.
+pub(crate) fn net<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> Option<Net<'a>> {
+    let mut left: Vec<&Finding> = Vec::new();
+    for finding in findings.into_iter().filter(|one| one.function.is_some()) {
+        match left.iter().position(|other| cancel(finding, other)) {
+            Some(at) => drop(left.remove(at)),
+            None => left.push(finding),
+        }
+    }
+    let change: f64 = left.iter().map(|one| one.size.change).sum();
+    let together = |of: fn(&Finding) -> f64| left.iter().map(|one| of(one)).fold(0.0, f64::hypot);
+    let growth = Growth {
+        change,
+        low: change - together(|one| one.size.change - one.size.low),
+        high: change + together(|one| one.size.high - one.size.change),
+        unit: left.first()?.change_unit.clone(),
+        share: left.iter().map(|one| one.share).sum(),
+    };
+    left.retain(|one| one.size.change * change > 0.0);
+    (growth.low > 0.0 || growth.high < 0.0).then_some(Net { blamed: left, growth })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::change;
+
+    fn sum(changes: &[(&str, f64, f64)]) -> Option<(String, f64)> {
+        let findings =
+            Vec::from_iter(changes.iter().map(|(name, size, margin)| change(name, *size, *margin)));
+        let Net { blamed, growth } = net(&findings)?;
+        Some((blamed.iter().filter_map(|one| one.function.as_deref()).collect(), growth.change))
+    }
+
+    #[test]
+    fn a_rename_costs_nothing_and_hides_nothing() {
+        assert_eq!(sum(&[("new", 30.0, 2.0), ("old", -29.0, 2.0)]), None);
+        assert_eq!(
+            sum(&[("new", 30.0, 2.0), ("old", -29.0, 2.0), ("slow", 2.0, 1.0)]),
+            Some(("slow".into(), 2.0))
+        );
+        assert_eq!(sum(&[("new", 12.0, 1.0), ("old", -5.0, 1.0)]), Some(("new".into(), 7.0)));
+        assert_eq!(sum(&[("a", 5.0, 1.0), ("b", 5.0, 1.0), ("old", -10.5, 1.0)]), None);
+    }
+}
