@@ -127,7 +127,8 @@ fn settings_take_effect_at_run_time_and_last_and_rounds_can_be_opened() {
     eventually("the next profile", || (cpu_requests(&mut program) != asked).then_some(()));
 
     // With a short retention the files themselves go, and the folders that held them.
-    cli.ok(&["settings", "--disable", "--retention", "1s"]);
+    // An hour that ends during this test would stay as history.
+    cli.ok(&["settings", "--disable", "--retention", "1s", "--history", "0s"]);
     // The profile that was being taken may still come, and go.
     eventually("the disk to be freed", || {
         (!store.join("fresh").exists() && cli.json(&["status"])["stored_bytes"] == 0).then_some(())

@@ -47,15 +47,16 @@ fn indent(line: &str) -> usize {
 
 /// Whether a function starts here: by its language's keyword, or as `Type name(` does in C or Java.
 fn is_declaration(line: &str) -> bool {
-    static PATTERNS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
+    static PATTERNS: LazyLock<[Regex; 3]> = LazyLock::new(|| {
         [
-            r#"^\s*(?:[\w()":]+\s+)*(?:fn|def|function\*?|fun)\s+\w|^func\s|^(?:\s*[\w:<>,\[\]*&~.?]+\s+[*&]*)*[\w:~]+\s*\([^;]*$"#,
-            r"^\s*(?:if|else|for|while|switch|match|return|case|catch|try|with|elif|go|defer|new|throw|await|yield|let|var|import|const|type|class|struct|enum|impl|use|raise|assert|synchronized)\b[ (]|^\s+[\w:]+\s*\(|^\s*(?:\*|//|#)",
+            r#"^\s*(?:[\w()":]+\s+)*(?:fn|def|function\*?|fun)\s+\w|^func\s"#,
+            r"^(?:\s*[\w:<>,\[\]*&~.?]+\s+[*&]*)*[\w:~]+\s*\([^;]*$",
+            r"^\s*(?:if|else|for|while|switch|match|return|case|catch|try|with|elif|go|defer|new|throw|await|yield|let|var|import|type|class|enum|impl|use|raise|assert|synchronized)\b[ (]|^const \(|^\s+[\w:]+\s*\(|^\s*(?:\*|//|#)",
         ]
         .map(|pattern| Regex::new(pattern).expect("the patterns are tested"))
     });
-    let [shape, statement] = &*PATTERNS;
-    shape.is_match(line) && (!statement.is_match(line) || line.trim_start().starts_with("const fn"))
+    let [keyword, shape, statement] = &*PATTERNS;
+    keyword.is_match(line) || (shape.is_match(line) && !statement.is_match(line))
 }
 
 fn of_hunk(path: &str, hunk: &Hunk<'_, str>) -> Vec<Edit> {
@@ -121,6 +122,7 @@ mod tests {
             "    def check(self):",
             "static int *parse(const char *text)",
             "parse(const char *text)",
+            "const struct item *find(int id)",
             "void Shop::Cart::add(Item item) {",
             "    public static List<String> names(int count) {",
         ] {

@@ -16,11 +16,11 @@ pub(crate) struct Page {
     pub unfetched: usize,
 }
 
-/// In twelfths of a token. Each model splits text its own way, so this errs upwards: a word of letters
-/// is a token for every two or three, and all else, even a capital letter, may be one by itself.
+/// In twelfths of a token. Each model splits text its own way, so this errs upwards: random small
+/// letters take up to two tokens for every three, and all else, even a capital, may be a token by itself.
 fn twelfths(letter: char) -> usize {
     match letter {
-        'a'..='z' => 5,
+        'a'..='z' => 8,
         ' ' => 6,
         _ => 12 * letter.len_utf8(),
     }

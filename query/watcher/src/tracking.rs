@@ -3,18 +3,18 @@
 use flamelake_analysis::Scope;
 use flamelake_api::QueryError;
 use flamelake_model::UnixNanos;
-use flamelake_model::watch::{FindingKind, KeptFinding};
+use flamelake_model::watch::{FindingKind, KeptFinding, Symptom};
 
 use crate::asking::{Asker, Measured, Side};
-use crate::checks::{creep, outliers};
+use crate::checks::{creep, leaks};
 use crate::{Pace, Report};
 
 /// Windows in rounds, each with the most of the regression that it may leave open. The short one can
 /// only clear a large regression, and does so soon.
 const WINDOWS: [(u32, f64); 2] = [(15, 0.33), (120, 0.5)];
 const STILL_THERE: f64 = 0.6;
-/// After a restart a leak takes as long to show as it did at first. It gets twice that, within these rounds.
-const LEAK_PATIENCE: [u32; 2] = [120, 2880];
+/// How many rounds a leak or an outlier may go unseen. After a restart it takes time to show again.
+const PATIENCE: u32 = 120;
 
 pub(crate) async fn follow(
     asker: &Asker<'_>,
@@ -36,14 +36,11 @@ pub(crate) async fn follow(
 }
 
 fn is_long_unseen(kept: &KeptFinding, now: UnixNanos, pace: Pace) -> bool {
-    let [least, most] = LEAK_PATIENCE.map(|rounds| pace.rounds(rounds));
-    let patience = match kept.symptom.kind {
-        FindingKind::Leak => {
-            (2 * kept.symptom.after.to.since(kept.symptom.began)).clamp(least, most)
-        }
-        _ => pace.rounds(2 * outliers::WINDOW_ROUNDS),
-    };
-    kept.last_seen + patience < now
+    let Symptom { kind, before, after, .. } = &kept.symptom;
+    // Only the daily look sees a slow leak.
+    let is_slow = *kind == FindingKind::Leak
+        && after.to.since(before.from) > pace.rounds(leaks::RECENT_ROUNDS);
+    kept.last_seen + pace.rounds(if is_slow { 2 * leaks::LONG_ROUNDS } else { PATIENCE }) < now
 }
 
 async fn measure_windows(

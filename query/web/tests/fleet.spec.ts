@@ -18,8 +18,8 @@ test("the front page shows the fleet's costs and a slow deploy, which can be mut
     await expect(page.getByText("Waiting for the first profile")).toBeVisible();
     for (let ago = 45; ago > 0; ago--) {
       const usual = [
-        [["main", "encoding/json.Marshal"], 3000 + (ago % 3) * 10],
-        [["main", "shop.render"], 3000 - (ago % 3) * 10],
+        [["main", "encoding/json.Marshal"], 2990 + (ago % 3) * 10],
+        [["main", "shop.render"], 3010 - (ago % 3) * 10],
       ];
       const slow = ago <= 15 ? [[["main", HOSTILE], 3000]] : [];
       await push(`service=api&instance=a&label=version=${slow.length + 1}`, ago, [...usual, ...slow]);

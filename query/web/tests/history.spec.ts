@@ -22,7 +22,7 @@ test("the timeline reaches back through history, and shows where samples end", a
     .poll(async () => (await status()).history_to, { timeout: 120_000 })
     .toBe(new Date(hour - 198 * HOUR).toISOString().replace(".000", ""));
 
-  await page.goto(server.url);
+  await page.goto(`${server.url}/explore`);
   await expect(page.getByText("newWork").first()).toBeVisible();
   await expect(page.getByText(/no samples before/)).toHaveCount(0);
   await page.getByRole("button", { name: /^Time range/ }).click();

@@ -37,7 +37,8 @@ pub(crate) async fn look(
             steps.extract_if(.., |one| one.time.is_some_and(|own| is_near(own, time))).collect();
         let is_deploys =
             |deploy: &&Deploy| deploy.verdict != Verdict::Unknown && is_near(deploy.time, time);
-        if deploys.iter().any(is_deploys) || time + asker.pace.rounds(LEAST_ROUNDS) > asker.now {
+        let shorter_side = time.since(whole.window.start()).min(asker.now.since(time));
+        if deploys.iter().any(is_deploys) || shorter_side < asker.pace.rounds(LEAST_ROUNDS) {
             continue;
         }
         let Some(Net { blamed, growth }) = net(event.iter().filter(|one| is_beyond_mix(one)))

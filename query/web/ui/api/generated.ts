@@ -36,7 +36,49 @@ export type Task = TargetId & {
   waiting: string | null;
 };
 export type TaskState = "running" | "finished" | "failed" | "not_applicable" | "cancelled";
+export type Deploy = Subject & {
+  before: Evidence;
+  id: string;
+  is_final: boolean;
+  judged_until: Time;
+  label: string;
+  link: string;
+  previous: string;
+  release: string;
+  summary: string;
+  time: Time;
+  verdict: Verdict;
+};
+export type Verdict = "waiting" | "regressed" | "improved" | "unchanged" | "unknown";
 export type EventKind = "failure" | "restart";
+export type FindingKind = "deploy" | "onset" | "creep" | "leak" | "outlier";
+export type FindingStatus = KeptFinding & {
+  pinned: boolean;
+  state: FindingState;
+};
+export type KeptFinding = Symptom & {
+  first_seen: Time;
+  id: string;
+  last_seen: Time;
+  muted: boolean;
+  resolved: Time | null;
+};
+export type Symptom = Subject &
+  Growth & {
+    after: Evidence;
+    before: Evidence;
+    began: Time;
+    function_share: number;
+    functions: string[];
+    instances: string[];
+    is_self: boolean;
+    kind: FindingKind;
+    link: string;
+    stack: string[];
+    summary: string;
+    type: string;
+  };
+export type FindingState = "open" | "muted" | "resolved";
 export type Findings = Answer & {
   base: Summary | null;
   per: Per;
@@ -214,6 +256,12 @@ export interface CaptureRequest {
   select?: string | null;
   services?: string[];
 }
+export interface CodeUse {
+  cores: number;
+  monthly_cost: number | null;
+  name: string;
+  share: number;
+}
 export interface DeleteReport {
   deleted: boolean;
   from: Time | null;
@@ -245,6 +293,19 @@ export interface DeleteRequest {
 }
 export interface Deleted {
   id: string;
+}
+export interface Subject {
+  cluster: string;
+  service: string;
+  tenant: string;
+}
+export interface Evidence {
+  from: Time;
+  select: string;
+  to: Time;
+}
+export interface DeployList {
+  deploys: Deploy[];
 }
 export interface Diff {
   base: Summary;
@@ -289,6 +350,16 @@ export interface Event {
   kind: EventKind;
   message: string | null;
   time: Time;
+}
+export interface FindingList {
+  findings: FindingStatus[];
+}
+export interface Growth {
+  change: number;
+  high: number;
+  low: number;
+  share: number;
+  unit: string;
 }
 export interface FlameGraph {
   nodes: FlameNode[];
@@ -391,6 +462,34 @@ export interface Offer {
 }
 export interface Offers {
   offers: Offer[];
+}
+export interface Overview {
+  from: Time;
+  functions: CodeUse[];
+  libraries: CodeUse[];
+  notes: string[];
+  prices: Prices;
+  services: ServiceUse[];
+  step_seconds: number;
+  to: Time;
+  total: ServiceUse;
+}
+export interface Prices {
+  core: number | null;
+  currency: string;
+  gb: number | null;
+}
+export interface ServiceUse {
+  cores: ResourceUse | null;
+  memory: ResourceUse | null;
+  monthly_cost: number | null;
+  service: string;
+}
+export interface ResourceUse {
+  average: number;
+  earlier: number | null;
+  monthly_cost: number | null;
+  trend: (number | null)[];
 }
 export interface Pin {
   created: Time;

@@ -97,7 +97,7 @@ function Page({ oldest }: { oldest: string | null | undefined }): JSX.Element {
               onChange={(value) => update({ from: value, to: null })}
             />
             <Text size="xs" c="dimmed">
-              {span && `Averages, ${spanText(span, zone)}. Each change is from the same time before that.`}
+              {span && `Averages, ${spanText(span, zone)}. A change is from the window before.`}
             </Text>
           </Group>
         }
