@@ -69,12 +69,12 @@ fn renamed(program: &Program, tree: &Tree, dice: &mut Dice) -> Tree {
 }
 
 impl<'a> Service<'a> {
-    /// `deploys` are minutes, in order.
+    /// `deploys` are minutes, in order, and `renaming` is the share of them that rename a function.
     pub fn new(
         source: &'a Source,
         minutes: usize,
         deploys: &[usize],
-        renames: bool,
+        renaming: f64,
         dice: &mut Dice,
     ) -> Self {
         let (cpu, mut work) = (&source.cpu, BTreeMap::new());
@@ -90,7 +90,7 @@ impl<'a> Service<'a> {
         let mut trees = vec![Arc::new(cpu.tree.clone())];
         for _ in deploys {
             let last = trees[trees.len() - 1].clone();
-            trees.push(if renames && dice.below(3) == 0 {
+            trees.push(if renaming > 0.0 && (dice.below(3) as f64) < 3.0 * renaming {
                 renamed(cpu, &last, dice).into()
             } else {
                 last

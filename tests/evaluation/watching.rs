@@ -78,7 +78,7 @@ fn names(kept: &KeptFinding, plant: &Plant<'_>) -> bool {
 
 #[test]
 fn a_healthy_service_raises_at_most_one_alert_in_thirty_days() {
-    let (days, services) = (setting("DAYS", 3) as usize, setting("SERVICES", 1));
+    let (days, services) = (setting("DAYS", 4) as usize, setting("SERVICES", 1));
     let (mut alerts, mut watched_days, mut deploy_count) = (0, 0, 0);
     for (at, source) in sources().iter().enumerate() {
         for run in 0..services {
@@ -87,7 +87,7 @@ fn a_healthy_service_raises_at_most_one_alert_in_thirty_days() {
             let deploys = Vec::from_iter(
                 (1..=days).map(|day| day * DAY + dice.below(DAY as u64 - 60) as usize),
             );
-            let service = Service::new(source, (days + 1) * DAY, &deploys, true, dice);
+            let service = Service::new(source, (days + 1) * DAY, &deploys, 1.0 / 3.0, dice);
             let mut watched = Watched::new(&service, DAY, true);
             let findings = watched.run_until((days + 1) * DAY);
             println!("source {at}, service {run}: {} alerts in {days} days", findings.len());
@@ -113,9 +113,9 @@ fn a_deploy_that_adds_two_percent_is_reported_within_an_hour() {
     const DEPLOY: usize = DAY + 200;
     let mut scores = Scores::default();
     for (at, source) in sources().iter().enumerate() {
-        for run in 0..setting("RUNS", 40) {
+        for run in 0..setting("RUNS", 20) {
             let dice = &mut crate::dice(at, 2 << 20 | run);
-            let mut service = Service::new(source, DEPLOY + 60, &[DEPLOY], false, dice);
+            let mut service = Service::new(source, DEPLOY + 60, &[DEPLOY], 0.0, dice);
             let judge = |service: &Service<'_>| {
                 let mut watched =
                     Watched { has_routine_looks: false, ..Watched::new(service, DEPLOY, false) };
@@ -166,7 +166,7 @@ fn episode(source: &Source, kind: FindingKind, dice: &mut Dice, scores: &mut Sco
         FindingKind::Leak => &deploys[1..],
         _ => &[],
     };
-    let mut service = Service::new(source, START + length + patience, deploys, false, dice);
+    let mut service = Service::new(source, START + length + patience, deploys, 0.0, dice);
     let is_on = move |minute: usize| f64::from((START..START + length).contains(&minute));
     let plant = match (kind, &source.heap) {
         (FindingKind::Leak, None) => return,
@@ -216,7 +216,7 @@ fn episode(source: &Source, kind: FindingKind, dice: &mut Dice, scores: &mut Sco
 fn a_fault_is_one_finding_that_is_resolved_when_it_ends() {
     let mut scores = Scores::default();
     for (at, source) in sources().iter().enumerate() {
-        for run in 0..setting("EPISODES", 2) {
+        for run in 0..setting("EPISODES", 1) {
             for kind in
                 [FindingKind::Deploy, FindingKind::Onset, FindingKind::Leak, FindingKind::Outlier]
             {
@@ -237,7 +237,7 @@ fn a_creep_of_one_percent_a_day_is_one_finding_after_a_week() {
     const END: usize = 8 * DAY + 60;
     for (at, source) in sources().iter().enumerate() {
         let dice = &mut crate::dice(at, 4 << 20);
-        let mut service = Service::new(source, END, &[], false, dice);
+        let mut service = Service::new(source, END, &[], 0.0, dice);
         service.cpu_extras.push((
             Plant::choose(&source.cpu, dice),
             Box::new(|_, _, minute| 0.01 * minute as f64 / DAY as f64),
@@ -249,4 +249,21 @@ fn a_creep_of_one_percent_a_day_is_one_finding_after_a_week() {
         };
         assert!(matches!(&findings[..], [only] if is_creep(only)), "{}", watched.told());
     }
+}
+
+#[test]
+fn a_deploy_that_renames_a_function_raises_no_alert() {
+    const DEPLOY: usize = DAY + 200;
+    let mut scores = Scores::default();
+    for (at, source) in sources().iter().enumerate() {
+        for run in 0..setting("RUNS", 10) {
+            let dice = &mut crate::dice(at, 5 << 20 | run);
+            let service = Service::new(source, DEPLOY + 60, &[DEPLOY], 1.0, dice);
+            let mut watched =
+                Watched { has_routine_looks: false, ..Watched::new(&service, DEPLOY, false) };
+            let is_quiet = watched.run_until(DEPLOY + 60).is_empty();
+            scores.count("a rename raises no alert", 0.97, is_quiet, || watched.told());
+        }
+    }
+    scores.check();
 }

@@ -33,7 +33,10 @@ pub fn parse(text: &str) -> anyhow::Result<Vec<Edit>> {
     ) {
         let file = file.context("it cannot be read as the output of git diff")?;
         let Some(patch) = file.patch().as_text() else { continue };
-        let Some(path) = patch.original().filter(|path| *path != "/dev/null") else { continue };
+        let Some(path) = patch.original().map(str::trim_end).filter(|path| *path != "/dev/null")
+        else {
+            continue;
+        };
         for hunk in patch.hunks() {
             edits.extend(of_hunk(path.strip_prefix("a/").unwrap_or(path), hunk));
         }
@@ -149,6 +152,7 @@ mod tests {
         let expected =
             Edit { path: "x.go".into(), line: 13, declaration: Some("func second() {".into()) };
         assert_eq!(parse(diff).unwrap(), std::slice::from_ref(&expected));
+        assert_eq!(parse(&diff.replace('\n', " \n")).unwrap(), std::slice::from_ref(&expected));
         assert_eq!(parse(diff.replace('\n', "\r\n").trim_end()).unwrap(), [expected]);
         assert!(parse("some words\n").is_err() && parse("\n").unwrap().is_empty());
     }

@@ -10,6 +10,7 @@ use flamelake_render::units::{self, counted};
 use crate::blame::{Effect, Suspect, Table};
 use crate::companions::Companions;
 use crate::evidence::{Key, binned, runs};
+use crate::renames::{self, Rename};
 use crate::shift::Shift;
 use crate::stats::ratio;
 use crate::{Answer, Estimate, Evidence, Finding, Study, measure};
@@ -79,10 +80,11 @@ pub(crate) fn answer(evidence: &Evidence, options: &Options) -> Answer {
     // Most functions are too steady to pass `least` by chance, so only the others are corrected for.
     let noisy = shifts.iter().filter(|(shift, _)| shift.is_noisy(least, shifts.len())).count();
     let tests = (HEAVY_TAILS * noisy).clamp(1, table.suspects.len().max(1));
-    let mut blamed = blame(&mut table, &sides, study.quantum, least, tests);
+    let renames = renames::find(&evidence.tree, &table, &sides);
+    let mut blamed = blame(&mut table, &sides, &renames, study.quantum, least, tests);
     // Without the stacks that are blamed, the rest have other companions.
     if !blamed.is_empty() {
-        blamed.extend(blame(&mut table, &sides, study.quantum, least, tests));
+        blamed.extend(blame(&mut table, &sides, &renames, study.quantum, least, tests));
     }
     let mut findings: Vec<Finding> = blamed
         .into_iter()
@@ -155,6 +157,7 @@ fn narrow_shifts(
 fn blame(
     table: &mut Table<'_>,
     sides: &[Range<usize>; 2],
+    renames: &[Rename],
     quantum: f64,
     least: f64,
     tests: usize,
@@ -174,8 +177,12 @@ fn blame(
                 ..size
             })
         };
-        let plain = shift(&suspect.values).filter(|plain| plain.is_probable(least));
-        let size = plain.and_then(|plain| plain.real(least, tests).or_else(|| steadied(&plain)));
+        let size = if let Some(rename) = renames.iter().find(|one| one.is_due(table, sides)) {
+            rename.fall(table, suspect, sides, quantum)
+        } else {
+            let plain = shift(&suspect.values).filter(|plain| plain.is_probable(least));
+            plain.and_then(|plain| plain.real(least, tests).or_else(|| steadied(&plain)))
+        };
         Vec::from_iter(size.map(|size| Effect { size, base: base.clone(), now: now.clone() }))
     })
 }

@@ -17,6 +17,7 @@ mod measure;
 pub mod names;
 mod onsets;
 mod outliers;
+mod renames;
 mod shift;
 mod stats;
 mod study;

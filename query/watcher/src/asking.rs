@@ -170,9 +170,22 @@ impl Asker<'_> {
     ) -> Result<bool, QueryError> {
         for cycle in CYCLES {
             let [before, after] = windows.map(|window| self.during(earlier(window, cycle)));
-            let then = self.measure_again(finding, [&before, &after]).await?;
-            if then.is_some_and(|then| then.share / finding.share >= USUAL) {
+            let Some(then) = self.measure_again(finding, [&before, &after]).await? else {
+                continue;
+            };
+            if then.share / finding.share >= USUAL {
                 return Ok(true);
+            }
+            // It did not exist then, yet it is older than this change. So it may have been renamed since.
+            if then.share == 0.0 && finding.size.base > 0.0 {
+                let least = USUAL * finding.share.abs();
+                let inquiry = self.comparison(&finding.type_name, [&before, &after], least);
+                let changes = self.profiles.findings(&inquiry).await?.answer.findings;
+                let is_like =
+                    |one: &Finding| (USUAL..=1.0 / USUAL).contains(&(one.share / finding.share));
+                if changes.iter().any(is_like) {
+                    return Ok(true);
+                }
             }
         }
         Ok(false)

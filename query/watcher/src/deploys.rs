@@ -8,7 +8,7 @@ use flamelake_model::watch::{Deploy, FindingKind, Growth, Symptom, Verdict};
 use url::form_urlencoded::Serializer;
 
 use crate::asking::{Asker, Side};
-use crate::netting::{Net, is_beyond_mix, net};
+use crate::netting::{Net, is_beyond_mix, is_whole, net};
 use crate::pace::between;
 use crate::releases::Arrival;
 use crate::{Pace, Report, ledger, words};
@@ -124,13 +124,17 @@ pub(crate) async fn judge(asker: &Asker<'_>, deploy: &Deploy) -> Result<Vec<Repo
     let mut reports = Vec::new();
     let (mut own, mut unsure) = (Vec::new(), 0.0);
     for finding in answer.findings.iter().take(MAX_FUNCTIONS) {
-        if is_beyond_mix(finding) && !asker.is_usual(finding, [before.window, after.window]).await?
-        {
+        // What has gone may have been renamed, and must then be there to cancel the rise.
+        let is_gone = is_whole(finding) && finding.share < 0.0;
+        let windows = [before.window, after.window];
+        if is_beyond_mix(finding) && (is_gone || !asker.is_usual(finding, windows).await?) {
             own.push(finding);
         } else {
             unsure = highest_share(&words::growth_of(finding)).max(unsure);
         }
     }
+    // Changes that cancel may leave something over.
+    let unsure = own.iter().map(|one| one.share).sum::<f64>().abs().max(unsure);
     let net = net(own);
     let unsure = net.as_ref().map_or(unsure, |net| highest_share(&net.growth).max(unsure));
     let counts = |net: &Net<'_>| {

@@ -37,10 +37,13 @@ pub(crate) fn is_beyond_mix(Finding { size, share, .. }: &Finding) -> bool {
     size.low.max(-size.high) > MIX * (size.base.min(size.now) - LARGE_SHARE * whole)
 }
 
+/// Its function has come, or gone.
+pub(crate) fn is_whole(Finding { size, .. }: &Finding) -> bool {
+    size.base.min(size.now) < ALMOST_NONE * size.change.abs()
+}
+
 fn cancel(a: &Finding, b: &Finding) -> bool {
     let (x, y) = (a.size.change, b.size.change);
-    let is_whole =
-        |one: &Finding| one.size.base.min(one.size.now) < ALMOST_NONE * one.size.change.abs();
     // A function that comes as another goes is that one renamed, whatever the load does to the two.
     let is_rename = is_whole(a) && is_whole(b);
     x * y < 0.0

@@ -98,9 +98,10 @@ async fn is_news(
     let (end, usual) = (Side::of(&symptom.after)?, asker.pace.rounds(USUAL_ROUNDS));
     let yesterday = earlier(rise, DAY).widened(usual / 3);
     let yesterday = TimeRange::new(yesterday.start(), yesterday.end().min(symptom.began));
-    for window in
-        [Some(between(symptom.began - usual, symptom.began)), yesterday].into_iter().flatten()
-    {
+    // If the rise is long over, what came after it shows as well what is usual.
+    let since = TimeRange::new(symptom.after.to + usual, asker.now);
+    let before = Some(between(symptom.began - usual, symptom.began));
+    for window in [before, yesterday, since].into_iter().flatten() {
         let then = asker.measure_again(leak, [&asker.during(window), &end]).await?;
         if then.is_some_and(|then| size.now < then.base_peak + BEYOND_PEAK * (size.now - size.base))
         {
