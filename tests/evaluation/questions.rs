@@ -122,7 +122,7 @@ fn snapshots(program: &Program, dice: &mut Dice, scores: &mut Scores) {
 fn planted_faults_are_found_and_healthy_programs_give_nothing() {
     let mut scores = Scores::default();
     for (source, Source { cpu, heap, goroutines }) in sources().iter().enumerate() {
-        for run in 0..setting("RUNS", 40) {
+        for run in 0..setting("RUNS", 100) {
             let dice = &mut crate::dice(source, run);
             resampled(cpu, dice, &mut scores);
             if cpu.profiles.len() >= 30 {

@@ -121,9 +121,21 @@ fn service_use(
     }
 }
 
+/// For C's functions and others whose names have no package.
+const NO_LIBRARY: &str = "(no package)";
+
 /// A function without a name belongs to its binary.
 fn library_of(function: &str) -> &str {
-    function.rsplit_once("+0x").map_or_else(|| package_of(function), |(binary, _)| binary)
+    if let Some((binary, _)) = function.rsplit_once("+0x") {
+        return binary;
+    }
+    // Rust's `<usize as core::Trait>::method` is in the crate of its trait.
+    let of_trait = function.split_once(" as ").map(|(_, rest)| rest);
+    let names = [Some(function), of_trait].into_iter().flatten();
+    names
+        .map(|name| (name, package_of(name)))
+        .find(|(name, package)| name != package)
+        .map_or(NO_LIBRARY, |(_, package)| package)
 }
 
 fn costliest(rows: &[TopRow], name_of: fn(&str) -> &str, price: Option<f64>) -> Vec<CodeUse> {
@@ -176,5 +188,23 @@ pub fn of(
         functions: costliest(functions, |name| name, prices.core),
         libraries: costliest(functions, library_of, prices.core),
         notes,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_function_is_never_its_own_library() {
+        for (function, library) in [
+            ("encoding/json.Marshal", "encoding/json"),
+            ("<shop::Cart as core::fmt::Debug>::fmt", "shop"),
+            ("<usize as core::slice::SliceIndex<[T]>>::index", "core"),
+            ("libz.so+0x10", "libz.so"),
+            ("memcpy", NO_LIBRARY),
+        ] {
+            assert_eq!(library_of(function), library);
+        }
     }
 }

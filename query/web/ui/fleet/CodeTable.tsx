@@ -14,9 +14,12 @@ interface Props {
   window: Params;
 }
 
+/** The server's row for functions whose names have no package. */
+const NO_LIBRARY = "(no package)";
+
 /** Matches the functions of a package, a crate, or a binary that has no names. */
 function libraryPattern(name: string): string {
-  return `^[<& ]*(dyn |mut )?${name.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")}(\\.|/[A-Z]|::|\\+0x|$)`;
+  return `^[<& ]*(dyn |mut |[^:]* as )?${name.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")}(\\.|/[A-Z]|::|\\+0x|$)`;
 }
 
 export function CodeTable({ of, overview, window }: Props): JSX.Element {
@@ -41,9 +44,13 @@ export function CodeTable({ of, overview, window }: Props): JSX.Element {
           {overview[of].map(({ name, cores, share, monthly_cost }) => (
             <tr key={name}>
               <td className="name">
-                <a href={link(name)} title={name}>
-                  {of === "functions" ? shortName(name) : name}
-                </a>
+                {of === "libraries" && name === NO_LIBRARY ? (
+                  name
+                ) : (
+                  <a href={link(name)} title={name}>
+                    {of === "functions" ? shortName(name) : name}
+                  </a>
+                )}
               </td>
               <td className="number">{amount(cores, "cores")}</td>
               <td className="number">{percent(share)}</td>
