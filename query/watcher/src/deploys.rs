@@ -15,6 +15,7 @@ use crate::{Pace, Report, ledger, words};
 
 /// The age of a release at each look, in rounds, and the least share of the total that it then reports.
 /// Every look is a chance of a false alarm, so the early ones are only for what is plain.
+/// So are the late ones, by when the load has drifted far from the baseline's.
 const LOOKS: [(u32, f64); 9] = [
     (10, 0.10),
     (20, 0.05),
@@ -22,9 +23,9 @@ const LOOKS: [(u32, f64); 9] = [
     (40, 0.015),
     (48, 0.012),
     (56, SMALLEST_SHARE),
-    (90, SMALLEST_SHARE),
-    (150, SMALLEST_SHARE),
-    (240, SMALLEST_SHARE),
+    (90, 0.015),
+    (150, 0.015),
+    (240, 0.015),
 ];
 /// A verdict that is clear by this age is final.
 const USUAL_AGE: u32 = 56;

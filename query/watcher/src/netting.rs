@@ -21,10 +21,14 @@ pub(crate) struct Net<'a> {
 }
 
 impl Net<'_> {
-    /// Whether it is a change of `least` of the total, of which at least half is beyond doubt.
+    /// Whether it is a change of `least` of the total, of which at least half is beyond doubt
+    /// in one function. Many that each barely rise have a cause in common, and that is the load.
     pub fn is_surely_over(&self, least: f64) -> bool {
         let Growth { change, low, high, share, .. } = self.growth;
-        share.abs() >= least && share / change * low.max(-high) >= least / 2.0
+        let is_sure = |low: f64, high: f64| share / change * low.max(-high) >= least / 2.0;
+        share.abs() >= least
+            && is_sure(low, high)
+            && self.blamed.iter().any(|one| is_sure(one.size.low, one.size.high))
     }
 }
 
