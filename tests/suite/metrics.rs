@@ -117,6 +117,8 @@ fn the_pipelines_health_is_exported_and_the_dashboard_asks_for_nothing_else() {
         rules.path().to_str().unwrap(),
         "--target",
         &format!("absent=http://{}", free_address()),
+        "--alert-webhook",
+        &format!("http://{}", free_address()),
         "--interval",
         "2s",
         "--duration",
