@@ -195,6 +195,7 @@ impl<'a> Fleet<'a> {
         let instances =
             (0..count).map(|at| Instance { name: at.to_string(), ..Instance::default() }).collect();
         let study = Study {
+            type_name: self.program.type_name.to_owned(),
             quantum: self.program.quantum,
             observations: self.observations.clone(),
             instances,
