@@ -5,6 +5,7 @@
 //! consecutive profiles: `cpu*`, and perhaps `heap*` and `goroutine*`. Without it, a few saved profiles
 //! of the benchmark's Go target stand in, so that CI is repeatable.
 
+mod builds;
 mod chance;
 #[path = "../suite/support/dice.rs"]
 mod dice;
@@ -17,7 +18,7 @@ mod simulated_store;
 mod watching;
 
 /// Change it after tuning anything to these runs, so that the figures are of runs not seen before.
-const SEED: u64 = 4000;
+const SEED: u64 = 6000;
 
 fn setting(name: &str, usual: u64) -> u64 {
     std::env::var(format!("EVALUATION_{name}")).map_or(usual, |text| text.parse().unwrap())

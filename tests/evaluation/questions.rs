@@ -76,7 +76,7 @@ fn captured(program: &Program, dice: &mut Dice, scores: &mut Scores) {
         "captured: a build against itself has no change",
         &real.ask(Question::Changes, &Options::default()),
     );
-    let gate = real.ask(Question::Gate, &Options { threshold: 0.05, function: None });
+    let gate = real.ask(Question::Gate, &Options { threshold: 0.05, ..Options::default() });
     let is_spared = gate.outcome != Outcome::Found;
     scores.note("captured: a gate of 5% does not fail", 0.95, is_spared, &gate);
     let (slower, plant) = real.with_regression(0.05, dice, |one| !one.is_baseline);

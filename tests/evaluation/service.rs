@@ -2,14 +2,15 @@
 //!
 //! It is healthy, but never still. Its load drifts and follows the day and the week, and so does its mix
 //! of work. A job runs every night. Its processes restart and warm up, a cache fills, and a buffer is a
-//! sawtooth. It is deployed about once a day, and a third of the deploys rename a function.
+//! sawtooth.
 
 use std::collections::BTreeMap;
 use std::f64::consts::TAU;
 use std::sync::Arc;
 
-use flamelake_model::{Frame, NodeId, Tree};
+use flamelake_model::NodeId;
 
+use crate::builds::{Build, Refactoring};
 use crate::chance::{drift, normal, poisson, uniform};
 use crate::dice::Dice;
 use crate::program::{Plant, Program, Source};
@@ -23,6 +24,7 @@ const MINUTES_BETWEEN_RESTARTS: u64 = 2 * DAY as u64;
 /// A stack, and its quanta.
 pub type Samples = Vec<(NodeId, f32)>;
 
+#[derive(Clone)]
 pub struct Process {
     pub name: String,
     pub version: usize,
@@ -54,29 +56,16 @@ pub struct Service<'a> {
     /// For each instance, oldest first.
     pub processes: Vec<Vec<Process>>,
     /// Of each version's CPU profiles.
-    pub trees: Vec<Arc<Tree>>,
+    pub builds: Vec<Arc<Build>>,
+    /// Each version takes this many times the CPU of the one before.
+    pub slowdown: f64,
     pub cpu_extras: Vec<(Plant<'a>, Extra<'a>)>,
     pub heap_extras: Vec<(NodeId, Extra<'a>)>,
 }
 
-fn renamed(program: &Program, tree: &Tree, dice: &mut Dice) -> Tree {
-    let old = Plant::choose_old(program, dice).host;
-    let rename = |frame: &Frame| {
-        if frame.name() == old { Frame::named(format!("{old}Anew")) } else { frame.clone() }
-    };
-    let nodes = tree.nodes().map(|node| (tree.depth(node), tree.frame_id(node)));
-    Tree::from_preorder(tree.frames().iter().map(rename).collect(), nodes).unwrap()
-}
-
 impl<'a> Service<'a> {
-    /// `deploys` are minutes, in order, and `renaming` is the share of them that rename a function.
-    pub fn new(
-        source: &'a Source,
-        minutes: usize,
-        deploys: &[usize],
-        renaming: f64,
-        dice: &mut Dice,
-    ) -> Self {
+    /// `deploys` are minutes, in order.
+    pub fn new(source: &'a Source, minutes: usize, deploys: &[usize], dice: &mut Dice) -> Self {
         let (cpu, mut work) = (&source.cpu, BTreeMap::new());
         let kinds = cpu.kinds();
         for kind in &kinds {
@@ -87,15 +76,8 @@ impl<'a> Service<'a> {
                 swing: 0.1 * uniform(dice),
             });
         }
-        let mut trees = vec![Arc::new(cpu.tree.clone())];
-        for _ in deploys {
-            let last = trees[trees.len() - 1].clone();
-            trees.push(if renaming > 0.0 && (dice.below(3) as f64) < 3.0 * renaming {
-                renamed(cpu, &last, dice).into()
-            } else {
-                last
-            });
-        }
+        let first_build = Arc::new(Build::new(&cpu.tree));
+        let builds = vec![first_build; deploys.len() + 1];
         let processes =
             (0..INSTANCES).map(|instance| lives(instance, minutes, deploys, dice)).collect();
 
@@ -143,10 +125,26 @@ impl<'a> Service<'a> {
             work,
             own_load: (0..INSTANCES).map(|_| drift(dice, 0.05, 10.0, minutes)).collect(),
             processes,
-            trees,
+            builds,
+            slowdown: 1.0,
             cpu_extras,
             heap_extras,
         }
+    }
+
+    /// In this version and all later ones.
+    pub fn refactor(&mut self, version: usize, how: Refactoring, function: &str) {
+        let build = Arc::new(self.builds[version].refactored(how, function));
+        self.builds[version..].fill(build);
+    }
+
+    /// The instance's process ends every so many minutes from `start` on.
+    pub fn restart_often(&mut self, instance: usize, start: usize, minutes: usize) {
+        let lives = &mut self.processes[instance];
+        lives.retain(|one| one.started < start);
+        let last = lives[lives.len() - 1].clone();
+        let starts = (start..self.traffic.len()).step_by(minutes);
+        lives.extend(starts.map(|started| Process { started, is_restart: true, ..last.clone() }));
     }
 
     pub fn process(&self, instance: usize, minute: usize) -> &Process {
@@ -169,6 +167,7 @@ impl<'a> Service<'a> {
         let days = self.start_of_week + minute as f64 / DAY as f64;
         let cycles = (1.0 + 0.4 * (TAU * days).sin()) * (1.0 + 0.15 * (TAU * days / 7.0).sin());
         let load = cycles * self.traffic[minute] * self.own_load[instance][minute] * process.size;
+        let scale = 1000.0 / usual_total * self.slowdown.powi(process.version as i32);
         let (dice, mut samples, mut factor) =
             (&mut self.dice(1, instance, minute), Samples::new(), None);
         for (node, value) in &program.profiles[(first + minute % 3) % program.profiles.len()] {
@@ -179,7 +178,7 @@ impl<'a> Service<'a> {
                 factor =
                     Some((kind, mix[minute] * of_day * if *follows_load { load } else { 1.0 }));
             }
-            let count = poisson(dice, value * 1000.0 / usual_total * factor.unwrap().1);
+            let count = poisson(dice, value * scale * factor.unwrap().1);
             samples.extend((count > 0.0).then_some((*node, count as f32)));
         }
         let total: f64 = samples.iter().map(|sample| f64::from(sample.1)).sum();

@@ -93,7 +93,7 @@ impl<'a> SimulatedStore<'a> {
             for minute in 60 * hour..60 * (hour + 1) {
                 for (instance, samples) in self.profiles(&self.types[0], minute).iter().enumerate()
                 {
-                    let empty = || (vec![0.0; self.service.trees[0].node_count()], 0);
+                    let empty = || (vec![0.0; self.service.source.cpu.tree.node_count()], 0);
                     let (sums, count) = all
                         .entry(self.service.process(instance, minute).version)
                         .or_insert_with(empty);
@@ -184,7 +184,7 @@ impl<'a> SimulatedStore<'a> {
     }
 }
 
-fn summary(side: &[Selected], per_profile: f64) -> Summary {
+fn summary(side: &[Selected], per_profile: f64, quantum: f64) -> Summary {
     let mut lengths = BTreeMap::new();
     let mut profiles = 0.0;
     for Selected { observation, .. } in side {
@@ -193,7 +193,13 @@ fn summary(side: &[Selected], per_profile: f64) -> Summary {
         profiles += count;
     }
     let mean_instances = profiles / lengths.values().sum::<f64>().max(1.0);
-    Summary { newest: lengths.keys().last().copied(), mean_instances, ..Summary::default() }
+    let quanta: f64 = side.iter().flat_map(|one| &one.samples).map(|one| f64::from(one.1)).sum();
+    Summary {
+        newest: lengths.keys().last().copied(),
+        mean_instances,
+        rate_per_instance: (profiles > 0.0).then(|| quanta * quantum / (profiles * per_profile)),
+        ..Summary::default()
+    }
 }
 
 #[async_trait]
@@ -241,7 +247,7 @@ impl Profiles for SimulatedStore<'_> {
         let (mut summaries, mut by_version) = (Vec::new(), BTreeMap::<usize, Vec<_>>::new());
         for (at, selection) in [selection].into_iter().chain(&inquiry.base).enumerate() {
             let side = self.select(kept, selection, &mut study, at > 0, *question);
-            summaries.push(summary(&side, per_profile));
+            summaries.push(summary(&side, per_profile, *quantum));
             let instances =
                 if *per == Per::Total { summaries[at].mean_instances.max(1.0) } else { 1.0 };
             for Selected { observation, version, samples } in side {
@@ -257,13 +263,14 @@ impl Profiles for SimulatedStore<'_> {
             }
         }
         let mut gathering = Gathering::new(*question, study);
-        for (version, samples) in by_version {
-            gathering
-                .add(
-                    if *type_name == "cpu" { &self.service.trees[version] } else { tree },
-                    &samples,
-                )
-                .unwrap();
+        for (version, mut samples) in by_version {
+            let mut tree = tree;
+            if *type_name == "cpu" {
+                let build = &self.service.builds[version];
+                samples.iter_mut().for_each(|(_, node, _)| *node = build.places[*node]);
+                tree = &build.tree;
+            }
+            gathering.add(tree, &samples).unwrap();
         }
         let answer = gathering.finish().answer(&inquiry.options);
         Ok(Findings {

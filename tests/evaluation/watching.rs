@@ -8,10 +8,11 @@ use flamelake_watcher::{Lookout, Pace, Report, ledger};
 use futures::executor::block_on;
 use statrs::distribution::{DiscreteCDF, Poisson};
 
+use crate::builds::REFACTORINGS;
 use crate::dice::Dice;
 use crate::program::{Plant, Source, sources};
 use crate::scores::Scores;
-use crate::service::{DAY, Service};
+use crate::service::{DAY, INSTANCES, Service};
 use crate::setting;
 use crate::simulated_store::{SimulatedStore, minute, time};
 
@@ -87,7 +88,13 @@ fn a_healthy_service_raises_at_most_one_alert_in_thirty_days() {
             let deploys = Vec::from_iter(
                 (1..=days).map(|day| day * DAY + dice.below(DAY as u64 - 60) as usize),
             );
-            let service = Service::new(source, (days + 1) * DAY, &deploys, 1.0 / 3.0, dice);
+            let mut service = Service::new(source, (days + 1) * DAY, &deploys, dice);
+            for version in 1..=days {
+                if dice.below(2) == 0 {
+                    let function = Plant::choose_old(&source.cpu, dice).host;
+                    service.refactor(version, dice.pick(&REFACTORINGS), &function);
+                }
+            }
             let mut watched = Watched::new(&service, DAY, true);
             let findings = watched.run_until((days + 1) * DAY);
             println!("source {at}, service {run}: {} alerts in {days} days", findings.len());
@@ -115,7 +122,7 @@ fn a_deploy_that_adds_two_percent_is_reported_within_an_hour() {
     for (at, source) in sources().iter().enumerate() {
         for run in 0..setting("RUNS", 20) {
             let dice = &mut crate::dice(at, 2 << 20 | run);
-            let mut service = Service::new(source, DEPLOY + 60, &[DEPLOY], 0.0, dice);
+            let mut service = Service::new(source, DEPLOY + 60, &[DEPLOY], dice);
             let judge = |service: &Service<'_>| {
                 let mut watched =
                     Watched { has_routine_looks: false, ..Watched::new(service, DEPLOY, false) };
@@ -166,7 +173,7 @@ fn episode(source: &Source, kind: FindingKind, dice: &mut Dice, scores: &mut Sco
         FindingKind::Leak => &deploys[1..],
         _ => &[],
     };
-    let mut service = Service::new(source, START + length + patience, deploys, 0.0, dice);
+    let mut service = Service::new(source, START + length + patience, deploys, dice);
     let is_on = move |minute: usize| f64::from((START..START + length).contains(&minute));
     let plant = match (kind, &source.heap) {
         (FindingKind::Leak, None) => return,
@@ -237,7 +244,7 @@ fn a_creep_of_one_percent_a_day_is_one_finding_after_a_week() {
     const END: usize = 8 * DAY + 60;
     for (at, source) in sources().iter().enumerate() {
         let dice = &mut crate::dice(at, 4 << 20);
-        let mut service = Service::new(source, END, &[], 0.0, dice);
+        let mut service = Service::new(source, END, &[], dice);
         service.cpu_extras.push((
             Plant::choose(&source.cpu, dice),
             Box::new(|_, _, minute| 0.01 * minute as f64 / DAY as f64),
@@ -252,18 +259,72 @@ fn a_creep_of_one_percent_a_day_is_one_finding_after_a_week() {
 }
 
 #[test]
-fn a_deploy_that_renames_a_function_raises_no_alert() {
+fn a_refactoring_raises_no_alert_and_hides_none() {
     const DEPLOY: usize = DAY + 200;
     let mut scores = Scores::default();
     for (at, source) in sources().iter().enumerate() {
-        for run in 0..setting("RUNS", 10) {
+        for (run, how) in (0..setting("RUNS", 8)).zip(REFACTORINGS.into_iter().cycle()) {
             let dice = &mut crate::dice(at, 5 << 20 | run);
-            let service = Service::new(source, DEPLOY + 60, &[DEPLOY], 1.0, dice);
-            let mut watched =
-                Watched { has_routine_looks: false, ..Watched::new(&service, DEPLOY, false) };
-            let is_quiet = watched.run_until(DEPLOY + 60).is_empty();
-            scores.count("a rename raises no alert", 0.97, is_quiet, || watched.told());
+            let mut service = Service::new(source, DEPLOY + 60, &[DEPLOY], dice);
+            let plant = Plant::choose_old(&source.cpu, dice);
+            service.refactor(1, how, &plant.host);
+            let what = format!("{run}, {how:?} of {}", plant.host);
+            let judge = |service: &Service<'_>| {
+                let mut watched =
+                    Watched { has_routine_looks: false, ..Watched::new(service, DEPLOY, false) };
+                (watched.run_until(DEPLOY + 60), format!("{what}: {}", watched.told()))
+            };
+            let (findings, told) = judge(&service);
+            scores.count("a refactoring raises no alert", 0.97, findings.is_empty(), || told);
+
+            service
+                .cpu_extras
+                .push((plant, Box::new(|_, process, _| 0.03 * process.version as f64)));
+            let (findings, told) = judge(&service);
+            let is_right = matches!(&findings[..], [only] if only.symptom.growth.share < 0.06);
+            scores.count(
+                "3% more in refactored code is reported, as under 6%",
+                0.9,
+                is_right,
+                || told,
+            );
         }
     }
     scores.check();
+}
+
+#[test]
+fn a_release_that_doubles_everything_is_not_called_unchanged() {
+    const DEPLOY: usize = 200;
+    for (at, source) in sources().iter().enumerate() {
+        let mut service =
+            Service::new(source, DEPLOY + 60, &[DEPLOY], &mut crate::dice(at, 6 << 20));
+        service.slowdown = 2.0;
+        let mut watched =
+            Watched { has_routine_looks: false, ..Watched::new(&service, DEPLOY, false) };
+        watched.run_until(DEPLOY + 60);
+        assert!(watched.told().contains("all its work got slower"), "{}", watched.told());
+    }
+}
+
+#[test]
+fn restarts_make_a_leak_of_what_fills_each_life_but_not_of_a_cache() {
+    const END: usize = 800;
+    for (at, source) in sources().iter().enumerate() {
+        let Some(heap) = &source.heap else { continue };
+        // Of the instances that restart every 35 minutes. Any other has long had its cache full.
+        for (restarting, expected) in [(INSTANCES, 1), (1, 0)] {
+            let dice = &mut crate::dice(at, 7 << 20);
+            let mut service = Service::new(source, END, &[], dice);
+            (0..restarting).for_each(|instance| service.restart_often(instance, 100, 35));
+            service.heap_extras = vec![(
+                dice.pick(&heap.spare),
+                Box::new(|_, process, minute| ((minute - process.started) as f64 / 40.0).min(1.0)),
+            )];
+            let mut watched = Watched::new(&service, END - 40, true);
+            let mut leaks = watched.run_until(END);
+            leaks.retain(|kept| kept.symptom.kind == FindingKind::Leak);
+            assert_eq!(leaks.len(), expected, "{}", watched.told());
+        }
+    }
 }

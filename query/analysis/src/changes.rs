@@ -10,10 +10,10 @@ use flamelake_render::units::{self, counted};
 use crate::blame::{Effect, Suspect, Table};
 use crate::companions::Companions;
 use crate::evidence::{Key, binned, runs};
-use crate::renames::{self, Rename};
+use crate::refactorings::Refactorings;
 use crate::shift::Shift;
 use crate::stats::ratio;
-use crate::{Answer, Estimate, Evidence, Finding, Study, measure};
+use crate::{Answer, Estimate, Evidence, Finding, Study, measure, names};
 
 const BINS: usize = 64;
 /// Further instances share cells.
@@ -65,6 +65,30 @@ pub(crate) fn table<'a>(
 }
 
 pub(crate) fn answer(evidence: &Evidence, options: &Options) -> Answer {
+    let shares = evidence.shares();
+    let Some(refactorings) = Refactorings::find(&evidence.tree, &shares) else {
+        return compare(evidence, options);
+    };
+    let name = |frame: &FrameId| evidence.tree.frames()[*frame].name();
+    if options.undoes_refactorings {
+        let function = options.function.as_deref().map(names::lasting).map(|function| {
+            let renamed = refactorings.renames.iter().find(|(old, _)| name(old) == function);
+            renamed.map_or(function, |(_, new)| name(new).to_owned())
+        });
+        return compare(&evidence.without(&refactorings), &Options { function, ..*options });
+    }
+    // The old one's fall may be too noisy for a finding, and the new one would then read as a regression.
+    let mut answer = compare(evidence, options);
+    for (old, new) in &refactorings.renames {
+        let new = Some(evidence.name(*new));
+        for Finding { note, .. } in answer.findings.iter_mut().filter(|one| one.function == new) {
+            *note = format!("It came as {} went, under the same caller.", evidence.name(*old));
+        }
+    }
+    answer
+}
+
+fn compare(evidence: &Evidence, options: &Options) -> Answer {
     if let Some(function) = &options.function {
         return measure::answer(evidence, function);
     }
@@ -80,11 +104,10 @@ pub(crate) fn answer(evidence: &Evidence, options: &Options) -> Answer {
     // Most functions are too steady to pass `least` by chance, so only the others are corrected for.
     let noisy = shifts.iter().filter(|(shift, _)| shift.is_noisy(least, shifts.len())).count();
     let tests = (HEAVY_TAILS * noisy).clamp(1, table.suspects.len().max(1));
-    let renames = renames::find(&evidence.tree, &table, &sides);
-    let mut blamed = blame(&mut table, &sides, &renames, study.quantum, least, tests);
+    let mut blamed = blame(&mut table, &sides, study.quantum, least, tests);
     // Without the stacks that are blamed, the rest have other companions.
     if !blamed.is_empty() {
-        blamed.extend(blame(&mut table, &sides, &renames, study.quantum, least, tests));
+        blamed.extend(blame(&mut table, &sides, study.quantum, least, tests));
     }
     let mut findings: Vec<Finding> = blamed
         .into_iter()
@@ -157,7 +180,6 @@ fn narrow_shifts(
 fn blame(
     table: &mut Table<'_>,
     sides: &[Range<usize>; 2],
-    renames: &[Rename],
     quantum: f64,
     least: f64,
     tests: usize,
@@ -177,12 +199,8 @@ fn blame(
                 ..size
             })
         };
-        let size = if let Some(rename) = renames.iter().find(|one| one.is_due(table, sides)) {
-            rename.fall(table, suspect, sides, quantum)
-        } else {
-            let plain = shift(&suspect.values).filter(|plain| plain.is_probable(least));
-            plain.and_then(|plain| plain.real(least, tests).or_else(|| steadied(&plain)))
-        };
+        let plain = shift(&suspect.values).filter(|plain| plain.is_probable(least));
+        let size = plain.and_then(|plain| plain.real(least, tests).or_else(|| steadied(&plain)));
         Vec::from_iter(size.map(|size| Effect { size, base: base.clone(), now: now.clone() }))
     })
 }

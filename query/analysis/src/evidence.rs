@@ -10,6 +10,8 @@ use flamelake_model::tree::ROOT;
 use flamelake_model::{Frame, FrameId, NodeId, TimeRange, Tree, TreeBuilder, UnixNanos};
 use foldhash::HashMap;
 
+use crate::refactorings::{Refactorings, Shares, Undone};
+use crate::stats::ratio;
 use crate::{Study, names};
 
 const MAX_ENTRIES: usize = 40_000_000;
@@ -242,6 +244,31 @@ pub(crate) fn window(cells: &[Cell]) -> TimeRange {
 }
 
 impl Evidence {
+    /// Per node, how much of each side the stack that ends there has.
+    pub(crate) fn shares(&self) -> Vec<Shares> {
+        let (mut shares, mut wholes) = (vec![[0.0; 2]; self.tree.node_count()], [0.0; 2]);
+        for Entry { cell, node, value } in &self.entries {
+            let side = self.cells[*cell as usize].key.part as usize;
+            shares[*node][side] += value.abs();
+            wholes[side] += value.abs();
+        }
+        shares.into_iter().map(|own| [0, 1].map(|side| ratio(own[side], wholes[side]))).collect()
+    }
+
+    pub(crate) fn without(&self, refactorings: &Refactorings<'_>) -> Self {
+        let Undone { tree, places } = refactorings.undo();
+        let moved = |entry: &Entry| Entry { node: places[entry.node], ..*entry };
+        let entries = Vec::from_iter(self.entries.iter().map(moved));
+        Self {
+            question: self.question,
+            study: self.study.clone(),
+            cells: self.cells.clone(),
+            entries: combine(&entries, self.cells.len(), tree.node_count()),
+            tree,
+            real: self.real.clone(),
+        }
+    }
+
     /// Sorted.
     pub(crate) fn real_names(&self, frame: FrameId) -> Vec<&str> {
         let names = self.real.get(self.tree.frames()[frame].name());

@@ -17,7 +17,7 @@ mod measure;
 pub mod names;
 mod onsets;
 mod outliers;
-mod renames;
+mod refactorings;
 mod shift;
 mod stats;
 mod study;

@@ -69,7 +69,8 @@ impl Side {
 /// How one function differs between two sides.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Measured {
-    /// The most that any instance had of it in the baseline.
+    /// What an instance had of it in the baseline: on average, and at most.
+    pub base_mean: f64,
     pub base_peak: f64,
     /// What the load does not explain, as a share of the total, and the upper end of its interval.
     pub share: f64,
@@ -116,7 +117,7 @@ impl Asker<'_> {
             absolute: false,
             per: if question == Question::Onsets { Per::Total } else { Per::Instance },
             hide: Vec::new(),
-            options: Options { threshold, function: None },
+            options: Options { threshold, function: None, undoes_refactorings: true },
             limit: MAX_FINDINGS,
         }
     }
@@ -145,6 +146,7 @@ impl Asker<'_> {
         let found =
             answer.findings.iter().find(|one| one.scope == scope).or(answer.findings.first());
         Ok(Some(found.map_or(absent, |Finding { size, share, .. }| Measured {
+            base_mean: size.base,
             base_peak: answer.base_peak.unwrap_or(0.0),
             share: *share,
             highest_share: if size.change == 0.0 { 0.0 } else { size.high * (share / size.change) },

@@ -2,9 +2,9 @@
 
 use flamelake_analysis::{Findings, Outcome};
 use flamelake_api::QueryError;
-use flamelake_model::UnixNanos;
 use flamelake_model::selector::Matcher;
 use flamelake_model::watch::{Deploy, FindingKind, Growth, Symptom, Verdict};
+use flamelake_model::{TimeRange, UnixNanos};
 use url::form_urlencoded::Serializer;
 
 use crate::asking::{Asker, Side};
@@ -39,6 +39,10 @@ const SMALLEST_SHARE: f64 = 0.008;
 const NO_CHANGE: f64 = 0.02;
 /// Of a regression, this much must be left in the later half of the release's time.
 const LASTING: f64 = 0.5;
+/// When an instance's whole cost steps up by this much with the release, "no change" would mislead.
+const EVEN_STEP: f64 = 0.4;
+/// On each side of that step. Traffic drifts, so they are few.
+const STEP_ROUNDS: u32 = 15;
 
 pub(crate) fn begin(asker: &Asker<'_>, arrival: Arrival) -> Deploy {
     let Arrival { label, release, time, previous: (previous_label, previous), previous_until } =
@@ -153,10 +157,14 @@ pub(crate) async fn judge(asker: &Asker<'_>, deploy: &Deploy) -> Result<Vec<Repo
         None => None,
     };
     let bound = answer.largest_unseen.unwrap_or(f64::INFINITY).max(unsure).max(NO_CHANGE);
+    let explained = lasting.as_ref().map_or(0.0, |net| net.growth.share.max(0.0));
+    let step = total_step(asker, [&before, &after]).await?;
+    let even_step = step.filter(|step| step - explained >= EVEN_STEP).map(words::even_step);
+    let lasting = lasting.filter(|net| net.growth.change > 0.0 || even_step.is_none());
     if let Some(Net { blamed, growth }) = lasting {
         let verdict = if growth.change > 0.0 { Verdict::Regressed } else { Verdict::Improved };
         let start = format!("{name} costs");
-        let symptom = words::symptom(
+        let mut symptom = words::symptom(
             FindingKind::Deploy,
             asker.subject,
             &start,
@@ -164,6 +172,7 @@ pub(crate) async fn judge(asker: &Asker<'_>, deploy: &Deploy) -> Result<Vec<Repo
             growth,
             [&before, &after],
         );
+        symptom.summary.extend(even_step.map(|step| format!(". In all, {step}")));
         (judged.verdict, judged.summary) = (verdict, symptom.summary.clone());
         if verdict == Verdict::Regressed {
             judged.link.clone_from(&symptom.link);
@@ -174,6 +183,8 @@ pub(crate) async fn judge(asker: &Asker<'_>, deploy: &Deploy) -> Result<Vec<Repo
             (judged.verdict, judged.summary) =
                 (Verdict::Unknown, format!("{name}: too few profiles to compare"));
         }
+    } else if let Some(step) = even_step {
+        (judged.verdict, judged.summary) = (Verdict::Unknown, format!("{name}: {step}"));
     } else if bound <= NO_CHANGE || age >= USUAL_AGE || is_last {
         let percent = (bound * 100.0).ceil();
         (judged.verdict, judged.summary) =
@@ -184,6 +195,20 @@ pub(crate) async fn judge(asker: &Asker<'_>, deploy: &Deploy) -> Result<Vec<Repo
     judged.is_final = is_last || (age >= USUAL_AGE && is_clear);
     reports.push(Report::Deploy(judged.into()));
     Ok(reports)
+}
+
+/// By what share an instance's total rose at the deploy.
+async fn total_step(
+    asker: &Asker<'_>,
+    [before, after]: [&Side; 2],
+) -> Result<Option<f64>, QueryError> {
+    let before = before.during(asker.pace.last(STEP_ROUNDS, before.window.end()));
+    let after =
+        after.during(TimeRange::starting(after.window.start(), asker.pace.rounds(STEP_ROUNDS)));
+    let inquiry = asker.comparison(asker.cpu_type, [&before, &after], EVEN_STEP);
+    let Findings { summary, base, .. } = asker.profiles.findings(&inquiry).await?;
+    let rates = summary.rate_per_instance.zip(base.and_then(|base| base.rate_per_instance));
+    Ok(rates.map(|(now, base)| now / base - 1.0).filter(|step| step.is_finite()))
 }
 
 /// In either direction.

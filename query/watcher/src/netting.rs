@@ -90,6 +90,14 @@ mod tests {
     }
 
     #[test]
+    fn many_doubtful_rises_are_not_one_sure_one() {
+        let is_sure = |findings: &[Finding]| net(findings).unwrap().is_surely_over(0.4);
+        assert!(is_sure(&[change("a", 5.0, 2.0)]));
+        assert!(!is_sure(&[change("a", 3.0, 0.1)]) && !is_sure(&[change("a", 5.0, 4.0)]));
+        assert!(!is_sure(&["a", "b", "c", "d"].map(|name| change(name, 2.0, 1.0))));
+    }
+
+    #[test]
     fn a_rename_costs_nothing_and_hides_nothing() {
         assert_eq!(sum(&[("new", 30.0, 2.0), ("old", -29.0, 2.0)]), None);
         assert_eq!(

@@ -74,6 +74,14 @@ pub(crate) fn release(Deploy { subject, label, release, .. }: &Deploy) -> String
     Subject { service: format!("{} {name}", subject.service), ..subject.clone() }.title()
 }
 
+/// `step` is a share of what an instance cost before.
+pub(crate) fn even_step(step: f64) -> String {
+    let percent = (step * 100.0).round();
+    format!(
+        "an instance costs {percent}% more than just before: all its work got slower, or it has more"
+    )
+}
+
 /// `blamed` has the largest first, and is not empty. `start` is the summary up to the amount.
 pub(crate) fn symptom(
     kind: FindingKind,

@@ -37,11 +37,13 @@ pub struct Options {
     pub threshold: f64,
     /// For changes and onsets: this whole name alone, whatever its size.
     pub function: Option<String>,
+    /// For changes: work that has only moved to another function is no change.
+    pub undoes_refactorings: bool,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { threshold: 0.01, function: None }
+        Self { threshold: 0.01, function: None, undoes_refactorings: false }
     }
 }
 

@@ -246,7 +246,11 @@ impl InquiryParams {
                 per
             },
             hide: patterns(&hidden.hide)?,
-            options: Options { threshold, function: given(&onset.function).map(str::to_owned) },
+            options: Options {
+                threshold,
+                function: given(&onset.function).map(str::to_owned),
+                ..Options::default()
+            },
             limit: at_most(finding.limit.unwrap_or(100)),
         })
     }

@@ -112,7 +112,7 @@ pub enum Verdict {
     Regressed,
     Improved,
     Unchanged,
-    /// There never was enough.
+    /// There never was enough, or all functions grew alike, as they do with more traffic.
     Unknown,
 }
 

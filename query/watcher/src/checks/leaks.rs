@@ -23,8 +23,9 @@ const LEAST_GOROUTINES: f64 = 100.0;
 /// What a function held in this many rounds before the rise is usual, and so is what it held at this time yesterday.
 const USUAL_ROUNDS: u32 = 360;
 /// This much of the rise must lie above that.
-const BEYOND_PEAK: f64 = 0.3;
-/// A leak that ends in a restart again and again is one, however usual its size has become.
+const BEYOND_USUAL: f64 = 0.3;
+/// A leak that ends in a restart this often makes its own peak usual, so it is held against the mean.
+/// A cache is mostly full, and stays within that too.
 const LEAST_LIVES: usize = 3;
 const MAX_FUNCTIONS: usize = 5;
 
@@ -69,8 +70,9 @@ pub(crate) async fn look(
         let latest =
             alike.iter().filter_map(|one| Some(one.proof.as_ref()?.windows[1].end())).max();
         let symptom = Symptom { began: first.time.unwrap_or(before.window.start()), ..symptom };
-        let lives = alike.iter().filter(|one| one.instance == first.instance).count();
-        if !is_known(&symptom) && is_news(asker, first, lives, &symptom).await? {
+        let lives =
+            Vec::from_iter(alike.iter().copied().filter(|one| one.instance == first.instance));
+        if !is_known(&symptom) && is_news(asker, &lives, &symptom).await? {
             reports.push(Report::Found(symptom.into()));
         } else {
             reports.push(Report::Glimpsed(symptom.into(), latest.unwrap_or(asker.now)));
@@ -80,21 +82,22 @@ pub(crate) async fn look(
 }
 
 /// Whether it is more than a cache that fills after a restart, one tooth of a saw, or a job that runs every night.
+/// `lives` are one instance's, the worst first.
 async fn is_news(
     asker: &Asker<'_>,
-    leak: &Finding,
-    lives: usize,
+    lives: &[&Finding],
     symptom: &Symptom,
 ) -> Result<bool, QueryError> {
+    let (leak, is_repeated) = (lives[0], lives.len() >= LEAST_LIVES);
     let (size, rise) = (leak.size, between(symptom.began, symptom.after.to));
     let is_large = leak.share >= LEAST_SHARE
         && (leak.type_name != GOROUTINES || size.now - size.base >= LEAST_GOROUTINES);
     if !is_large || rise.length() < asker.pace.rounds(LEAST_ROUNDS) {
         return Ok(false);
     }
-    if lives >= LEAST_LIVES {
-        return Ok(true);
-    }
+    // The fastest life may have only begun.
+    let ends = lives.iter().filter(|_| is_repeated).map(|one| one.size.now);
+    let reached = ends.fold(size.now, f64::max);
     let (end, usual) = (Side::of(&symptom.after)?, asker.pace.rounds(USUAL_ROUNDS));
     let yesterday = earlier(rise, DAY).widened(usual / 3);
     let yesterday = TimeRange::new(yesterday.start(), yesterday.end().min(symptom.began));
@@ -103,8 +106,8 @@ async fn is_news(
     let before = Some(between(symptom.began - usual, symptom.began));
     for window in [before, yesterday, since].into_iter().flatten() {
         let then = asker.measure_again(leak, [&asker.during(window), &end]).await?;
-        if then.is_some_and(|then| size.now < then.base_peak + BEYOND_PEAK * (size.now - size.base))
-        {
+        let level = then.map(|then| if is_repeated { then.base_mean } else { then.base_peak });
+        if level.is_some_and(|level| reached < level + BEYOND_USUAL * (size.now - size.base)) {
             return Ok(false);
         }
     }
