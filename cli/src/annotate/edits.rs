@@ -21,6 +21,8 @@ pub fn parse(text: &str) -> anyhow::Result<Vec<Edit>> {
         !text.trim_start().starts_with('\u{1b}'),
         "the diff is in colour; make it with --color=never"
     );
+    // Beside line feeds, a lone carriage return is part of the code.
+    let text = text.replace('\r', if text.contains('\n') { "\r" } else { "\n" });
     let text = text.lines().map(|line| format!("{line}\n")).collect::<String>();
     let mut edits = Vec::new();
     if text.trim().is_empty() {
@@ -153,6 +155,7 @@ mod tests {
             Edit { path: "x.go".into(), line: 13, declaration: Some("func second() {".into()) };
         assert_eq!(parse(diff).unwrap(), std::slice::from_ref(&expected));
         assert_eq!(parse(&diff.replace('\n', " \n")).unwrap(), std::slice::from_ref(&expected));
+        assert_eq!(parse(&diff.replace('\n', "\r")).unwrap(), std::slice::from_ref(&expected));
         assert_eq!(parse(diff.replace('\n', "\r\n").trim_end()).unwrap(), [expected]);
         assert!(parse("some words\n").is_err() && parse("\n").unwrap().is_empty());
     }
