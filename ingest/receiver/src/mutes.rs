@@ -51,6 +51,8 @@ pub async fn mute(
 pub async fn unmute(
     State(control): State<Arc<Control>>,
     Path(id): Path<String>,
+    params: Params,
 ) -> Result<Json<FindingStatus>, ApiError> {
+    params.refuse_any()?;
     set_muted(&control, &id, false).await
 }
