@@ -6,6 +6,7 @@ use std::time::Duration;
 use flamelake_analysis::{Instance, Mark, MarkKind, Observation, Study};
 use flamelake_api::QueryError;
 use flamelake_api::query::{Per, Selection, StackFilter};
+use flamelake_api::watch::VERSION_LABELS;
 use flamelake_model::measure::{BYTES, NANOSECONDS};
 use flamelake_model::{Kind, Origin, Source};
 use flamelake_render::{Summary, units};
@@ -204,7 +205,8 @@ fn marks(
     let (mut versions, mut seen) = (HashMap::default(), BTreeSet::new());
     for (header, ordinal) in &headers {
         let Some(instance) = id(&header.origin, *ordinal) else { continue };
-        let version = header.origin.get("version").unwrap_or_default();
+        let version =
+            VERSION_LABELS.iter().find_map(|name| header.origin.get(name)).unwrap_or_default();
         let is_late = header.time > headers[0].0.time + LATE;
         let is_new = seen.insert(version) && !version.is_empty();
         let kind = match versions.insert(instance, version) {
