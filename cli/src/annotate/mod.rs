@@ -91,13 +91,6 @@ fn markdown(
     Top { summary, .. }: &Top,
     link: impl Fn(&str) -> Option<String>,
 ) -> String {
-    let cost = |value: i64| match summary.rate_seconds {
-        Some(seconds) => units::rate(
-            value as f64 * units::rate_factor(&summary.unit, seconds),
-            &summary.rate_unit,
-        ),
-        None => units::amount(value as f64, &summary.unit),
-    };
     let mut text = match all.len() {
         0 => "### No function that this diff touches is in the profiles\n\n".to_owned(),
         count => format!(
@@ -109,7 +102,8 @@ fn markdown(
     for Touched { row, path } in all.iter().take(MAX_ROWS) {
         let name = markdown_code(&row.function);
         let name = link(&row.function).map_or(name.clone(), |url| format!("[{name}](<{url}>)"));
-        let (total, own, share) = (cost(row.total), cost(row.own), units::percent(row.total_share));
+        let (total, own, share) =
+            (summary.cost(row.total), summary.cost(row.own), units::percent(row.total_share));
         text += &format!("| {total} | {share} | {own} | {name} | {} |\n", markdown_code(path));
     }
     if !all.is_empty() {

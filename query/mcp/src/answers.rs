@@ -47,17 +47,6 @@ fn page(mut heading: Vec<String>, columns: &str, rows: impl Iterator<Item = Stri
     Page { heading, rows: rows.collect(), unfetched: 0 }
 }
 
-/// As a rate where there is one, such as cores.
-fn cost(value: i64, summary: &Summary) -> String {
-    match summary.rate_seconds {
-        Some(seconds) => units::rate(
-            value as f64 * units::rate_factor(&summary.unit, seconds),
-            &summary.rate_unit,
-        ),
-        None => units::amount(value as f64, &summary.unit),
-    }
-}
-
 fn place(function: &str, file: Option<&str>, line: Option<i64>) -> String {
     match (file, line) {
         (Some(file), Some(line)) => format!("{function} at {file}:{line}"),
@@ -102,7 +91,7 @@ async fn top(api: &dyn Api, arguments: &Arguments) -> Answer {
         get(api, "top", &arguments.query("", &[("limit", &arguments.row_limit())])).await?;
     let lines = rows.iter().map(|row| {
         let [own, total] = [(row.own, row.self_share), (row.total, row.total_share)]
-            .map(|(value, share)| format!("{} {}", cost(value, &summary), units::percent(share)));
+            .map(|(value, share)| format!("{} {}", summary.cost(value), units::percent(share)));
         format!("{own} | {total} | {}", place(&row.function, row.file.as_deref(), row.line))
     });
     Ok(Page {
@@ -124,7 +113,7 @@ async fn neighbours(api: &dyn Api, arguments: &Arguments, are_callers: bool) -> 
     let row = |value: i64, name: &str| {
         format!(
             "{} | {} | {name}",
-            cost(value, &summary),
+            summary.cost(value),
             units::percent(value as f64 / own.total as f64)
         )
     };
@@ -172,7 +161,7 @@ async fn lines(api: &dyn Api, arguments: &Arguments) -> Answer {
     for SourceFile { path, note, lines } in &files {
         rows.push(format!("{path}: {note}"));
         for SourceLine { number, text, own, total } in lines {
-            let [own, total] = [own, total].map(|value| cost(*value, &summary));
+            let [own, total] = [own, total].map(|value| summary.cost(*value));
             rows.push(format!(
                 "{number} | {own} | {total} | {}",
                 text.as_deref().unwrap_or_default()

@@ -127,6 +127,14 @@ impl Summary {
         self.rate_seconds.map(|seconds| units::rate_factor(&self.unit, seconds))
     }
 
+    /// A value as text: as a rate where there is one, such as cores.
+    pub fn cost(&self, value: i64) -> String {
+        match self.rate_factor() {
+            Some(factor) => units::rate(value as f64 * factor, &self.rate_unit),
+            None => units::amount(value as f64, &self.unit),
+        }
+    }
+
     /// Turns a figure of the whole selection into one `per` this.
     pub fn share_factor(&self, per: Per) -> f64 {
         if per == Per::Instance { 1.0 / self.mean_instances.max(1.0) } else { 1.0 }
