@@ -52,7 +52,7 @@ func watcherCost(ctx context.Context, args []string) (err error) {
 	if err != nil {
 		return err
 	}
-	p, err := serveStore(s, *bin, store, "--no-watcher")
+	p, err := serveStore(s, *bin, store, "--no-watcher", "--retention", fmt.Sprintf("%dd", max(3, *before/1440+1)))
 	if err != nil {
 		return err
 	}

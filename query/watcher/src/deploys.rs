@@ -13,25 +13,38 @@ use crate::pace::between;
 use crate::releases::Arrival;
 use crate::{Pace, Report, ledger, words};
 
-/// The age of a release at each look, in rounds, and the least share of the total that it then reports.
+#[derive(Clone, Copy)]
+struct Look {
+    /// Of the release, in rounds.
+    age: u32,
+    /// Its first rounds are left out, since new processes warm up.
+    warm_up: u32,
+    /// The least share of the total that it reports.
+    least: f64,
+}
+
 /// Every look is a chance of a false alarm, so the early ones are only for what is plain.
 /// So are the late ones, by when the load has drifted far from the baseline's.
-const LOOKS: [(u32, f64); 9] = [
-    (10, 0.10),
-    (20, 0.05),
-    (30, 0.025),
-    (40, 0.015),
-    (48, 0.012),
-    (56, SMALLEST_SHARE),
-    (90, 0.015),
-    (150, 0.015),
-    (240, 0.015),
+/// Some leave out more, for a rollout whose last processes start late.
+const LOOKS: [Look; 9] = [
+    Look { age: 10, warm_up: 3, least: 0.10 },
+    Look { age: 20, warm_up: 5, least: 0.05 },
+    Look { age: 30, warm_up: 5, least: 0.025 },
+    Look { age: 40, warm_up: 5, least: 0.015 },
+    Look { age: 48, warm_up: 13, least: 0.012 },
+    Look { age: 56, warm_up: 5, least: SMALLEST_SHARE },
+    Look { age: 90, warm_up: 15, least: 0.015 },
+    Look { age: 150, warm_up: 15, least: 0.015 },
+    Look { age: 240, warm_up: 15, least: 0.015 },
 ];
 /// A verdict that is clear by this age is final.
 const USUAL_AGE: u32 = 56;
 const BASELINE_ROUNDS: u32 = 180;
-/// A new process warms up. So its first part is left out: a quarter, and at most this many rounds.
-const WARM_UP_ROUNDS: u32 = 5;
+/// A job that ran in the baseline leaves this much unseen. One end of the baseline is then free of it.
+const RESTLESS: f64 = 0.08;
+const END_ROUNDS: u32 = 60;
+/// Before this age the release's own few profiles leave as much unseen.
+const PATIENT_AGE: u32 = 48;
 /// Each takes more queries.
 const MAX_FUNCTIONS: usize = 8;
 const SMALLEST_SHARE: f64 = 0.008;
@@ -100,25 +113,51 @@ fn link(deploy: &Deploy, type_name: &str, sides: [&Side; 2]) -> String {
 }
 
 /// The latest look that is due and not yet taken.
-fn due_look(deploy: &Deploy, now: UnixNanos, pace: Pace) -> Option<(u32, f64)> {
-    let (age, least) =
-        LOOKS.into_iter().rfind(|(age, _)| deploy.time + pace.rounds(*age) <= now)?;
-    (!deploy.is_final && deploy.time + pace.rounds(age) > deploy.judged_until)
-        .then_some((age, least))
+fn due_look(deploy: &Deploy, now: UnixNanos, pace: Pace) -> Option<Look> {
+    let look = LOOKS.into_iter().rfind(|look| deploy.time + pace.rounds(look.age) <= now)?;
+    (!deploy.is_final && deploy.time + pace.rounds(look.age) > deploy.judged_until).then_some(look)
+}
+
+/// With the baseline, or with an end of it that is much calmer. Gives the one that it took.
+async fn compare(
+    asker: &Asker<'_>,
+    before: Side,
+    after: &Side,
+    age: u32,
+) -> Result<(Side, Findings), QueryError> {
+    let ask = async |before: &Side| {
+        let inquiry = asker.comparison(asker.cpu_type, [before, after], SMALLEST_SHARE);
+        asker.profiles.findings(&inquiry).await
+    };
+    let whole = ask(&before).await?;
+    let unseen = whole.answer.largest_unseen.unwrap_or(0.0);
+    if age >= PATIENT_AGE && unseen > RESTLESS {
+        let first = TimeRange::starting(before.window.start(), asker.pace.rounds(END_ROUNDS));
+        for window in [asker.pace.last(END_ROUNDS, before.window.end()), first] {
+            let end = before.during(window);
+            let calmer = ask(&end).await?;
+            if calmer.answer.largest_unseen.is_some_and(|own| own <= unseen / 2.0) {
+                return Ok((end, calmer));
+            }
+        }
+    }
+    Ok((before, whole))
 }
 
 /// Nothing if no look is due.
 pub(crate) async fn judge(asker: &Asker<'_>, deploy: &Deploy) -> Result<Vec<Report>, QueryError> {
-    let Some((age, least)) = due_look(deploy, asker.now, asker.pace) else { return Ok(Vec::new()) };
+    let Some(Look { age, warm_up, least }) = due_look(deploy, asker.now, asker.pace) else {
+        return Ok(Vec::new());
+    };
     let end = deploy.time + asker.pace.rounds(age);
-    let warm = deploy.time + asker.pace.rounds(WARM_UP_ROUNDS).min(asker.pace.rounds(age) / 4);
-    let (before, after) = (Side::of(&deploy.before)?, release_side(asker, deploy, warm, end));
-    let inquiry = asker.comparison(asker.cpu_type, [&before, &after], SMALLEST_SHARE);
-    let Findings { answer, summary, .. } = asker.profiles.findings(&inquiry).await?;
+    let warm = deploy.time + asker.pace.rounds(warm_up);
+    let after = release_side(asker, deploy, warm, end);
+    let (before, Findings { answer, summary, .. }) =
+        compare(asker, Side::of(&deploy.before)?, &after, age).await?;
     // It may have been rolled back, or replaced.
     let last_seen = summary.newest.unwrap_or(deploy.time);
     let is_last =
-        age == LOOKS[LOOKS.len() - 1].0 || last_seen + asker.pace.rounds(LOOKS[0].0) < end;
+        age == LOOKS[LOOKS.len() - 1].age || last_seen + asker.pace.rounds(LOOKS[0].age) < end;
 
     let name = words::release(deploy);
     let mut judged = Deploy {
