@@ -270,6 +270,10 @@ impl Profiles for SimulatedStore<'_> {
                 samples.iter_mut().for_each(|(_, node, _)| *node = build.places[*node]);
                 tree = &build.tree;
             }
+            if !inquiry.filter.is_empty() {
+                let kept = inquiry.filter.kept(tree.frames(), tree.node_count(), tree.edges());
+                samples.retain(|(_, node, _)| kept[*node]);
+            }
             gathering.add(tree, &samples).unwrap();
         }
         let answer = gathering.finish().answer(&inquiry.options);

@@ -18,6 +18,8 @@ use crate::{Answer, Estimate, Evidence, Finding, Study, measure, names};
 const BINS: usize = 64;
 /// Further instances share cells.
 const GROUPS: u32 = 32;
+/// A standard error, as a share of the total.
+const RESTLESS: f64 = 0.015;
 /// On each side.
 pub(crate) const LEAST_PROFILES: usize = 3;
 
@@ -151,7 +153,12 @@ fn compare(evidence: &Evidence, options: &Options) -> Answer {
         shifts = narrow_shifts(&table, &sides, study.quantum);
     }
     let reaches = shifts.iter().map(|(shift, _)| ratio(shift.reach(), whole.abs()));
+    // Callers have the same swings in more, and callees a part of them.
+    let unrest = |shift: &Shift| ratio(shift.error.powi(2), shift.base.abs() + shift.now.abs());
+    let restless = shifts.iter().filter(|(shift, _)| shift.error > RESTLESS * whole.abs());
+    let restless = restless.max_by(|a, b| unrest(&a.0).total_cmp(&unrest(&b.0)));
     let answer = Answer {
+        restless: restless.map(|(_, frame)| names::pattern(&evidence.real_names(*frame))),
         largest_unseen: Some(reaches.fold(options.threshold, f64::max)),
         ..Answer::new(findings, tests, verdict + &load.unwrap_or_default())
     };

@@ -33,6 +33,9 @@ pub struct Answer {
     /// For `changes`: the most by which any other function may have changed, as a share of the total.
     #[serde(skip)]
     pub largest_unseen: Option<f64>,
+    /// For `changes`: a pattern for the function that is far too unsteady to judge, as a job is that runs for a while.
+    #[serde(skip)]
+    pub restless: Option<String>,
     /// For `changes` of one function: the most that its total was in any instance of the baseline.
     #[serde(skip)]
     pub base_peak: Option<f64>,
@@ -67,6 +70,7 @@ impl Answer {
             tested,
             findings,
             largest_unseen: None,
+            restless: None,
             base_peak: None,
         }
     }

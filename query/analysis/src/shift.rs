@@ -28,7 +28,7 @@ pub(crate) struct Shift {
     bounds: [f64; 2],
     /// What is left of it if the series kept its share, as all do when only the traffic changes.
     pub beyond_share: f64,
-    error: f64,
+    pub error: f64,
     pub degrees_of_freedom: f64,
 }
 

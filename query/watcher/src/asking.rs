@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use flamelake_analysis::{Finding, Findings, Outcome, Scope};
-use flamelake_api::query::{Per, Selection, StackFilter};
+use flamelake_api::query::{Pattern, Per, Selection, StackFilter};
 use flamelake_api::watch::Presence;
 use flamelake_api::{Inquiry, Options, QueryError, Question};
 use flamelake_model::selector::Matcher;
@@ -80,6 +80,7 @@ pub(crate) struct Measured {
 }
 
 /// One look at one subject.
+#[derive(Clone)]
 pub(crate) struct Asker<'a> {
     pub profiles: &'a dyn Profiles,
     pub subject: &'a Subject,
@@ -87,6 +88,8 @@ pub(crate) struct Asker<'a> {
     pub selector: Selector,
     /// The type of its CPU time.
     pub cpu_type: &'a str,
+    /// Stacks through these are left out.
+    pub ignored: Vec<Pattern>,
     pub pace: Pace,
     /// Its profiles are complete until then. That is its clock, so a backlog only delays the looks.
     pub now: UnixNanos,
@@ -113,7 +116,7 @@ impl Asker<'_> {
             question,
             selection: side.selection(type_name),
             base: None,
-            filter: StackFilter::default(),
+            filter: StackFilter { ignore: self.ignored.clone(), ..StackFilter::default() },
             absolute: false,
             per: if question == Question::Onsets { Per::Total } else { Per::Instance },
             hide: Vec::new(),

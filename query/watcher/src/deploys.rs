@@ -1,15 +1,15 @@
 //! The verdict on a deploy.
 
-use flamelake_analysis::{Findings, Outcome};
+use flamelake_analysis::Findings;
 use flamelake_api::QueryError;
 use flamelake_model::selector::Matcher;
-use flamelake_model::watch::{Deploy, FindingKind, Growth, Symptom, Verdict};
+use flamelake_model::watch::{Deploy, Symptom, Verdict};
 use flamelake_model::{TimeRange, UnixNanos};
 use url::form_urlencoded::Serializer;
 
 use crate::asking::{Asker, Side};
-use crate::netting::{Net, is_beyond_mix, is_whole, net};
 use crate::pace::between;
+use crate::release_cost::{Comparison, Cost, SMALLEST_SHARE};
 use crate::releases::Arrival;
 use crate::{Pace, Report, ledger, words};
 
@@ -39,19 +39,11 @@ const LOOKS: [Look; 9] = [
 ];
 /// A verdict that is clear by this age is final.
 const USUAL_AGE: u32 = 56;
-const BASELINE_ROUNDS: u32 = 180;
-/// A job that ran in the baseline leaves this much unseen. One end of the baseline is then free of it.
-const RESTLESS: f64 = 0.08;
-const END_ROUNDS: u32 = 60;
-/// Before this age the release's own few profiles leave as much unseen.
+/// Before this age the release has too few profiles to tell a job from noise.
 const PATIENT_AGE: u32 = 48;
-/// Each takes more queries.
-const MAX_FUNCTIONS: usize = 8;
-const SMALLEST_SHARE: f64 = 0.008;
+const BASELINE_ROUNDS: u32 = 180;
 /// "No change" is said early only if nothing can have changed by more.
 const NO_CHANGE: f64 = 0.02;
-/// Of a regression, this much must be left in the later half of the release's time.
-const LASTING: f64 = 0.5;
 /// When an instance's whole cost steps up by this much with the release, "no change" would mislead.
 const EVEN_STEP: f64 = 0.4;
 /// On each side of that step. Traffic drifts, so they are few.
@@ -118,32 +110,6 @@ fn due_look(deploy: &Deploy, now: UnixNanos, pace: Pace) -> Option<Look> {
     (!deploy.is_final && deploy.time + pace.rounds(look.age) > deploy.judged_until).then_some(look)
 }
 
-/// With the baseline, or with an end of it that is much calmer. Gives the one that it took.
-async fn compare(
-    asker: &Asker<'_>,
-    before: Side,
-    after: &Side,
-    age: u32,
-) -> Result<(Side, Findings), QueryError> {
-    let ask = async |before: &Side| {
-        let inquiry = asker.comparison(asker.cpu_type, [before, after], SMALLEST_SHARE);
-        asker.profiles.findings(&inquiry).await
-    };
-    let whole = ask(&before).await?;
-    let unseen = whole.answer.largest_unseen.unwrap_or(0.0);
-    if age >= PATIENT_AGE && unseen > RESTLESS {
-        let first = TimeRange::starting(before.window.start(), asker.pace.rounds(END_ROUNDS));
-        for window in [asker.pace.last(END_ROUNDS, before.window.end()), first] {
-            let end = before.during(window);
-            let calmer = ask(&end).await?;
-            if calmer.answer.largest_unseen.is_some_and(|own| own <= unseen / 2.0) {
-                return Ok((end, calmer));
-            }
-        }
-    }
-    Ok((before, whole))
-}
-
 /// Nothing if no look is due.
 pub(crate) async fn judge(asker: &Asker<'_>, deploy: &Deploy) -> Result<Vec<Report>, QueryError> {
     let Some(Look { age, warm_up, least }) = due_look(deploy, asker.now, asker.pace) else {
@@ -152,85 +118,49 @@ pub(crate) async fn judge(asker: &Asker<'_>, deploy: &Deploy) -> Result<Vec<Repo
     let end = deploy.time + asker.pace.rounds(age);
     let warm = deploy.time + asker.pace.rounds(warm_up);
     let after = release_side(asker, deploy, warm, end);
-    let (before, Findings { answer, summary, .. }) =
-        compare(asker, Side::of(&deploy.before)?, &after, age).await?;
+    let (name, before) = (words::release(deploy), Side::of(&deploy.before)?);
+    let start = format!("{name} costs");
+    let comparison = Comparison { before, after: &after, least, start: &start };
+    let Cost { before, change, bound, last_seen } =
+        comparison.cost(asker, age >= PATIENT_AGE).await?;
     // It may have been rolled back, or replaced.
-    let last_seen = summary.newest.unwrap_or(deploy.time);
+    let last_seen = last_seen.unwrap_or(deploy.time);
     let is_last =
         age == LOOKS[LOOKS.len() - 1].age || last_seen + asker.pace.rounds(LOOKS[0].age) < end;
 
-    let name = words::release(deploy);
     let mut judged = Deploy {
         judged_until: end,
         link: link(deploy, asker.cpu_type, [&before, &after]),
         ..deploy.clone()
     };
     let mut reports = Vec::new();
-    let (mut own, mut unsure) = (Vec::new(), 0.0);
-    for finding in answer.findings.iter().take(MAX_FUNCTIONS) {
-        // What has gone may have been renamed, and must then be there to cancel the rise.
-        let is_gone = is_whole(finding) && finding.share < 0.0;
-        let windows = [before.window, after.window];
-        if is_beyond_mix(finding) && (is_gone || !asker.is_usual(finding, windows).await?) {
-            own.push(finding);
-        } else {
-            unsure = highest_share(&words::growth_of(finding)).max(unsure);
-        }
-    }
-    // Changes that cancel may leave something over.
-    let unsure = own.iter().map(|one| one.share).sum::<f64>().abs().max(unsure);
-    let net = net(own);
-    let unsure = net.as_ref().map_or(unsure, |net| highest_share(&net.growth).max(unsure));
-    let counts = |net: &Net<'_>| {
-        if least > SMALLEST_SHARE {
-            net.is_surely_over(least)
-        } else {
-            net.growth.share.abs() >= least
-        }
-    };
-    let lasting = match net.filter(counts) {
-        Some(net) => {
-            let later = after.during(between(warm + last_seen.since(warm) / 2, end));
-            lasting(asker, net, [&before, &later]).await?
-        }
-        None => None,
-    };
-    let bound = answer.largest_unseen.unwrap_or(f64::INFINITY).max(unsure).max(NO_CHANGE);
-    let explained = lasting.as_ref().map_or(0.0, |net| net.growth.share.max(0.0));
+    let explained = change.as_ref().map_or(0.0, |one| one.growth.share.max(0.0));
     let step = total_step(asker, [&before, &after]).await?;
     let even_step = step.filter(|step| step - explained >= EVEN_STEP).map(words::even_step);
-    let lasting = lasting.filter(|net| net.growth.change > 0.0 || even_step.is_none());
-    if let Some(Net { blamed, growth }) = lasting {
-        let verdict = if growth.change > 0.0 { Verdict::Regressed } else { Verdict::Improved };
-        let start = format!("{name} costs");
-        let mut symptom = words::symptom(
-            FindingKind::Deploy,
-            asker.subject,
-            &start,
-            &blamed,
-            growth,
-            [&before, &after],
-        );
+    let bound = bound.map(|bound| bound.max(NO_CHANGE));
+    let is_narrow = bound == Some(NO_CHANGE);
+    if let Some(mut symptom) = change.filter(|one| one.growth.change > 0.0 || even_step.is_none()) {
+        let verdict =
+            if symptom.growth.change > 0.0 { Verdict::Regressed } else { Verdict::Improved };
         symptom.summary.extend(even_step.map(|step| format!(". In all, {step}")));
         (judged.verdict, judged.summary) = (verdict, symptom.summary.clone());
         if verdict == Verdict::Regressed {
             judged.link.clone_from(&symptom.link);
             reports.push(Report::Found(Symptom { began: deploy.time, ..symptom }.into()));
         }
-    } else if answer.outcome == Outcome::NotEnoughEvidence {
-        if is_last {
+    } else if let Some(bound) = bound {
+        if let Some(step) = even_step {
+            (judged.verdict, judged.summary) = (Verdict::Unknown, format!("{name}: {step}"));
+        } else if is_narrow || age >= USUAL_AGE || is_last {
+            let percent = (bound * 100.0).ceil();
             (judged.verdict, judged.summary) =
-                (Verdict::Unknown, format!("{name}: too few profiles to compare"));
+                (Verdict::Unchanged, format!("{name}: no change over {percent}% in any function"));
         }
-    } else if let Some(step) = even_step {
-        (judged.verdict, judged.summary) = (Verdict::Unknown, format!("{name}: {step}"));
-    } else if bound <= NO_CHANGE || age >= USUAL_AGE || is_last {
-        let percent = (bound * 100.0).ceil();
+    } else if is_last {
         (judged.verdict, judged.summary) =
-            (Verdict::Unchanged, format!("{name}: no change over {percent}% in any function"));
+            (Verdict::Unknown, format!("{name}: too few profiles to compare"));
     }
-    let is_clear =
-        matches!(judged.verdict, Verdict::Regressed | Verdict::Improved) || bound <= NO_CHANGE;
+    let is_clear = is_narrow || matches!(judged.verdict, Verdict::Regressed | Verdict::Improved);
     judged.is_final = is_last || (age >= USUAL_AGE && is_clear);
     reports.push(Report::Deploy(judged.into()));
     Ok(reports)
@@ -248,25 +178,4 @@ async fn total_step(
     let Findings { summary, base, .. } = asker.profiles.findings(&inquiry).await?;
     let rates = summary.rate_per_instance.zip(base.and_then(|base| base.rate_per_instance));
     Ok(rates.map(|(now, base)| now / base - 1.0).filter(|step| step.is_finite()))
-}
-
-/// In either direction.
-fn highest_share(Growth { change, low, high, share, .. }: &Growth) -> f64 {
-    (share * high.max(-low) / change).abs()
-}
-
-/// The change for all the instances that now run the release, unless it was only their warm-up.
-async fn lasting<'a>(
-    asker: &Asker<'_>,
-    net: Net<'a>,
-    sides: [&Side; 2],
-) -> Result<Option<Net<'a>>, QueryError> {
-    let Net { blamed, growth } = net;
-    let later = asker.measure_again(blamed[0], sides).await?;
-    let Some(later) = later.filter(|later| later.share / blamed[0].share >= LASTING) else {
-        return Ok(None);
-    };
-    let [change, low, high] =
-        [growth.change, growth.low, growth.high].map(|one| one * later.instances.max(1.0));
-    Ok(Some(Net { blamed, growth: Growth { change, low, high, ..growth } }))
 }

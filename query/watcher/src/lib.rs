@@ -15,6 +15,7 @@ pub mod ledger;
 mod lookout;
 mod netting;
 mod pace;
+mod release_cost;
 mod releases;
 #[cfg(test)]
 mod testing;

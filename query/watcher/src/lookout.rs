@@ -246,6 +246,7 @@ impl Lookout {
             subject,
             selector: Selector { matchers },
             cpu_type: watched.cpu_type(),
+            ignored: Vec::new(),
             pace: self.pace,
             now: watched.newest,
         }

@@ -42,7 +42,7 @@ pub(crate) fn is_beyond_mix(Finding { size, share, .. }: &Finding) -> bool {
 }
 
 /// Its function has come, or gone.
-pub(crate) fn is_whole(Finding { size, .. }: &Finding) -> bool {
+fn is_whole(Finding { size, .. }: &Finding) -> bool {
     size.base.min(size.now) < ALMOST_NONE * size.change.abs()
 }
 
