@@ -18,6 +18,8 @@ use crate::{Answer, Estimate, Evidence, Finding, Study, measure, names};
 const BINS: usize = 64;
 /// Further instances share cells.
 const GROUPS: u32 = 32;
+/// A noisy function comes in bursts, and so strays more often than the t-distribution says.
+const HEAVY_TAILS: usize = 2;
 /// A standard error, as a share of the total.
 const RESTLESS: f64 = 0.015;
 /// On each side.
@@ -103,7 +105,7 @@ fn compare(evidence: &Evidence, options: &Options) -> Answer {
     let mut shifts = narrow_shifts(&table, &sides, study.quantum);
     // Most functions are too steady to pass `least` by chance, so only the others are corrected for.
     let noisy = shifts.iter().filter(|(shift, _)| shift.is_noisy(least, shifts.len())).count();
-    let tests = noisy.max(1);
+    let tests = (HEAVY_TAILS * noisy).clamp(1, table.suspects.len().max(1));
     let mut blamed = blame(&mut table, &sides, study.quantum, least, tests);
     // Without the stacks that are blamed, the rest have other companions.
     if !blamed.is_empty() {

@@ -13,6 +13,8 @@ const ALMOST_NONE: f64 = 0.1;
 /// what it has beyond that share of the total.
 const MIX: f64 = 0.15;
 const LARGE_SHARE: f64 = 0.1;
+/// The mix changes with the load too: by this part of what the load has added to a function.
+const MIX_OF_LOAD: f64 = 0.25;
 
 pub(crate) struct Net<'a> {
     /// Those that change in the sum's direction, in the order in which they came.
@@ -38,7 +40,9 @@ fn margin(finding: &Finding) -> f64 {
 
 pub(crate) fn is_beyond_mix(Finding { size, share, .. }: &Finding) -> bool {
     let whole = size.change / share;
-    size.low.max(-size.high) > MIX * (size.base.min(size.now) - LARGE_SHARE * whole)
+    let by_size = MIX * (size.base.min(size.now) - LARGE_SHARE * whole);
+    let by_load = MIX_OF_LOAD * (size.now - size.base - size.change) * size.change.signum();
+    size.low.max(-size.high) > by_size.max(by_load)
 }
 
 /// Its function has come, or gone.
@@ -87,6 +91,15 @@ mod tests {
             Vec::from_iter(changes.iter().map(|(name, size, margin)| change(name, *size, *margin)));
         let Net { blamed, growth } = net(&findings)?;
         Some((blamed.iter().filter_map(|one| one.function.as_deref()).collect(), growth.change))
+    }
+
+    #[test]
+    fn a_rise_that_is_small_beside_the_loads_is_the_mix() {
+        let mut finding = change("a", 2.0, 1.0);
+        (finding.size.base, finding.size.now, finding.share) = (10.0, 12.0, 0.02);
+        assert!(is_beyond_mix(&finding));
+        finding.size.now = 18.0;
+        assert!(!is_beyond_mix(&finding));
     }
 
     #[test]

@@ -92,14 +92,16 @@ impl Comparison<'_> {
         let (mut own, mut unsure, mut job) = (Vec::new(), 0.0, None);
         for finding in answer.findings.iter().take(MAX_FUNCTIONS) {
             let windows = [before.window, after.window];
-            if is_beyond_mix(finding) && !asker.is_usual(finding, windows).await? {
-                own.push(finding);
-                continue;
+            if is_beyond_mix(finding) {
+                if !asker.is_usual(finding, windows).await? {
+                    own.push(finding);
+                    continue;
+                }
+                if job.is_none() && finding.share.abs() >= LARGE_JOB {
+                    job = finding.proof.as_ref().and_then(|proof| proof.focus.clone());
+                }
             }
             unsure = highest_share(&words::growth_of(finding)).max(unsure);
-            if job.is_none() && finding.share.abs() >= LARGE_JOB {
-                job = finding.proof.as_ref().and_then(|proof| proof.focus.clone());
-            }
         }
         // Changes that cancel may leave something over.
         let unsure = own.iter().map(|one| one.share).sum::<f64>().abs().max(unsure);
