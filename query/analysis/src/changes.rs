@@ -34,17 +34,17 @@ pub(crate) fn lay_out(study: &Study, keys: &mut [Key]) {
     }
 }
 
-/// The baseline's cells and the other side's, if each has `least`.
-pub(crate) fn sides(evidence: &Evidence, least: usize) -> Result<[Range<usize>; 2], Answer> {
+/// The baseline's cells and the other side's, if each has `least`. Otherwise, what is lacking.
+pub(crate) fn sides(evidence: &Evidence, least: usize) -> Result<[Range<usize>; 2], String> {
     let observations = &evidence.study.observations;
     let base = observations.iter().filter(|one| one.is_baseline).count();
     let now = observations.len() - base;
     let sides =
         runs(&evidence.cells, |key| key.part).try_into().ok().filter(|_| base.min(now) >= least);
     sides.ok_or_else(|| {
-        Answer::undecided(&format!(
+        format!(
             "each side needs {least} profiles to show its noise, and they have {base} and {now}"
-        ))
+        )
     })
 }
 
@@ -96,7 +96,7 @@ fn compare(evidence: &Evidence, options: &Options) -> Answer {
     }
     let sides = match sides(evidence, LEAST_PROFILES) {
         Ok(sides) => sides,
-        Err(undecided) => return undecided,
+        Err(need) => return Answer::undecided(&need),
     };
     let ([base, now], study) = (&sides, &evidence.study);
     let mut table = table(evidence, &sides, options.threshold);

@@ -35,7 +35,7 @@ fn growth_of_fastest([mut base, mut now]: [Vec<f64>; 2]) -> Option<f64> {
 pub(crate) fn answer(evidence: &Evidence, options: &Options) -> Answer {
     let sides = match changes::sides(evidence, LEAST_PROFILES) {
         Ok(sides) => sides,
-        Err(undecided) => return undecided,
+        Err(need) => return Answer::undecided(&need),
     };
     let ([base, now], study) = (&sides, &evidence.study);
     let mut table = changes::table(evidence, &sides, options.threshold);

@@ -12,7 +12,7 @@ const RISK: f64 = 0.025;
 pub(crate) fn answer(evidence: &Evidence, function: &str) -> Answer {
     let [base, now] = match changes::sides(evidence, 1) {
         Ok(sides) => sides,
-        Err(undecided) => return undecided,
+        Err(need) => return Answer::undecided(&need),
     };
     let (name, frames) = (names::lasting(function), evidence.tree.frames());
     let table =
