@@ -135,7 +135,7 @@ pub(crate) async fn judge(asker: &Asker<'_>, deploy: &Deploy) -> Result<Vec<Repo
     };
     let mut reports = Vec::new();
     let explained = change.as_ref().map_or(0.0, |one| one.growth.share.max(0.0));
-    let step = total_step(asker, [&before, &after]).await?;
+    let step = total_step(asker, deploy, &after).await?;
     let even_step = step.filter(|step| step - explained >= EVEN_STEP).map(words::even_step);
     let bound = bound.map(|bound| bound.max(NO_CHANGE));
     let is_narrow = bound == Some(NO_CHANGE);
@@ -169,8 +169,10 @@ pub(crate) async fn judge(asker: &Asker<'_>, deploy: &Deploy) -> Result<Vec<Repo
 /// By what share an instance's total rose at the deploy.
 async fn total_step(
     asker: &Asker<'_>,
-    [before, after]: [&Side; 2],
+    deploy: &Deploy,
+    after: &Side,
 ) -> Result<Option<f64>, QueryError> {
+    let before = Side::of(&deploy.before)?;
     let before = before.during(asker.pace.last(STEP_ROUNDS, before.window.end()));
     let after =
         after.during(TimeRange::starting(after.window.start(), asker.pace.rounds(STEP_ROUNDS)));
