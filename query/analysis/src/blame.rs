@@ -16,6 +16,8 @@ use flamelake_model::{FrameId, NodeId, Tree};
 use foldhash::HashMap;
 
 use crate::evidence::{Cell, Entry, window};
+use crate::load::Load;
+use crate::shift::Shift;
 use crate::stats::ratio;
 use crate::{Estimate, Evidence, Finding, Proof, Scope, names};
 
@@ -43,8 +45,17 @@ pub(crate) struct Suspect {
     pub scope: Scope,
     /// In each cell.
     pub values: Vec<f64>,
+    /// What they add to the table's traffic, if it has one.
+    traffic: Vec<f64>,
     /// It holds most of the total, in its callees or on its callers' behalf. Its growth is then the load's.
     pub is_broad: bool,
+}
+
+struct Traffic {
+    /// Per node, how much the stack that ends there counts.
+    weights: Vec<f64>,
+    /// In each cell.
+    totals: Vec<f64>,
 }
 
 /// Some cells, and what is not yet blamed in them.
@@ -53,6 +64,7 @@ pub(crate) struct Table<'a> {
     pub cells: &'a [Cell],
     pub totals: Vec<f64>,
     pub suspects: Vec<Suspect>,
+    traffic: Option<Traffic>,
     /// With cells counted from the first of these.
     entries: Vec<Entry>,
     /// Per frame, the suspects for its own and its total value.
@@ -112,11 +124,12 @@ impl<'a> Walker<'a> {
 }
 
 impl<'a> Table<'a> {
-    /// Its suspects have at least this share of the total, and `is_wanted`.
+    /// Its suspects have at least this share of the total, and `is_wanted`. `weights` are the traffic's.
     pub fn new(
         evidence: &'a Evidence,
         cells: Range<usize>,
         least_share: f64,
+        weights: Option<Vec<f64>>,
         is_wanted: impl Fn(FrameId, Scope) -> bool,
     ) -> Self {
         let (tree, all) = (&evidence.tree, &evidence.entries);
@@ -148,7 +161,13 @@ impl<'a> Table<'a> {
         for (frame, [own, total]) in FrameId::enumerate(sums) {
             let is_plumbing = is_passed_over[frame];
             let is_broad = total > whole / 2.0 && direct[frame] < total / 2.0;
-            let suspect = |scope, is_broad| Suspect { frame, scope, values: Vec::new(), is_broad };
+            let suspect = |scope, is_broad| Suspect {
+                frame,
+                scope,
+                values: Vec::new(),
+                traffic: Vec::new(),
+                is_broad,
+            };
             // A leaf is tested once.
             found.extend(
                 (own < total).then(|| (own, suspect(Scope::Own, is_plumbing && own > whole / 2.0))),
@@ -164,12 +183,14 @@ impl<'a> Table<'a> {
         let mut columns = vec![[NONE; 2]; tree.frames().len()];
         let place = |(at, (_, suspect)): (u32, (f64, Suspect))| {
             columns[suspect.frame][usize::from(suspect.scope == Scope::Total)] = at;
-            Suspect { values: vec![0.0; cells.len()], ..suspect }
+            let traffic = if weights.is_some() { vec![0.0; cells.len()] } else { Vec::new() };
+            Suspect { values: vec![0.0; cells.len()], traffic, ..suspect }
         };
         let suspects = (0..).zip(found).map(place).collect();
         let mut table = Self {
             evidence,
             totals: vec![0.0; cells.len()],
+            traffic: weights.map(|weights| Traffic { weights, totals: vec![0.0; cells.len()] }),
             cells: &evidence.cells[cells],
             suspects,
             entries: Vec::new(),
@@ -183,11 +204,16 @@ impl<'a> Table<'a> {
         let mut walker = Walker::new(&self.evidence.tree);
         // Most cells have the same stacks, so each stack's suspects are listed once.
         let (mut listed, mut lists) = (vec![None; self.evidence.tree.node_count()], Vec::new());
-        let mut sums = vec![0.0; self.suspects.len()];
+        let mut sums = vec![[0.0; 2]; self.suspects.len()];
         for of_cell in entries.chunk_by(|a, b| a.cell == b.cell) {
             let cell = of_cell[0].cell as usize;
             for Entry { node, value, .. } in of_cell {
                 self.totals[cell] += sign * value;
+                let mut weighted = 0.0;
+                if let Some(Traffic { weights, totals }) = &mut self.traffic {
+                    weighted = weights[*node] * value;
+                    totals[cell] += sign * weighted;
+                }
                 let (start, end) = *listed[*node].get_or_insert_with(|| {
                     let start = lists.len() as u32;
                     walker.walk(*node, |frame, scope| {
@@ -196,13 +222,31 @@ impl<'a> Table<'a> {
                     (start, lists.len() as u32)
                 });
                 for suspect in &lists[start as usize..end as usize] {
-                    sums[*suspect as usize] += value;
+                    let sum = &mut sums[*suspect as usize];
+                    *sum = [sum[0] + value, sum[1] + weighted];
                 }
             }
             for (suspect, sum) in self.suspects.iter_mut().zip(&mut sums) {
-                suspect.values[cell] += sign * std::mem::take(sum);
+                let [value, weighted] = std::mem::take(sum);
+                suspect.values[cell] += sign * value;
+                if let Some(traffic) = suspect.traffic.get_mut(cell) {
+                    *traffic += sign * weighted;
+                }
             }
         }
+    }
+
+    pub fn load(&self, suspect: &Suspect) -> Load<'_> {
+        let others = |Traffic { totals, .. }: &Traffic| {
+            totals.iter().zip(&suspect.traffic).map(|(all, own)| all - own).collect()
+        };
+        Load { totals: &self.totals, traffic: self.traffic.as_ref().map(others) }
+    }
+
+    /// Of the suspect, beyond the load.
+    pub fn shift(&self, suspect: &Suspect, sides: [&Range<usize>; 2]) -> Option<Shift> {
+        let (load, quantum) = (self.load(suspect), self.evidence.study.quantum);
+        Shift::new(self.cells, sides, &suspect.values, Some(&load), quantum)
     }
 
     pub fn stack_sizes(&self) -> Vec<f64> {

@@ -13,7 +13,7 @@ use crate::evidence::{Key, binned, runs};
 use crate::refactorings::Refactorings;
 use crate::shift::Shift;
 use crate::stats::ratio;
-use crate::{Answer, Estimate, Evidence, Finding, Study, measure, names};
+use crate::{Answer, Estimate, Evidence, Finding, Study, measure, names, traffic};
 
 const BINS: usize = 64;
 /// Further instances share cells.
@@ -48,11 +48,12 @@ pub(crate) fn sides(evidence: &Evidence, least: usize) -> Result<[Range<usize>; 
     })
 }
 
-/// With the suspects that could hold a change of `threshold` on the smaller side.
+/// With the suspects that could hold a change of `threshold` on the smaller side. `weights` are the traffic's.
 pub(crate) fn table<'a>(
     evidence: &'a Evidence,
     sides: &[Range<usize>; 2],
     threshold: f64,
+    weights: Option<Vec<f64>>,
 ) -> Table<'a> {
     let size = |cells: &Range<usize>| {
         let own = evidence.entries.iter().filter(|entry| cells.contains(&(entry.cell as usize)));
@@ -63,7 +64,7 @@ pub(crate) fn table<'a>(
     };
     let [(base, base_exposure), (now, now_exposure)] = sides.each_ref().map(size);
     let least = threshold * base / base_exposure * base_exposure.min(now_exposure);
-    Table::new(evidence, 0..evidence.cells.len(), ratio(least, base + now), |_, _| true)
+    Table::new(evidence, 0..evidence.cells.len(), ratio(least, base + now), weights, |_, _| true)
 }
 
 pub(crate) fn answer(evidence: &Evidence, options: &Options) -> Answer {
@@ -72,7 +73,7 @@ pub(crate) fn answer(evidence: &Evidence, options: &Options) -> Answer {
         return compare(evidence, options);
     };
     let name = |frame: &FrameId| evidence.tree.frames()[*frame].name();
-    if options.undoes_refactorings {
+    if options.judges_code {
         let function = options.function.as_deref().map(names::lasting).map(|function| {
             let renamed = refactorings.renames.iter().find(|(old, _)| name(old) == function);
             renamed.map_or(function, |(_, new)| name(new).to_owned())
@@ -91,18 +92,19 @@ pub(crate) fn answer(evidence: &Evidence, options: &Options) -> Answer {
 }
 
 fn compare(evidence: &Evidence, options: &Options) -> Answer {
+    let weights = options.judges_code.then(|| traffic::weights(evidence)).flatten();
     if let Some(function) = &options.function {
-        return measure::answer(evidence, function);
+        return measure::answer(evidence, function, weights);
     }
     let sides = match sides(evidence, LEAST_PROFILES) {
         Ok(sides) => sides,
         Err(need) => return Answer::undecided(&need),
     };
     let ([base, now], study) = (&sides, &evidence.study);
-    let mut table = table(evidence, &sides, options.threshold);
+    let mut table = table(evidence, &sides, options.threshold, weights);
     let whole = table.rate(&table.totals, base);
     let least = options.threshold * whole.abs();
-    let mut shifts = narrow_shifts(&table, &sides, study.quantum);
+    let mut shifts = narrow_shifts(&table, &sides);
     // Most functions are too steady to pass `least` by chance, so only the others are corrected for.
     let noisy = shifts.iter().filter(|(shift, _)| shift.is_noisy(least, shifts.len())).count();
     let tests = (HEAVY_TAILS * noisy).clamp(1, table.suspects.len().max(1));
@@ -136,7 +138,7 @@ fn compare(evidence: &Evidence, options: &Options) -> Answer {
             by += &format!(" ({})", units::percent(rest.change.abs() / rest.base));
         }
         let may_explain = |suspect: &Suspect| {
-            let shift = Shift::new(table.cells, [base, now], &suspect.values, Some(&table.totals), study.quantum);
+            let shift = table.shift(suspect, [base, now]);
             !suspect.is_broad && shift.is_some_and(|shift| shift.beyond_share / rest.change > 0.5)
         };
         if table.suspects.iter().any(may_explain) {
@@ -152,7 +154,7 @@ fn compare(evidence: &Evidence, options: &Options) -> Answer {
         count => format!("{} changed beyond noise and load.", counted(count as u64, "function")),
     };
     if !findings.is_empty() {
-        shifts = narrow_shifts(&table, &sides, study.quantum);
+        shifts = narrow_shifts(&table, &sides);
     }
     let reaches = shifts.iter().map(|(shift, _)| ratio(shift.reach(), whole.abs()));
     // Callers have the same swings in more, and callees a part of them.
@@ -169,17 +171,8 @@ fn compare(evidence: &Evidence, options: &Options) -> Answer {
 }
 
 /// Of each suspect that is not broad.
-fn narrow_shifts(
-    table: &Table<'_>,
-    [base, now]: &[Range<usize>; 2],
-    quantum: f64,
-) -> Vec<(Shift, FrameId)> {
-    let shift = |one: &Suspect| {
-        Some((
-            Shift::new(table.cells, [base, now], &one.values, Some(&table.totals), quantum)?,
-            one.frame,
-        ))
-    };
+fn narrow_shifts(table: &Table<'_>, [base, now]: &[Range<usize>; 2]) -> Vec<(Shift, FrameId)> {
+    let shift = |one: &Suspect| Some((table.shift(one, [base, now])?, one.frame));
     table.suspects.iter().filter(|one| !one.is_broad).filter_map(shift).collect()
 }
 
@@ -193,8 +186,9 @@ fn blame(
 ) -> Vec<(Effect, Finding)> {
     let ([base, now], companions) = (sides, Companions::new(table, sides));
     table.blame_suspects(false, |table, suspect| {
+        let load = table.load(suspect);
         let shift = |own: &[f64]| {
-            Shift::if_large(table.cells, [base, now], own, Some(&table.totals), quantum, least)
+            Shift::if_large(table.cells, [base, now], own, Some(&load), quantum, least)
         };
         let steadied = |plain: &Shift| {
             let size =

@@ -8,7 +8,7 @@
 use std::ops::Range;
 
 use crate::blame::{Suspect, Table};
-use crate::stats::ratio;
+use crate::stats::{dot, ratio};
 
 /// The largest suspects are tried.
 const MAX_CANDIDATES: usize = 300;
@@ -33,10 +33,6 @@ pub(crate) struct Companions {
     candidates: Vec<Candidate>,
     /// Per node, the value of the stack that ends there.
     sizes: Vec<f64>,
-}
-
-fn dot(a: &[f64], b: &[f64]) -> f64 {
-    a.iter().zip(b).map(|(a, b)| a * b).sum()
 }
 
 /// What each cell has beyond the share that `values` has of the cells `of`.

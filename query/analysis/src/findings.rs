@@ -39,6 +39,9 @@ pub struct Answer {
     /// For `changes` of one function: the most that its total was in any instance of the baseline.
     #[serde(skip)]
     pub base_peak: Option<f64>,
+    /// For `changes` of one function: the rate that its shares are of.
+    #[serde(skip)]
+    pub whole: Option<f64>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -72,6 +75,7 @@ impl Answer {
             largest_unseen: None,
             restless: None,
             base_peak: None,
+            whole: None,
         }
     }
 

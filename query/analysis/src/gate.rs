@@ -38,7 +38,7 @@ pub(crate) fn answer(evidence: &Evidence, options: &Options) -> Answer {
         Err(need) => return Answer::undecided(&need),
     };
     let ([base, now], study) = (&sides, &evidence.study);
-    let mut table = changes::table(evidence, &sides, options.threshold);
+    let mut table = changes::table(evidence, &sides, options.threshold, None);
     let (totals, tests) = (table.totals.clone(), table.suspects.len() + 1);
     let whole = table.rate(&totals, base);
     let limit = options.threshold * whole;

@@ -173,7 +173,7 @@ fn of_life(
     began_before: bool,
     options: &Options,
 ) -> (Vec<Finding>, usize) {
-    let mut table = Table::new(evidence, cells, options.threshold / DILUTION, |_, _| true);
+    let mut table = Table::new(evidence, cells, options.threshold / DILUTION, None, |_, _| true);
     let (cells, study) = (table.cells, &evidence.study);
     let middle = |at: usize| {
         (cells[at].first.since(cells[0].first) + cells[at].last.since(cells[0].first)).as_secs_f64()

@@ -13,6 +13,7 @@ mod evidence;
 mod findings;
 mod gate;
 mod leaks;
+mod load;
 mod measure;
 pub mod names;
 mod onsets;
@@ -22,6 +23,7 @@ mod shift;
 mod stats;
 mod study;
 pub mod text;
+mod traffic;
 
 pub use evidence::{Evidence, Gathering, TooMuchEvidence};
 pub use findings::{Answer, Estimate, Finding, Findings, Outcome, Proof, Scope};

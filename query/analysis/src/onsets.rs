@@ -12,6 +12,7 @@ use flamelake_model::FrameId;
 use crate::blame::{Effect, Table};
 use crate::changes::{LEAST_PROFILES, load_note};
 use crate::evidence::{Cell, Key, binned};
+use crate::load::Load;
 use crate::shift::Shift;
 use crate::stats::ratio;
 use crate::{Answer, Evidence, Finding, MarkKind, Scope, Study, names};
@@ -67,10 +68,11 @@ fn step(
         split(own, |at| if is_all { table.cells[at].exposure } else { reference(at) }, cells)
     };
     let tests = tests * (own.len().pow(2) / ALIKE_SPLITS).clamp(1, SPLITS);
+    let load = totals.map(|totals| Load { totals, traffic: None });
     let test = |cells: Range<usize>| {
         let at = best(&cells)?;
         let (base, now) = (cells.start..at, at..cells.end);
-        let size = Shift::if_large(table.cells, [&base, &now], own, totals, quantum, least)?
+        let size = Shift::if_large(table.cells, [&base, &now], own, load.as_ref(), quantum, least)?
             .real(least, tests)?;
         Some(Effect { size, base, now })
     };
@@ -139,7 +141,7 @@ pub(crate) fn answer(evidence: &Evidence, options: &Options) -> Answer {
             scope == Scope::Total && evidence.tree.frames()[frame].name() == name
         })
     };
-    let mut table = Table::new(evidence, all.clone(), threshold / DILUTION, is_wanted);
+    let mut table = Table::new(evidence, all.clone(), threshold / DILUTION, None, is_wanted);
     if let Some(name) = options.function.as_ref().filter(|_| table.suspects.is_empty()) {
         return Answer::undecided(&format!("no stack has a function with the whole name {name:?}"));
     }

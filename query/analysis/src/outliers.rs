@@ -184,7 +184,7 @@ fn of_peers(
     options: &Options,
 ) -> Judged {
     let mut table =
-        Table::new(evidence, cells, options.threshold / members.len() as f64, |_, _| true);
+        Table::new(evidence, cells, options.threshold / members.len() as f64, None, |_, _| true);
     let rates: Vec<f64> = members.iter().map(|own| table.rate(&table.totals, own)).collect();
     let (whole, tests) = (median(rates.iter().copied()), table.suspects.len() * members.len());
     let peers = Peers {

@@ -4,15 +4,12 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use crate::Estimate;
-use crate::evidence::{Cell, runs};
+use crate::evidence::Cell;
+use crate::load::{ELASTICITIES, Elasticity, Load, Side};
 use crate::stats::{critical_among, ratio, variance_of_sum};
 
 /// Neighbouring profiles are alike, so the variance comes from this many stretches of each side.
 const BATCHES: u32 = 8;
-/// A function's cost follows the load by a factor in this range: not at all, or more than in proportion.
-const ELASTICITIES: [f64; 2] = [0.0, 1.5];
-/// Fewer say nothing of that factor.
-const LEAST_CELLS_TO_FIT: usize = 10;
 /// The mix of a program's work wanders more slowly than any window shows.
 const WANDER: f64 = 0.05;
 const MOST_LIKENESS: f64 = 0.7;
@@ -28,84 +25,10 @@ pub(crate) struct Shift {
     bounds: [f64; 2],
     /// What is left of it if the series kept its share, as all do when only the traffic changes.
     pub beyond_share: f64,
+    /// It is known how it follows the traffic. It has then changed even if it kept its share.
+    is_fitted_to_traffic: bool,
     pub error: f64,
     pub degrees_of_freedom: f64,
-}
-
-/// One side of one series.
-struct Side<'a> {
-    cells: &'a [Cell],
-    own: &'a [f64],
-    totals: &'a [f64],
-    exposure: f64,
-    rate: f64,
-    /// Of all else.
-    rest: f64,
-}
-
-impl<'a> Side<'a> {
-    fn new(cells: &'a [Cell], own: &'a [f64], totals: &'a [f64], range: &Range<usize>) -> Self {
-        let (cells, own, totals) =
-            (&cells[range.clone()], &own[range.clone()], &totals[range.clone()]);
-        let exposure: f64 = cells.iter().map(|cell| cell.exposure).sum();
-        let [rate, total] = [own, totals].map(|values| ratio(values.iter().sum(), exposure));
-        Self { cells, own, totals, exposure, rate, rest: total - rate }
-    }
-
-    /// Apart, since one that has work of its own is under no more load.
-    fn instances(&self) -> impl Iterator<Item = Self> {
-        let runs = runs(self.cells, |key| key.group).into_iter();
-        runs.map(|run| Self::new(self.cells, self.own, self.totals, &run))
-    }
-
-    /// Per cell, how far the load and the series are from their means, and a weight.
-    fn swings(&self) -> impl Iterator<Item = (f64, f64, f64)> {
-        (0..self.cells.len()).map(|at| {
-            let exposure = self.cells[at].exposure;
-            let load = ratio(self.totals[at], exposure * (self.rate + self.rest)) - 1.0;
-            (load, ratio(self.own[at], exposure * self.rate) - 1.0, (exposure * self.rate).abs())
-        })
-    }
-
-    /// What each cell adds to the error of the mean rate.
-    fn errors(&self, elasticity: f64) -> impl Iterator<Item = (&Cell, f64)> {
-        self.cells.iter().zip(self.own).zip(self.totals).map(move |((cell, own), total)| {
-            let load = ratio(total - own, self.rest);
-            (
-                cell,
-                (own - self.rate * ((1.0 - elasticity) * cell.exposure + elasticity * load))
-                    / self.exposure,
-            )
-        })
-    }
-}
-
-/// The best guess, and the range that the cells leave open.
-fn elasticity(sides: &[Side<'_>; 2]) -> (f64, [f64; 2]) {
-    let unknown = (1.0, ELASTICITIES);
-    let (mut count, mut xx, mut xy, mut yy, mut jitter) = (0, 0.0, 0.0, 0.0, 0.0);
-    for instance in sides.iter().flat_map(Side::instances) {
-        let mut before = None;
-        for (x, y, weight) in instance.swings().filter(|swing| swing.2 > 0.0) {
-            (xx, xy, yy) = (xx + weight * x * x, xy + weight * x * y, yy + weight * y * y);
-            if let Some(last) = before.replace(x) {
-                (count, jitter) = (count + 1, jitter + weight * (x - last).powi(2) / 2.0);
-            }
-        }
-    }
-    if count < LEAST_CELLS_TO_FIT || xx <= 0.0 {
-        return unknown;
-    }
-    let slope = xy / xx;
-    let error = ((yy - slope * xy).max(0.0) / (count - 1) as f64 / xx).sqrt();
-    // The part of the load's swing that is only noise tells nothing, and pulls the slope.
-    let doubt = 0.1 + jitter / xx + 2.0 * error;
-    let within = |value: f64| value.clamp(ELASTICITIES[0], ELASTICITIES[1]);
-    if doubt < 1.0 {
-        (within(slope), [within(slope - doubt), within(slope + doubt)])
-    } else {
-        unknown
-    }
 }
 
 /// Of one side's rate.
@@ -119,8 +42,7 @@ struct Scatter {
 
 impl Scatter {
     fn new(side: &Side<'_>, elasticity: f64, quantum: f64) -> Option<Self> {
-        let bins = || side.cells.iter().map(|cell| cell.key.bin);
-        let (first, span) = (bins().min()?, bins().max()? - bins().min()? + 1);
+        let (first, span) = side.bins()?;
         let count = Some(span.min(BATCHES)).filter(|count| *count > 1)?;
         let (mut together, mut apart) = (vec![0.0; count as usize], Vec::new());
         let mut last = None;
@@ -188,21 +110,22 @@ fn variance(
 }
 
 impl Shift {
-    /// With `totals`, the change is what the load does not explain. `None` without two stretches of
+    /// With a `load`, the change is what that does not explain. `None` without two stretches of
     /// time on each side.
     pub fn new(
         cells: &[Cell],
         ranges: [&Range<usize>; 2],
         own: &[f64],
-        totals: Option<&[f64]>,
+        load: Option<&Load<'_>>,
         quantum: f64,
     ) -> Option<Self> {
-        let sides = ranges.map(|range| Side::new(cells, own, totals.unwrap_or(own), range));
+        let sides = ranges.map(|range| Side::new(cells, own, load, range));
         let [base, now] = &sides;
         let has_load = sides.iter().all(|side| side.rest > 0.02 * side.rate.abs());
-        let (elasticity, range) = if has_load { elasticity(&sides) } else { (0.0, [0.0; 2]) };
+        let fitted = if has_load { Elasticity::fit(&sides) } else { Some(Elasticity::NONE) };
+        let Elasticity { best: elasticity, range } = fitted.unwrap_or(Elasticity::UNKNOWN);
         let growth =
-            |elasticity: f64| (1.0 + elasticity * (ratio(now.rest, base.rest) - 1.0)).max(0.0);
+            |elasticity: f64| (1.0 + elasticity * (ratio(now.load, base.load) - 1.0)).max(0.0);
         // When all else grows, that may be another's regression. Only what did shrink has shrunk.
         let least = (now.rate - base.rate).min(0.0);
         let change = |elasticity: f64| (now.rate - base.rate * growth(elasticity)).max(least);
@@ -210,12 +133,15 @@ impl Shift {
         let (variance, degrees_of_freedom) =
             variance(&sides, [-growth(elasticity), 1.0], elasticity, quantum)?;
         let [a, b] = range.map(change);
+        let share_kept = if has_load { ratio(now.rest, base.rest) } else { 1.0 };
         Some(Self {
             base: base.rate,
             now: now.rate,
             change: change(elasticity),
             bounds: [a.min(b), a.max(b)],
-            beyond_share: change(if has_load { 1.0 } else { 0.0 }),
+            beyond_share: (now.rate - base.rate * share_kept).max(least),
+            is_fitted_to_traffic: fitted.is_some()
+                && load.is_some_and(|load| load.traffic.is_some()),
             error: variance.sqrt(),
             degrees_of_freedom,
         })
@@ -226,16 +152,16 @@ impl Shift {
         cells: &[Cell],
         ranges: [&Range<usize>; 2],
         own: &[f64],
-        totals: Option<&[f64]>,
+        load: Option<&Load<'_>>,
         quantum: f64,
         least: f64,
     ) -> Option<Self> {
-        let [base, now] = ranges.map(|range| Side::new(cells, own, totals.unwrap_or(own), range));
+        let [base, now] = ranges.map(|range| Side::new(cells, own, load, range));
         let change = |elasticity: f64| {
-            now.rate - base.rate * (1.0 + elasticity * (ratio(now.rest, base.rest) - 1.0))
+            now.rate - base.rate * (1.0 + elasticity * (ratio(now.load, base.load) - 1.0))
         };
         let may_be = ELASTICITIES.into_iter().any(|elasticity| change(elasticity).abs() >= least);
-        may_be.then(|| Self::new(cells, ranges, own, totals, quantum))?
+        may_be.then(|| Self::new(cells, ranges, own, load, quantum))?
     }
 
     /// With an interval of this many standard errors.
@@ -267,7 +193,8 @@ impl Shift {
             let by_chance =
                 (errors * self.error).hypot(WANDER * self.base.abs().min(self.now.abs()));
             let by_load = self.change.abs() - self.bounds[0].max(-self.bounds[1]);
-            self.change.abs() > by_chance.hypot(by_load) && self.beyond_share.abs() > by_chance
+            self.change.abs() > by_chance.hypot(by_load)
+                && (self.is_fitted_to_traffic || self.beyond_share.abs() > by_chance)
         };
         // No critical value is below this, and they are slow to work out.
         let may_be = self.change.abs() >= least && is_clear(2.0);

@@ -120,7 +120,7 @@ impl Asker<'_> {
             absolute: false,
             per: if question == Question::Onsets { Per::Total } else { Per::Instance },
             hide: Vec::new(),
-            options: Options { threshold, function: None, undoes_refactorings: true },
+            options: Options { threshold, function: None, judges_code: true },
             limit: MAX_FINDINGS,
         }
     }
@@ -152,7 +152,8 @@ impl Asker<'_> {
             base_mean: size.base,
             base_peak: answer.base_peak.unwrap_or(0.0),
             share: *share,
-            highest_share: if size.change == 0.0 { 0.0 } else { size.high * (share / size.change) },
+            highest_share:
+                answer.whole.filter(|whole| *whole > 0.0).map_or(0.0, |whole| size.high / whole),
             ..absent
         })))
     }
@@ -182,7 +183,7 @@ impl Asker<'_> {
                 return Ok(true);
             }
             // It did not exist then, yet it is older than this change. So it may have been renamed since.
-            if then.share == 0.0 && finding.size.base > 0.0 {
+            if then.base_mean == 0.0 && finding.size.base > 0.0 {
                 let least = USUAL * finding.share.abs();
                 let inquiry = self.comparison(&finding.type_name, [&before, &after], least);
                 let changes = self.profiles.findings(&inquiry).await?.answer.findings;

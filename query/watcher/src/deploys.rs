@@ -32,7 +32,7 @@ const LOOKS: [Look; 9] = [
     Look { age: 30, warm_up: 5, least: 0.025 },
     Look { age: 40, warm_up: 5, least: 0.015 },
     Look { age: 48, warm_up: 13, least: 0.012 },
-    Look { age: 56, warm_up: 5, least: SMALLEST_SHARE },
+    Look { age: 56, warm_up: 10, least: SMALLEST_SHARE },
     Look { age: 90, warm_up: 15, least: 0.015 },
     Look { age: 150, warm_up: 15, least: 0.015 },
     Look { age: 240, warm_up: 15, least: 0.015 },

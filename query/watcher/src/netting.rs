@@ -13,8 +13,8 @@ const ALMOST_NONE: f64 = 0.1;
 /// what it has beyond that share of the total.
 const MIX: f64 = 0.15;
 const LARGE_SHARE: f64 = 0.1;
-/// The mix changes with the load too: by this part of what the load has added to a function.
-const MIX_OF_LOAD: f64 = 0.25;
+/// Of the total, a function must surely have changed by this much. One that barely passes the test is mostly chance.
+const LEAST_SURE: f64 = 0.003;
 
 pub(crate) struct Net<'a> {
     /// Those that change in the sum's direction, in the order in which they came.
@@ -38,11 +38,15 @@ fn margin(finding: &Finding) -> f64 {
     (finding.size.high - finding.size.low) / 2.0
 }
 
-pub(crate) fn is_beyond_mix(Finding { size, share, .. }: &Finding) -> bool {
-    let whole = size.change / share;
-    let by_size = MIX * (size.base.min(size.now) - LARGE_SHARE * whole);
-    let by_load = MIX_OF_LOAD * (size.now - size.base - size.change) * size.change.signum();
-    size.low.max(-size.high) > by_size.max(by_load)
+/// The least that it has changed by, as a share of the total.
+fn sure_share(Finding { size, share, .. }: &Finding) -> f64 {
+    share / size.change * size.low.max(-size.high)
+}
+
+pub(crate) fn is_beyond_mix(finding: &Finding) -> bool {
+    let Finding { size, share, .. } = finding;
+    sure_share(finding)
+        > MIX * (share / size.change * size.base.min(size.now) - LARGE_SHARE).max(0.0)
 }
 
 /// Its function has come, or gone.
@@ -68,6 +72,7 @@ pub(crate) fn net<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> Option
             None => left.push(finding),
         }
     }
+    left.retain(|one| sure_share(one) >= LEAST_SURE);
     let change: f64 = left.iter().map(|one| one.size.change).sum();
     let together = |of: fn(&Finding) -> f64| left.iter().map(|one| of(one)).fold(0.0, f64::hypot);
     let growth = Growth {
@@ -94,12 +99,19 @@ mod tests {
     }
 
     #[test]
-    fn a_rise_that_is_small_beside_the_loads_is_the_mix() {
+    fn a_small_rise_of_a_large_function_is_the_mix() {
         let mut finding = change("a", 2.0, 1.0);
         (finding.size.base, finding.size.now, finding.share) = (10.0, 12.0, 0.02);
         assert!(is_beyond_mix(&finding));
-        finding.size.now = 18.0;
+        (finding.size.base, finding.size.now) = (30.0, 32.0);
         assert!(!is_beyond_mix(&finding));
+    }
+
+    #[test]
+    fn a_doubtful_change_neither_adds_to_a_sure_one_nor_takes_from_it() {
+        for size in [3.0, -3.0] {
+            assert_eq!(sum(&[("a", 6.0, 1.0), ("b", size, 2.99)]), Some(("a".into(), 6.0)));
+        }
     }
 
     #[test]

@@ -37,13 +37,14 @@ pub struct Options {
     pub threshold: f64,
     /// For changes and onsets: this whole name alone, whatever its size.
     pub function: Option<String>,
-    /// For changes: work that has only moved to another function is no change.
-    pub undoes_refactorings: bool,
+    /// For changes: only what the code costs counts. Work that has moved to another function is no
+    /// change, nor is work that has grown with its traffic while other work stayed as it was.
+    pub judges_code: bool,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { threshold: 0.01, function: None, undoes_refactorings: false }
+        Self { threshold: 0.01, function: None, judges_code: false }
     }
 }
 
