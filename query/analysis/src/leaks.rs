@@ -68,6 +68,8 @@ struct Life {
     least: f64,
     /// The least growth that counts in a few snapshots.
     fast: f64,
+    /// What one of the profiler's samples is worth.
+    quantum: f64,
     is_over: bool,
 }
 
@@ -152,11 +154,14 @@ impl Life {
         let hours = self.hours[count - 1] - self.hours[start];
         // Snapshots are far from independent: take them for a handful.
         let points = (count - start) as f64;
-        let margin = critical(points.min(6.0) - 2.0, 0.025)
+        let by_scatter = critical(points.min(6.0) - 2.0, 0.025)
             * fit.slope_error
             * (points / 6.0).max(1.0).sqrt();
-        let [change, low, high] =
-            [fit.slope, fit.slope - margin, fit.slope + margin].map(|slope| slope * hours);
+        let change = fit.slope * hours;
+        // The growth is a count of samples, whose chance shows in no scatter, least of all in that of two snapshots.
+        let by_sampling = 2.0 * (change.abs() * self.quantum).sqrt();
+        let margin = (by_scatter * hours).hypot(by_sampling);
+        let (low, high) = (change - margin, change + margin);
         let edge = ((count - start) / 6).max(1);
         Effect {
             size: Estimate { base: levels[start], now: levels[count - 1], change, low, high },
@@ -188,6 +193,7 @@ fn of_life(
         hours: (0..cells.len()).map(middle).collect(),
         least: (options.threshold * usual).max(LEAST_SAMPLES * study.quantum),
         fast: LEAST_SURGE * usual,
+        quantum: study.quantum,
         is_over: ending.is_some(),
     };
     let blamed = table.blame(true, |_, own| {
@@ -300,4 +306,17 @@ pub(crate) fn answer(evidence: &Evidence, options: &Options) -> Answer {
         answer = answer.leaving_out(&what, &brief);
     }
     answer
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_surge_between_two_snapshots_is_as_unsure_as_its_count_of_samples() {
+        let hours = vec![0.0, 1.0, 2.0, 3.0];
+        let life = Life { hours, least: 40.0, fast: 40.0, quantum: 4.0, is_over: true };
+        let size = life.test(&[100.0, 100.0, 100.0, 500.0]).unwrap().size;
+        assert_eq!([size.low, size.change, size.high], [320.0, 400.0, 480.0]);
+    }
 }
