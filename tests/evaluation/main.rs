@@ -18,7 +18,7 @@ mod simulated_store;
 mod watching;
 
 /// Change it after tuning anything to these runs, so that the figures are of runs not seen before.
-const SEED: u64 = 10_000;
+const SEED: u64 = 12_000;
 
 fn setting(name: &str, usual: u64) -> u64 {
     std::env::var(format!("EVALUATION_{name}")).map_or(usual, |text| text.parse().unwrap())
