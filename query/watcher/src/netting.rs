@@ -27,10 +27,9 @@ impl Net<'_> {
     /// in one function. Many that each barely rise have a cause in common, and that is the load.
     pub fn is_surely_over(&self, least: f64) -> bool {
         let Growth { change, low, high, share, .. } = self.growth;
-        let is_sure = |low: f64, high: f64| share / change * low.max(-high) >= least / 2.0;
         share.abs() >= least
-            && is_sure(low, high)
-            && self.blamed.iter().any(|one| is_sure(one.size.low, one.size.high))
+            && share / change * low.max(-high) >= least / 2.0
+            && self.blamed.iter().any(|one| sure_share(one) >= least / 2.0)
     }
 }
 
